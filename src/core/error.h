@@ -1,0 +1,22 @@
+#pragma once
+
+#include <source_location>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace draftsmith {
+
+// The user's input or machine is at fault. The program prints it and exits with status 2.
+class UserError : public std::runtime_error {
+ public:
+  // `where` is a file, flag or device; `problem` says what was found there and what was expected.
+  UserError(std::string_view where, std::string_view problem, std::string_view remedy);
+};
+
+[[noreturn]] void fail_check(std::string_view condition, std::source_location place = std::source_location::current());
+
+}  // namespace draftsmith
+
+// For our own bugs, never for input. Active in every build.
+#define DS_CHECK(...) ((__VA_ARGS__) ? void() : ::draftsmith::fail_check(#__VA_ARGS__))

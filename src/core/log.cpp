@@ -1,0 +1,65 @@
+#include "core/log.h"
+
+#include <cmath>
+#include <format>
+#include <ostream>
+
+namespace draftsmith {
+namespace {
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    if ((byte < 0x20 && c != '\n') || byte == 0x7f) {
+      shown += std::format("\\x{:02x}", byte);
+    } else {
+      shown += c;
+    }
+  }
+  return shown;
+}
+
+}  // namespace
+
+Log::Log(std::ostream& out, bool terminal) : out_(out), terminal_(terminal) {}
+
+void Log::info(std::string_view message) {
+  const std::scoped_lock lock(mutex_);
+  clear_progress_line();
+  out_ << printable(message) << '\n' << std::flush;
+}
+
+void Log::warn(std::string_view message) { info(std::format("warning: {}", message)); }
+
+void Log::progress(std::string_view message) {
+  using namespace std::chrono_literals;
+  const std::scoped_lock lock(mutex_);
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_progress_) return;
+  next_progress_ = now + (terminal_ ? 200ms : 10s);
+  clear_progress_line();
+  out_ << printable(message) << (terminal_ ? "" : "\n") << std::flush;
+  progress_line_open_ = terminal_;
+}
+
+void Log::clear_progress_line() {
+  if (progress_line_open_) out_ << "\r\x1b[K";
+  progress_line_open_ = false;
+}
+
+std::string format_bytes(double bytes) {
+  if (bytes >= 1e9) return std::format("{:.1f} GB", bytes / 1e9);
+  if (bytes >= 1e6) return std::format("{:.1f} MB", bytes / 1e6);
+  if (bytes >= 1e3) return std::format("{:.1f} kB", bytes / 1e3);
+  return std::format("{:.0f} B", bytes);
+}
+
+std::string format_duration(double seconds) {
+  const long whole = std::lround(seconds);
+  if (whole >= 3600) return std::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
+  if (whole >= 60) return std::format("{}m{:02}s", whole / 60, whole % 60);
+  return std::format("{}s", whole);
+}
+
+}  // namespace draftsmith

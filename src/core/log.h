@@ -1,0 +1,36 @@
+#pragma once
+
+#include <chrono>
+#include <iosfwd>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+namespace draftsmith {
+
+// Messages for the person who runs the program. Safe to share between threads.
+// Control characters are shown escaped, since messages quote users' data.
+class Log {
+ public:
+  // On a terminal, progress rewrites one line; elsewhere it adds a line now and then.
+  explicit Log(std::ostream& out, bool terminal = false);
+
+  void info(std::string_view message);
+  void warn(std::string_view message);
+  // Drops updates that come faster than they can be read.
+  void progress(std::string_view message);
+
+ private:
+  void clear_progress_line();
+
+  std::ostream& out_;
+  bool terminal_;
+  bool progress_line_open_ = false;
+  std::chrono::steady_clock::time_point next_progress_;
+  std::mutex mutex_;
+};
+
+std::string format_bytes(double bytes);
+std::string format_duration(double seconds);
+
+}  // namespace draftsmith

@@ -1,0 +1,75 @@
+#include "io/files.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <format>
+#include <fstream>
+#include <iterator>
+#include <nlohmann/json.hpp>
+#include <system_error>
+
+#include "core/error.h"
+
+namespace draftsmith {
+namespace {
+
+[[noreturn]] void fail_write(const std::filesystem::path& file) {
+  throw UserError(file.string(), std::format("cannot write: {}", std::generic_category().message(errno)),
+                  "free some disk space, or choose a folder that you may write to");
+}
+
+}  // namespace
+
+std::string read_text_file(const std::filesystem::path& file) {
+  std::ifstream in(file, std::ios::binary);
+  if (!in || std::filesystem::is_directory(file)) {
+    throw UserError(file.string(), std::format("cannot read: {}", std::generic_category().message(in ? EISDIR : errno)),
+                    "check the path and its permissions");
+  }
+  std::string text(std::istreambuf_iterator<char>(in), {});
+  if (text.starts_with("version https://git-lfs")) {
+    throw UserError(file.string(), "is a Git LFS pointer, not the file itself", "run `git lfs pull` in its repository");
+  }
+  return text;
+}
+
+Json read_json_file(const std::filesystem::path& file) {
+  try {
+    return Json::parse(read_text_file(file));
+  } catch (const Json::exception& error) {
+    throw UserError(file.string(), std::format("is not valid JSON: {}", error.what()), "repair it or download it again");
+  }
+}
+
+AtomicFile::AtomicFile(std::filesystem::path file)
+    : file_(std::move(file)), partial_(std::format("{}.{}.partial", file_.string(), gettid())) {
+  descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) fail_write(file_);
+}
+
+AtomicFile::~AtomicFile() {
+  close(descriptor_);
+  unlink(partial_.c_str());
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) fail_write(file_);
+    if (written > 0) bytes = bytes.subspan(written);
+  }
+}
+
+void AtomicFile::commit() {
+  if (fsync(descriptor_) != 0 || rename(partial_.c_str(), file_.c_str()) != 0) fail_write(file_);
+}
+
+void write_text_file(const std::filesystem::path& file, std::string_view text) {
+  AtomicFile out(file);
+  out.write(std::as_bytes(std::span(text)));
+  out.commit();
+}
+
+}  // namespace draftsmith

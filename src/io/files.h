@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/json.h"
+
+namespace draftsmith {
+
+// All of these throw a UserError that names the file: missing, unreadable, a Git LFS pointer, not JSON, disk full.
+std::string read_text_file(const std::filesystem::path& file);
+Json read_json_file(const std::filesystem::path& file);
+
+// Appears under its name only once commit() has returned; otherwise the previous file stays.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path file);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::span<const std::byte> bytes);
+  void commit();
+
+ private:
+  std::filesystem::path file_;
+  std::filesystem::path partial_;
+  int descriptor_ = -1;
+};
+
+void write_text_file(const std::filesystem::path& file, std::string_view text);
+
+}  // namespace draftsmith
