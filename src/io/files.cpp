@@ -44,7 +44,7 @@ Json read_json_file(const std::filesystem::path& file) {
 }
 
 AtomicFile::AtomicFile(std::filesystem::path file)
-    : file_(std::move(file)), partial_(std::format("{}.{}.partial", file_.string(), gettid())) {
+    : file_(std::move(file)), partial_(std::format("{}.{}.partial", file_.string(), getpid())) {
   descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail_write(file_);
 }

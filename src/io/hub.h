@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "core/log.h"
+
+namespace draftsmith {
+
+struct HubSettings {
+  std::string endpoint;
+  std::filesystem::path cache;
+  std::string token;
+  std::string ca_bundle;
+  bool offline = false;
+
+  static HubSettings from_environment();
+};
+
+enum class ModelFiles : uint8_t { kWithoutWeights, kAll };
+
+// The folder that holds `model`, which is a folder already or a Hugging Face id. Downloads what the cache lacks.
+std::filesystem::path locate_model(const std::string& model, ModelFiles files, const HubSettings& hub, Log& log);
+
+}  // namespace draftsmith

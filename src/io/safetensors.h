@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/dtype.h"
+
+namespace draftsmith {
+
+// Where a tensor lies in a file whose header and size have been checked.
+struct StoredTensor {
+  std::string name;
+  std::string dtype;  // as the header spells it; may be one that DType lacks
+  std::vector<int64_t> shape;
+  std::filesystem::path file;
+  int64_t offset = 0;  // from the start of the file
+  int64_t bytes = 0;
+
+  // Copies out.size() bytes, starting `first_byte` into the tensor. Safe from many threads.
+  void read(int64_t first_byte, std::span<std::byte> out) const;
+};
+
+// The tensors of one safetensors file or of a model's shards. Opening reads headers only.
+class TensorFiles {
+ public:
+  static TensorFiles open_file(const std::filesystem::path& file);
+  // Follows model.safetensors.index.json, or else opens model.safetensors.
+  static TensorFiles open_model(const std::filesystem::path& folder);
+
+  const StoredTensor* find(std::string_view name) const;
+  const std::map<std::string, StoredTensor, std::less<>>& tensors() const { return tensors_; }
+
+ private:
+  std::map<std::string, StoredTensor, std::less<>> tensors_;
+};
+
+struct TensorToWrite {
+  std::string name;
+  DType dtype;
+  std::vector<int64_t> shape;
+  // Called once, in order, so that only one tensor is in memory at a time.
+  std::function<std::vector<std::byte>()> bytes;
+};
+
+// Atomic.
+void write_safetensors(const std::filesystem::path& file, std::span<const TensorToWrite> tensors);
+
+}  // namespace draftsmith
