@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <format>
 #include <fstream>
@@ -20,7 +21,40 @@ namespace {
                   "free some disk space, or choose a folder that you may write to");
 }
 
+int deepest_nesting(std::string_view json) {
+  int depth = 0;
+  int deepest = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size(); ++i) {
+    const char c = json[i];
+    if (c == '\\') ++i;
+    if (c == '"') in_string = !in_string;
+    if (in_string) continue;
+    if (c == '[' || c == '{') deepest = std::max(deepest, ++depth);
+    if (c == ']' || c == '}') --depth;
+  }
+  return deepest;
+}
+
 }  // namespace
+
+bool is_present(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+Json parse_json(std::string_view text, std::string_view where) {
+  constexpr int kMaxNesting = 200;
+  constexpr std::string_view kRemedy = "repair it or download it again";
+  if (deepest_nesting(text) > kMaxNesting) {
+    throw UserError(where, std::format("is nested more than {} levels deep", kMaxNesting), kRemedy);
+  }
+  try {
+    return Json::parse(text);
+  } catch (const Json::exception& error) {
+    throw UserError(where, std::format("is not valid JSON: {:.400}", error.what()), kRemedy);
+  }
+}
 
 std::string read_text_file(const std::filesystem::path& file) {
   std::ifstream in(file, std::ios::binary);
@@ -35,13 +69,7 @@ std::string read_text_file(const std::filesystem::path& file) {
   return text;
 }
 
-Json read_json_file(const std::filesystem::path& file) {
-  try {
-    return Json::parse(read_text_file(file));
-  } catch (const Json::exception& error) {
-    throw UserError(file.string(), std::format("is not valid JSON: {}", error.what()), "repair it or download it again");
-  }
-}
+Json read_json_file(const std::filesystem::path& file) { return parse_json(read_text_file(file), file.string()); }
 
 AtomicFile::AtomicFile(std::filesystem::path file)
     : file_(std::move(file)), partial_(std::format("{}.{}.partial", file_.string(), getpid())) {

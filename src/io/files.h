@@ -10,6 +10,12 @@
 
 namespace draftsmith {
 
+// False too for a broken link, or a path that cannot be looked at.
+bool is_present(const std::filesystem::path& path);
+
+// Throws a UserError that names `where`. Refuses nesting so deep that copying or printing would overflow the stack.
+Json parse_json(std::string_view text, std::string_view where);
+
 // All of these throw a UserError that names the file: missing, unreadable, a Git LFS pointer, not JSON, disk full.
 std::string read_text_file(const std::filesystem::path& file);
 Json read_json_file(const std::filesystem::path& file);
