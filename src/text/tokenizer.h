@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace draftsmith {
+
+// A token that is cut out of the text whole, before BPE sees it.
+struct AddedToken {
+  int32_t id = 0;
+  std::string text;
+  bool special = false;
+  bool normalized = false;  // looked for after normalisation rather than before
+  bool single_word = false;
+  bool takes_space_before = false;
+  bool takes_space_after = false;
+};
+
+// Byte-level BPE, as a model's tokenizer.json describes it. Immutable, cheap to copy and safe to share between threads.
+class Tokenizer {
+ public:
+  static Tokenizer load(const std::filesystem::path& model_folder);
+
+  // `text` is valid UTF-8. Nothing is added around it, since chat templates write their own markers.
+  // For many texts an Encoder is much faster.
+  std::vector<int32_t> encode(std::string_view text) const;
+  // The tokens' bytes, which may end inside a character. An id without a token gives nothing.
+  std::string decode(std::span<const int32_t> ids) const;
+
+  // One more than the highest id. The target's embedding may have more rows.
+  int32_t size() const;
+  std::optional<int32_t> find(std::string_view token_text) const;
+  // In order of id.
+  std::span<const AddedToken> added_tokens() const;
+
+ private:
+  friend class Encoder;
+  struct Parts;
+  std::shared_ptr<const Parts> parts_;
+};
+
+// One thread's scratch space and cache of words.
+class Encoder {
+ public:
+  explicit Encoder(const Tokenizer& tokenizer);
+  Encoder(const Encoder&) = delete;
+  Encoder& operator=(const Encoder&) = delete;
+  ~Encoder();
+
+  void append(std::string_view text, std::vector<int32_t>& ids);
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace draftsmith
