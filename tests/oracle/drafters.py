@@ -1,0 +1,152 @@
+"""The drafter's loss and gradients, by autograd through the `dflash` package's model."""
+
+import contextlib
+import dataclasses
+import json
+
+import torch
+from dflash.model import DFlashDraftModel
+from safetensors.torch import save_file
+from targets import load_target, plain_rope, tapped_features
+from torch.nn import functional
+from transformers import Qwen3Config
+from weights import cast_parameters, randomise, relative_error
+
+
+def drafter_config(target, *, taps, intermediate, heads, block_size, layer_types, window=None, causal=None, **others):
+    """The config.json of an export. `heads` is (query heads, KV heads, width); `causal=None` leaves the key out."""
+    theta = others.pop("rope_theta", 3e3)
+    config = {
+        "architectures": ["DFlashDraftModel"],
+        "model_type": "qwen3",
+        "dtype": "bfloat16",
+        "vocab_size": target.vocab_size,
+        "hidden_size": target.hidden_size,
+        "intermediate_size": intermediate,
+        "num_hidden_layers": len(layer_types),
+        "num_attention_heads": heads[0],
+        "num_key_value_heads": heads[1],
+        "head_dim": heads[2],
+        "hidden_act": "silu",
+        "attention_bias": False,
+        "rms_norm_eps": 1e-6,
+        "max_position_embeddings": target.max_position_embeddings,
+        "rope_theta": theta,
+        "rope_scaling": None,
+        "rope_parameters": plain_rope(theta),
+        "layer_types": [f"{kind}_attention" for kind in layer_types],
+        "use_sliding_window": window is not None,
+        "sliding_window": window,
+        "tie_word_embeddings": False,
+        "num_target_layers": target.num_hidden_layers,
+        "block_size": block_size,
+        "dflash_config": {"mask_token_id": target.vocab_size - 1, "target_layer_ids": taps, "block_size": block_size},
+    }
+    return config | ({} if causal is None else {"is_causal": causal}) | others
+
+
+def save_random_drafter(folder, config, *, seed=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+    model = randomise(DFlashDraftModel(Qwen3Config.from_pretrained(folder)), seed=seed)
+    save_file(cast_parameters(model, torch.bfloat16).state_dict(), folder / "model.safetensors", {"format": "pt"})
+
+
+def load_drafter(folder, device="cpu"):
+    model, report = DFlashDraftModel.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    assert not report["missing_keys"] and not report["unexpected_keys"], report
+    return model.to(device)
+
+
+def _block_embeddings(drafter, target, batch):
+    blocks = torch.full((len(batch.anchors), drafter.block_size), drafter.mask_token_id)
+    blocks[:, 0] = batch.tokens[batch.anchors]
+    return target.get_input_embeddings()(blocks.to(target.device))
+
+
+def states_block_by_block(drafter, target, batch, features):
+    """[A, B, H]. One call a block, as in decoding, so the package's own masks decide what each slot sees."""
+    starts = batch.document_offsets[batch.document_of(batch.anchors)].tolist()
+    blocks = zip(starts, batch.anchors.tolist(), _block_embeddings(drafter, target, batch), strict=True)
+    return torch.cat(
+        [
+            drafter(
+                target_hidden=features[None, start:anchor],
+                noise_embedding=embeddings[None],
+                position_ids=torch.arange(anchor - start + drafter.block_size, device=features.device)[None],
+            )
+            for start, anchor, embeddings in blocks
+        ]
+    )
+
+
+def states_in_one_pass(drafter, target, batch, features):
+    """The same from one call with dense masks: fast, and with no rounding between blocks as gradients add up."""
+    device, size = features.device, drafter.block_size
+    rows = torch.arange(len(batch.tokens))
+    positions = (rows - batch.document_offsets[batch.document_of(rows)]).to(device)
+    rows, anchors = rows.to(device), batch.anchors.to(device).repeat_interleave(size)
+
+    slot_positions = positions[anchors] + torch.arange(size, device=device).repeat(len(batch.anchors))
+    key_positions = torch.cat([positions, slot_positions])
+    in_context = (rows >= (anchors - positions[anchors])[:, None]) & (rows < anchors[:, None])
+    visible = torch.cat([in_context, anchors == anchors[:, None]], dim=1)
+    distance = slot_positions[:, None] - key_positions
+
+    def set_mask(attention, arguments, keywords):
+        mask = visible & (distance >= 0) if attention.is_causal else visible
+        if attention.sliding_window is not None:
+            mask = mask & (distance.abs() < attention.sliding_window)
+        return arguments, keywords | {"attention_mask": mask[None, None]}
+
+    with contextlib.ExitStack() as hooks:
+        for layer in drafter.layers:
+            hooks.enter_context(layer.self_attn.register_forward_pre_hook(set_mask, with_kwargs=True))
+        states = drafter(
+            target_hidden=features[None],
+            noise_embedding=_block_embeddings(drafter, target, batch).flatten(0, 1)[None],
+            position_ids=key_positions[None],
+        )
+    return states.view(len(batch.anchors), size, -1)
+
+
+def weighted_loss(drafter, target, batch, states):
+    """The decay-weighted mean, and the cross-entropy of each slot that counts."""
+    labels, weights = (tensor.to(states.device) for tensor in batch.labels_and_weights(drafter.block_size))
+    counted = weights > 0
+    logits = drafter.compute_logits(states[:, 1:][counted], target.get_output_embeddings())
+    slot_losses = functional.cross_entropy(logits.float(), labels[counted], reduction="none")
+    return (weights[counted] * slot_losses).sum() / weights.sum(), slot_losses
+
+
+@dataclasses.dataclass
+class Gradients:
+    loss: torch.Tensor  # [1]
+    slot_losses: torch.Tensor
+    by_name: dict
+
+    def errors_against(self, reference):
+        """By tensor name, and "loss". That one is over the slots, since errors cancel by luck in their mean."""
+        errors = {name: relative_error(value, reference.by_name[name]) for name, value in self.by_name.items()}
+        return errors | {"loss": relative_error(self.slot_losses, reference.slot_losses)}
+
+
+def gradients(drafter, target, batch, states_function):
+    features = tapped_features(target, batch, drafter.target_layer_ids)
+    loss, slot_losses = weighted_loss(drafter, target, batch, states_function(drafter, target, batch, features))
+    names, parameters = zip(*drafter.named_parameters(), strict=True)
+    by_name = dict(zip(names, torch.autograd.grad(loss, parameters), strict=True))
+    return Gradients(loss.detach().reshape(1), slot_losses.detach(), by_name)
+
+
+def reference_gradients(target_folder, drafter_folder, batch):
+    """The FP32 gradients, and PyTorch's own errors with both models in BF16."""
+    target, drafter = load_target(target_folder), load_drafter(drafter_folder)
+    exact = gradients(drafter, target, batch, states_block_by_block)
+    disagreement = gradients(drafter, target, batch, states_in_one_pass).errors_against(exact)
+    assert all(error < 2e-5 for error in disagreement.values()), (
+        f"dense masks differ from the package's: {disagreement}"
+    )
+    for model in (target, drafter):
+        cast_parameters(model, torch.bfloat16)
+    return exact, gradients(drafter, target, batch, states_in_one_pass).errors_against(exact)

@@ -1,0 +1,120 @@
+"""Remakes tests/fixtures/models: python tests/oracle/model_fixtures.py"""
+
+import shutil
+from pathlib import Path
+
+import torch
+from batches import ragged_batch
+from drafters import drafter_config, reference_gradients, save_random_drafter
+from hub_layout import save_random_hub_target
+from safetensors.torch import save_file
+from targets import (
+    LLAMA3_ROPE,
+    YARN_ROPE,
+    partial_rope,
+    plain_rope,
+    reference_features,
+    save_random_target,
+    target_config,
+    use_old_rope_keys,
+)
+from transformers.utils import logging
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "models"
+DOCUMENT_LENGTHS = [37, 75, 2, 19, 1, 17]
+SMALL = {"vocabulary": 96, "hidden": 32, "intermediate": 40, "layers": 4}
+TIED = {"tie_word_embeddings": True}
+
+# Only an epsilon far above the usual ones shows whether it is read.
+TARGETS = {
+    "llama": target_config("llama", **SMALL | {"vocabulary": 101}, heads=(2, 1, 16), rope=plain_rope(1e5), **TIED),
+    "llama3_rope": target_config("llama", **SMALL, heads=(2, 2, 32), rope=LLAMA3_ROPE, rms_norm_eps=1e-3),
+    "qwen2": target_config("qwen2", **SMALL, heads=(2, 1, 16), rope=plain_rope(1e6), **TIED),
+    "qwen2_yarn": target_config("qwen2", **SMALL, heads=(2, 1, 32), rope=YARN_ROPE),
+    "qwen3": target_config("qwen3", **SMALL, heads=(4, 2, 16), rope=plain_rope(5e3), rms_norm_eps=1e-3),
+    "qwen3_5": target_config(
+        "qwen3_5_text",
+        vocabulary=1024,
+        hidden=48,
+        intermediate=56,
+        layers=6,
+        heads=(4, 2, 32),
+        linear_heads=(2, 6, 16),
+        rope=partial_rope(1e3, 0.25, [2, 1, 1]),
+    ),
+    "qwen3_5_text": target_config(
+        "qwen3_5_text",
+        **SMALL | {"layers": 5},
+        heads=(3, 1, 32),
+        linear_heads=(1, 2, 32),
+        rope=partial_rope(1e4, 0.5, [3, 3, 2]),
+        layer_types=["linear_attention", "full_attention", "linear_attention", "full_attention", "linear_attention"],
+        rms_norm_eps=1e-3,
+        **TIED,
+    ),
+}
+
+DRAFTERS = {
+    "full": {"taps": [1, 3], "heads": (4, 2, 16), "block_size": 8, "layer_types": ["full"] * 2, "causal": False},
+    # A window shorter than a bidirectional block also hides the block's own far slots, on both sides.
+    "sliding": {
+        "taps": [1, 3],
+        "heads": (2, 1, 32),
+        "block_size": 16,
+        "layer_types": ["sliding"] * 2,
+        "window": 11,
+        "causal": False,
+    },
+    "causal": {
+        "taps": [0, 3, 4],
+        "heads": (2, 2, 16),
+        "block_size": 16,
+        "layer_types": ["full"] * 2,
+        "causal": True,
+        "rms_norm_eps": 1e-3,
+    },
+    "mixed": {"taps": [2, 4], "heads": (3, 1, 16), "block_size": 8, "layer_types": ["sliding", "full"], "window": 20},
+}
+
+
+def make_target(name, config, seed):
+    folder = FIXTURES / name
+    if name == "qwen3_5":
+        save_random_hub_target(folder, config, shards=2, seed=seed)
+    else:
+        save_random_target(folder, config, seed=seed)
+    if name == "llama3_rope":
+        use_old_rope_keys(folder)
+
+    batch = ragged_batch(DOCUMENT_LENGTHS, config.vocab_size, seed=seed)
+    taps = {4: [0, 2], 5: [0, 1, 3], 6: [0, 3, 4]}[config.num_hidden_layers]
+    features, errors = reference_features(folder, batch, taps)
+    case = {"taps": torch.tensor(taps).int(), "features": features, "bf16_error": torch.tensor(errors)}
+    save_file(batch.to_tensors() | case, folder / "case.safetensors")
+    print(f"{name}: BF16 errors", *(f"{error:.4f}" for error in errors))
+
+
+def make_drafter(name, settings, seed):
+    folder, target = FIXTURES / "drafters" / name, TARGETS["qwen3_5"]
+    save_random_drafter(folder, drafter_config(target, intermediate=40, **settings), seed=seed)
+
+    batch = ragged_batch(DOCUMENT_LENGTHS, target.vocab_size - 1, seed=seed)
+    exact, errors = reference_gradients(FIXTURES / "qwen3_5", folder, batch)
+    case = {"loss": exact.loss}
+    case |= {f"grad.{tensor}": gradient.contiguous() for tensor, gradient in exact.by_name.items()}
+    case |= {f"bf16_error.{tensor}": torch.tensor([error]) for tensor, error in errors.items()}
+    save_file(batch.to_tensors() | case, folder / "case.safetensors")
+    print(f"drafters/{name}: loss {exact.loss.item():.4f}, BF16 errors up to {max(errors.values()):.4f}")
+
+
+def main():
+    logging.disable_progress_bar()
+    shutil.rmtree(FIXTURES, ignore_errors=True)
+    for seed, (name, config) in enumerate(TARGETS.items()):
+        make_target(name, config, seed)
+    for seed, (name, settings) in enumerate(DRAFTERS.items(), start=len(TARGETS)):
+        make_drafter(name, settings, seed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""Targets that transformers builds, saves and runs."""
+
+import json
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+from weights import cast_parameters, randomise, relative_error
+
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 5e4,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 128,
+}
+YARN_ROPE = {"rope_type": "yarn", "rope_theta": 2e4, "factor": 4.0, "original_max_position_embeddings": 512}
+
+
+def plain_rope(theta):
+    return {"rope_type": "default", "rope_theta": theta}
+
+
+def partial_rope(theta, factor, sections):
+    return plain_rope(theta) | {"partial_rotary_factor": factor, "mrope_section": sections, "mrope_interleaved": True}
+
+
+def target_config(model_type, *, vocabulary, hidden, intermediate, layers, heads, rope, linear_heads=None, **others):
+    """`heads` is (query heads, KV heads, width); `linear_heads` is (key heads, value heads, width)."""
+    if linear_heads:
+        others |= {
+            "linear_num_key_heads": linear_heads[0],
+            "linear_num_value_heads": linear_heads[1],
+            "linear_key_head_dim": linear_heads[2],
+            "linear_value_head_dim": linear_heads[2],
+            "partial_rotary_factor": rope["partial_rotary_factor"],
+        }
+    # Published Qwen2 configs leave the width to be worked out.
+    if model_type != "qwen2" or heads[0] * heads[2] != hidden:
+        others["head_dim"] = heads[2]
+    return AutoConfig.for_model(
+        model_type,
+        vocab_size=vocabulary,
+        hidden_size=hidden,
+        intermediate_size=intermediate,
+        num_hidden_layers=layers,
+        num_attention_heads=heads[0],
+        num_key_value_heads=heads[1],
+        rope_parameters=dict(rope),
+        **{"max_position_embeddings": 2048} | others,
+    )
+
+
+def save_random_target(folder, config, *, seed=0):
+    model = AutoModelForCausalLM.from_config(config)
+    randomise(model, seed=seed, unit_offset_norms=config.model_type == "qwen3_5_text")
+    save_target(folder, model)
+
+
+def save_target(folder, model):
+    cast_parameters(model, torch.bfloat16).save_pretrained(folder, save_original_format=False)
+    (folder / "generation_config.json").unlink()
+
+
+def use_old_rope_keys(folder):
+    """Rewrites config.json with `rope_theta` and `rope_scaling`, as transformers 4 saved it."""
+    path = folder / "config.json"
+    config = json.loads(path.read_text())
+    scaling = config.pop("rope_parameters")
+    config["rope_theta"] = scaling.pop("rope_theta")
+    if scaling["rope_type"] == "yarn":
+        scaling["type"] = scaling.pop("rope_type")  # The spelling of Qwen2.5's model cards.
+    config["rope_scaling"] = None if scaling.get("rope_type") == "default" else scaling
+    path.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+
+
+def load_target(folder, device="cpu"):
+    """The frozen text model in FP32. References come from the saved files, so they also check how those are read."""
+    model, report = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16, output_loading_info=True)
+    assert not report["missing_keys"] and not report["unexpected_keys"], report
+    return cast_parameters(model.to(device), torch.float32).requires_grad_(False)
+
+
+@torch.no_grad()
+def _tapped_states(target, input_ids, taps):
+    states = target.model(input_ids=input_ids.to(target.device), use_cache=False, output_hidden_states=True)
+    return torch.cat([states.hidden_states[tap + 1] for tap in taps], dim=-1)
+
+
+def tapped_features(target, batch, taps):
+    """[N, taps * H]. Each document runs alone, so nothing can leak between them."""
+    return torch.cat([_tapped_states(target, batch.tokens[None, a:b], taps)[0] for a, b in batch.documents()])
+
+
+def tapped_features_padded(target, batch, taps):
+    """The same in one pass, for many short documents. No token sees the padding, which follows it."""
+    documents = [batch.tokens[a:b] for a, b in batch.documents()]
+    states = _tapped_states(target, torch.nn.utils.rnn.pad_sequence(documents, batch_first=True), taps)
+    return torch.cat([rows[: len(document)] for rows, document in zip(states, documents, strict=True)])
+
+
+def errors_by_tap(features, reference, tap_count):
+    pairs = zip(features.chunk(tap_count, dim=1), reference.chunk(tap_count, dim=1), strict=True)
+    return [relative_error(*pair) for pair in pairs]
+
+
+def reference_features(folder, batch, taps, device="cpu"):
+    """The FP32 features, and PyTorch's own BF16 error at each tap."""
+    target = load_target(folder, device)
+    features = tapped_features(target, batch, taps)
+    rounded = tapped_features(cast_parameters(target, torch.bfloat16), batch, taps)
+    return features, errors_by_tap(rounded, features, len(taps))
