@@ -40,11 +40,13 @@ void Descriptor::read_at(int64_t offset, std::span<std::byte> out) const {
   }
 }
 
-void Descriptor::write(std::span<const std::byte> bytes) {
+void Descriptor::write_at(int64_t offset, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) fail();
-    if (count > 0) bytes = bytes.subspan(count);
+    const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail();
+    offset += count;
+    bytes = bytes.subspan(count);
   }
 }
 

@@ -22,7 +22,7 @@ class Descriptor {
   int64_t size() const;
   // Fills all of `out`.
   void read_at(int64_t offset, std::span<std::byte> out) const;
-  void write(std::span<const std::byte> bytes);
+  void write_at(int64_t offset, std::span<const std::byte> bytes);
   void truncate(int64_t size);
   void sync();
 

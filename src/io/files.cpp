@@ -9,6 +9,7 @@
 #include <fstream>
 #include <iterator>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <system_error>
 
 #include "core/error.h"
@@ -71,8 +72,9 @@ std::string read_text_file(const std::filesystem::path& file) {
 
 Json read_json_file(const std::filesystem::path& file) { return parse_json(read_text_file(file), file.string()); }
 
+// The name is random because threads, and processes in different containers, share a process id.
 AtomicFile::AtomicFile(std::filesystem::path file)
-    : file_(std::move(file)), partial_(std::format("{}.{}.partial", file_.string(), getpid())) {
+    : file_(std::move(file)), partial_(std::format("{}.{:08x}.partial", file_.string(), std::random_device()())) {
   descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail_write(file_);
 }

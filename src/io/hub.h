@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -14,6 +15,10 @@ struct HubSettings {
   std::string token;
   std::string ca_bundle;
   bool offline = false;
+  // A connection that stays silent for this long is dropped and tried again.
+  std::chrono::seconds stall_timeout{30};
+  // Doubles with each failure in a row.
+  std::chrono::milliseconds retry_pause{1000};
 
   static HubSettings from_environment();
 };

@@ -153,7 +153,7 @@ void place_in_file(std::vector<StoredTensor>& tensors, const fs::path& file, int
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with("model-") && name.ends_with(".safetensors")) {
+    if (name.find("-of-") != std::string::npos && name.ends_with(".safetensors")) {
       throw UserError(folder.string(), std::format("has the shard {} but no {}", name, kShardIndexName),
                       "download that file from the model's repository");
     }

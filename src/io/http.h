@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace draftsmith {
+
+struct HttpResponse {
+  long status = 0;
+  std::map<std::string, std::string, std::less<>> headers;  // names in lower case
+  std::string redirect;                                     // an absolute address, or empty
+  std::string failure;                                      // why the exchange broke off, or empty
+
+  std::string header(std::string_view name) const;
+};
+
+struct HttpRequest {
+  std::string url;
+  std::vector<std::string> headers;
+  // Takes the body of a 2xx response in pieces, and may throw. Without it the request is a HEAD.
+  std::function<void(const HttpResponse&, std::span<const std::byte>)> receive;
+};
+
+// Sends one request at a time, reusing connections. Redirects are the caller's to follow.
+class HttpClient {
+ public:
+  // An empty `ca_bundle` means libcurl's own certificates.
+  HttpClient(const std::string& ca_bundle, std::chrono::seconds stall_timeout);
+
+  HttpResponse send(const HttpRequest& request);
+
+ private:
+  std::unique_ptr<void, void (*)(void*)> curl_;
+};
+
+// Percent-encodes each part of a path.
+std::string escape_url_path(std::string_view path);
+
+}  // namespace draftsmith

@@ -1,0 +1,210 @@
+#include "io/hub.h"
+
+#include <sys/file.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cerrno>
+#include <format>
+#include <optional>
+#include <vector>
+
+#include "core/error.h"
+#include "io/descriptor.h"
+#include "io/files.h"
+#include "io/hub_cache.h"
+#include "io/hub_client.h"
+#include "io/shard_index.h"
+
+namespace draftsmith {
+namespace {
+
+namespace fs = std::filesystem;
+using State = RemoteFile::State;
+
+constexpr const char* kConfigName = "config.json";
+constexpr std::array kOptionalNames = {"generation_config.json",  "tokenizer.json",      "tokenizer_config.json",
+                                       "special_tokens_map.json", "chat_template.jinja", "chat_template.json"};
+
+// NAME or OWNER/NAME.
+bool is_model_id(std::string_view text) {
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.'; };
+  const auto is_name = [&](std::string_view name) {
+    return !name.empty() && name[0] != '.' && name[0] != '-' && std::ranges::all_of(name, allowed) &&
+           name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
+  };
+  const size_t slash = text.find('/');
+  return is_name(text.substr(0, slash)) && (slash == std::string_view::npos || is_name(text.substr(slash + 1)));
+}
+
+std::vector<std::string> weight_names(const fs::path& snapshot) {
+  if (!is_present(snapshot / kShardIndexName)) return {std::string(kWeightsName)};
+  std::vector<std::string> names;
+  for (const auto& shard : read_shard_index(snapshot / kShardIndexName)) names.push_back(shard.first);
+  return names;
+}
+
+// What keeps the cached snapshot from being used, if anything.
+std::optional<std::string> missing_from_cache(const HubCache& cache, ModelFiles files) {
+  const auto commit = cache.main_commit();
+  if (!commit || !is_present(cache.snapshot(*commit) / kConfigName)) return kConfigName;
+  if (files == ModelFiles::kWithoutWeights) return std::nullopt;
+  for (const std::string& name : weight_names(cache.snapshot(*commit))) {
+    if (!is_present(cache.snapshot(*commit) / name)) return name;
+  }
+  return std::nullopt;
+}
+
+int64_t size_or(const fs::path& file, int64_t otherwise) {
+  std::error_code error;
+  const auto size = static_cast<int64_t>(fs::file_size(file, error));
+  return error ? otherwise : size;
+}
+
+// Brings the newest commit's snapshot into the cache. Every file comes from that one commit.
+class SnapshotDownload {
+ public:
+  SnapshotDownload(const std::string& model, const HubSettings& hub, Log& log)
+      : model_(model), cache_(hub.cache, model), client_(hub, model, log), log_(log) {}
+
+  fs::path run(ModelFiles files, int first_attempts) {
+    const RemoteFile config = client_.describe("main", kConfigName, first_attempts);
+    if (config.state == State::kNotServed) client_.refuse_unknown_model();
+    if (config.state == State::kAbsent) {
+      throw UserError(model_, "has no config.json on the hub",
+                      "name a model in the transformers layout, not a GGUF or adapter repository");
+    }
+    commit_ = config.commit;
+    const fs::path snapshot = cache_.snapshot(commit_);
+    if (!is_present(snapshot / kConfigName)) wanted_.push_back(config);
+    for (const char* name : kOptionalNames) want(name);
+    if (files == ModelFiles::kAll) {
+      const bool sharded = want(std::string(kShardIndexName));
+      fetch_wanted();
+      for (const std::string& name : weight_names(snapshot)) {
+        if (want(name)) continue;
+        if (sharded) {
+          throw UserError(model_, std::format("lacks {} on the hub, which its {} names", name, kShardIndexName),
+                          "wait for its upload to finish, or tell its owner");
+        }
+        throw UserError(model_, std::format("has neither {} nor {} on the hub", kWeightsName, kShardIndexName),
+                        "choose a copy with safetensors weights, or make one with transformers' save_pretrained");
+      }
+    }
+    fetch_wanted();
+    // Last, so that a broken-off update leaves the previous snapshot in use.
+    cache_.set_main_commit(commit_);
+    return snapshot;
+  }
+
+ private:
+  // Whether the commit has the file.
+  bool want(const std::string& name) {
+    if (is_present(cache_.snapshot(commit_) / name)) return true;
+    if (cache_.known_absent(commit_, name)) return false;
+    const RemoteFile file = client_.describe(commit_, name);
+    if (file.state == State::kAbsent) cache_.mark_absent(commit_, name);
+    if (file.state == State::kPresent) wanted_.push_back(file);
+    return file.state == State::kPresent;
+  }
+
+  fs::path partial_of(const RemoteFile& file) const { return cache_.blob(file.etag + ".incomplete"); }
+  bool has_blob(const RemoteFile& file) const { return size_or(cache_.blob(file.etag), -1) == file.size; }
+  int64_t bytes_held(const RemoteFile& file) const {
+    const int64_t partial = size_or(partial_of(file), 0);
+    if (has_blob(file)) return file.size;
+    return partial <= file.size ? partial : 0;
+  }
+
+  void fetch_wanted() {
+    if (wanted_.empty()) return;
+    cache_.make_download_folders();
+    double total = 0;
+    for (const RemoteFile& file : wanted_) total += static_cast<double>(file.size - bytes_held(file));
+    const fs::path blobs = cache_.blob("").parent_path();
+    if (const auto free = static_cast<double>(fs::space(blobs).available); total > free) {
+      throw UserError(blobs.string(),
+                      std::format("has {} free, but {} needs {} more", format_bytes(free), model_, format_bytes(total)),
+                      "free some space, or point HF_HOME at a larger disk");
+    }
+    if (total > 0)
+      log_.info(std::format("downloading {} of {} to {}", format_bytes(total), model_, blobs.parent_path().string()));
+
+    const auto began = std::chrono::steady_clock::now();
+    int64_t earlier_files = 0;
+    for (const RemoteFile& file : wanted_) {
+      const int64_t held = bytes_held(file);
+      fetch(file, [&](int64_t position) {
+        const auto done = static_cast<double>(earlier_files + position - held);
+        const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - began;
+        if (done <= 0) return;
+        const double rate = done / elapsed.count();
+        log_.progress(std::format("{}: {} of {} in all, {}/s, {} left", file.name, format_bytes(done),
+                                  format_bytes(total), format_bytes(rate), format_duration((total - done) / rate)));
+      });
+      earlier_files += file.size - held;
+    }
+    wanted_.clear();
+  }
+
+  void fetch(const RemoteFile& file, const std::function<void(int64_t)>& progress) {
+    const Descriptor lock(cache_.lock(file.etag), O_RDWR | O_CREAT);
+    if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      log_.info(std::format("waiting for another process that is downloading {}", file.name));
+      while (flock(lock.get(), LOCK_EX) != 0 && errno == EINTR) {
+      }
+    }
+    if (!has_blob(file)) {
+      client_.download(file, partial_of(file), progress);
+      fs::rename(partial_of(file), cache_.blob(file.etag));
+    }
+    cache_.link(commit_, file.name, file.etag);
+  }
+
+  std::string model_;
+  HubCache cache_;
+  HubClient client_;
+  Log& log_;
+  std::string commit_;
+  std::vector<RemoteFile> wanted_;
+};
+
+}  // namespace
+
+fs::path locate_model(const std::string& model, ModelFiles files, const HubSettings& hub, Log& log) {
+  if (is_present(model)) {
+    if (fs::is_directory(model)) return model;
+    throw UserError(model, "is a file, expected a model's folder",
+                    "name the folder that holds config.json and the weights");
+  }
+  if (!is_model_id(model)) {
+    throw UserError(model, "is neither a folder nor a Hugging Face id",
+                    "check the path, or give an id such as HuggingFaceTB/SmolLM2-135M-Instruct");
+  }
+
+  const HubCache cache(hub.cache, model);
+  const auto missing = missing_from_cache(cache, files);
+  const fs::path cached = cache.snapshot(cache.main_commit().value_or(""));
+  if (hub.offline) {
+    if (!missing) return cached;
+    throw UserError(model,
+                    std::format("is no folder here, HF_HUB_OFFLINE is set, and the cache {} lacks its {}",
+                                hub.cache.string(), *missing),
+                    "check the path or id, or unset HF_HUB_OFFLINE to download it");
+  }
+  try {
+    // With a copy at hand, waiting through retries for a hub that is down is not worth it.
+    return SnapshotDownload(model, hub, log).run(files, missing ? HubClient::kAttempts : 1);
+  } catch (const HubError& error) {
+    if (missing) throw;
+    const std::string_view message = error.what();
+    log.warn(std::format("{}; using the cached copy in {}", message.substr(0, message.find('\n')), cached.string()));
+    return cached;
+  } catch (const fs::filesystem_error& error) {
+    throw UserError(error.path1().string(), std::format("cannot write to the model cache: {}", error.code().message()),
+                    "point HF_HOME at a folder that you may write to, on a file system with symbolic links");
+  }
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,58 @@
+#include "io/hub_cache.h"
+
+#include <fstream>
+
+#include "io/files.h"
+
+namespace draftsmith {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string folder_name(std::string model) {
+  if (const size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
+  return "models--" + model;
+}
+
+}  // namespace
+
+HubCache::HubCache(const fs::path& cache, const std::string& model)
+    : folder_(cache / folder_name(model)), locks_(cache / ".locks" / folder_name(model)) {}
+
+std::optional<std::string> HubCache::main_commit() const {
+  std::string commit;
+  if (std::ifstream(folder_ / "refs" / "main") >> commit) return commit;
+  return std::nullopt;
+}
+
+bool HubCache::known_absent(const std::string& commit, const std::string& name) const {
+  return is_present(folder_ / ".no_exist" / commit / name);
+}
+
+void HubCache::make_download_folders() const {
+  fs::create_directories(folder_ / "blobs");
+  fs::create_directories(locks_);
+}
+
+void HubCache::link(const std::string& commit, const std::string& name, const std::string& etag) const {
+  const fs::path pointer = (snapshot(commit) / name).lexically_normal();
+  if (is_present(pointer)) return;
+  fs::create_directories(pointer.parent_path());
+  fs::remove(pointer);  // a link to a blob that was deleted
+  fs::create_symlink(blob(etag).lexically_normal().lexically_relative(pointer.parent_path()), pointer);
+}
+
+void HubCache::set_main_commit(const std::string& commit) const {
+  if (main_commit() == commit) return;
+  fs::create_directories(folder_ / "refs");
+  write_text_file(folder_ / "refs" / "main", commit);
+}
+
+void HubCache::mark_absent(const std::string& commit, const std::string& name) const {
+  const fs::path marker = folder_ / ".no_exist" / commit / name;
+  std::error_code ignored;
+  fs::create_directories(marker.parent_path(), ignored);
+  const std::ofstream empty(marker);
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace draftsmith {
+
+// One model's part of the cache that huggingface_hub keeps:
+//   models--OWNER--NAME/blobs/ETAG               the content
+//                       snapshots/COMMIT/FILE    a link to it
+//                       .no_exist/COMMIT/FILE    the commit has no such file
+//                       refs/main                the commit last seen
+//   .locks/models--OWNER--NAME/ETAG.lock         held while a blob downloads
+class HubCache {
+ public:
+  HubCache(const std::filesystem::path& cache, const std::string& model);
+
+  std::filesystem::path blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
+  std::filesystem::path lock(const std::string& etag) const { return locks_ / (etag + ".lock"); }
+  std::filesystem::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+
+  std::optional<std::string> main_commit() const;
+  bool known_absent(const std::string& commit, const std::string& name) const;
+
+  // These throw std::filesystem::filesystem_error or a UserError if the cache cannot be written.
+  void make_download_folders() const;
+  void link(const std::string& commit, const std::string& name, const std::string& etag) const;
+  void set_main_commit(const std::string& commit) const;
+  // Only saves a request later, so a read-only cache is no error.
+  void mark_absent(const std::string& commit, const std::string& name) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path locks_;
+};
+
+}  // namespace draftsmith

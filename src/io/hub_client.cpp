@@ -1,0 +1,178 @@
+#include "io/hub_client.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <format>
+#include <optional>
+#include <thread>
+
+#include "io/descriptor.h"
+
+namespace draftsmith {
+namespace {
+
+constexpr int kMaxRedirects = 10;
+
+bool succeeded(const HttpResponse& response) { return response.failure.empty() && response.status / 100 == 2; }
+
+bool may_pass(const HttpResponse& response) {
+  return !response.failure.empty() || response.status == 408 || response.status == 429 || response.status >= 500;
+}
+
+std::string cause_of(const HttpResponse& response) {
+  if (!response.failure.empty()) return response.failure;
+  const std::string message = response.header("x-error-message");
+  return std::format("HTTP {}{}{}", response.status, message.empty() ? "" : ", ", message);
+}
+
+// With its closing slash, so that no other host or port can start with it.
+std::string origin_of(const std::string& url) { return url.substr(0, url.find('/', url.find("://") + 3)) + '/'; }
+
+bool is_hash(std::string_view text) {
+  return !text.empty() && text.size() <= 128 &&
+         std::ranges::all_of(text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '-'; });
+}
+
+// The hub describes a large file in x-linked- headers on its redirect to the file's host.
+bool describes_linked_file(const HttpResponse& response) {
+  return response.headers.contains("x-linked-size") && response.headers.contains("x-linked-etag");
+}
+
+std::string etag_of(const HttpResponse& response) {
+  std::string etag = response.header(response.headers.contains("x-linked-etag") ? "x-linked-etag" : "etag");
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+std::optional<int64_t> size_of(const HttpResponse& response) {
+  const std::string text = response.header(describes_linked_file(response) ? "x-linked-size" : "content-length");
+  int64_t size = -1;
+  std::from_chars(text.data(), text.data() + text.size(), size);
+  return size >= 0 ? std::optional(size) : std::nullopt;
+}
+
+// Where a response's body belongs in a file of `size` bytes, of which the first `held` were not asked for.
+std::optional<int64_t> start_of_body(const HttpResponse& response, int64_t held, int64_t size) {
+  if (response.status == 206) {
+    if (response.header("content-range") == std::format("bytes {}-{}/{}", held, size - 1, size)) return held;
+  } else if (size_of(response).value_or(size) == size) {
+    return 0;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+HubClient::HubClient(const HubSettings& settings, std::string model, Log& log)
+    : settings_(settings), model_(std::move(model)), log_(log), http_(settings.ca_bundle, settings.stall_timeout) {}
+
+RemoteFile HubClient::describe(const std::string& revision, const std::string& name, int attempts) {
+  for (int failures = 1;; ++failures) {
+    const HttpResponse response = send({.url = url_of(revision, name)});
+    const std::string code = response.header("x-error-code");
+    if (code == "EntryNotFound") return {.state = RemoteFile::State::kAbsent, .name = name};
+    if (response.status == 404 && code.empty()) return {.state = RemoteFile::State::kNotServed, .name = name};
+    if (succeeded(response) || (response.status / 100 == 3 && describes_linked_file(response))) {
+      const std::string commit = response.header("x-repo-commit");
+      const std::string etag = etag_of(response);
+      const auto size = size_of(response);
+      if (!is_hash(commit) || !is_hash(etag) || !size) refuse_answer(name, "it has no valid commit, ETag and size");
+      return {.state = RemoteFile::State::kPresent, .name = name, .commit = commit, .etag = etag, .size = *size};
+    }
+    pause_before_retry(name, response, failures, attempts);
+  }
+}
+
+void HubClient::download(const RemoteFile& file, const std::filesystem::path& partial,
+                         const std::function<void(int64_t)>& progress) {
+  // Writes go to stated offsets, so two writers agree even on a file system that ignores locks.
+  Descriptor out(partial, O_WRONLY | O_CREAT);
+  if (out.size() > file.size) out.truncate(0);
+  int failures = 0;
+  for (int64_t held = out.size(); held < file.size; held = out.size()) {
+    std::optional<int64_t> start;
+    int64_t received = 0;
+    const auto refuse_body = [&] {
+      out.truncate(start.value_or(held));
+      refuse_answer(file.name, std::format("it is not the {} bytes that were announced", file.size));
+    };
+    HttpRequest request{.url = url_of(file.commit, file.name)};
+    if (held > 0) request.headers.push_back(std::format("Range: bytes={}-", held));
+    request.receive = [&](const HttpResponse& response, std::span<const std::byte> bytes) {
+      if (!start) start = start_of_body(response, held, file.size);
+      if (!start || *start + received + std::ssize(bytes) > file.size) refuse_body();
+      out.write_at(*start + received, bytes);
+      received += std::ssize(bytes);
+      progress(*start + received);
+    };
+    const HttpResponse response = send(request);
+    if (start.value_or(0) + received == file.size) break;
+    if (succeeded(response)) refuse_body();
+    failures = out.size() > held ? 1 : failures + 1;
+    pause_before_retry(file.name, response, failures, kAttempts);
+  }
+  out.sync();
+}
+
+std::string HubClient::url_of(const std::string& revision, const std::string& name) const {
+  return std::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, revision, escape_url_path(name));
+}
+
+HttpResponse HubClient::send(HttpRequest request) {
+  const std::string origin = origin_of(request.url);
+  std::string commit;
+  for (int redirects = 0;; ++redirects) {
+    HttpRequest hop = request;
+    if (!settings_.token.empty() && hop.url.starts_with(origin)) {
+      hop.headers.push_back("Authorization: Bearer " + settings_.token);
+    }
+    HttpResponse response = http_.send(hop);
+    commit = response.headers.emplace("x-repo-commit", commit).first->second;
+    const bool described = !request.receive && describes_linked_file(response);
+    if (response.redirect.empty() || described || redirects == kMaxRedirects) return response;
+    request.url = response.redirect;
+  }
+}
+
+void HubClient::pause_before_retry(const std::string& name, const HttpResponse& response, int failures, int attempts) {
+  if (!may_pass(response) || failures >= attempts) refuse(name, response);
+  log_.warn(std::format("{}: {}; trying again", name, cause_of(response)));
+  std::this_thread::sleep_for(settings_.retry_pause * (1 << (failures - 1)));
+}
+
+void HubClient::refuse(const std::string& name, const HttpResponse& response) const {
+  const std::string code = response.header("x-error-code");
+  if (code == "GatedRepo") {
+    throw HubError(
+        model_,
+        settings_.token.empty() ? "is gated, and no token is set" : "is gated, and your token has no access to it",
+        std::format("accept its terms at {}/{}, and set HF_TOKEN to a token of that account", settings_.endpoint,
+                    model_));
+  }
+  // The hub answers 401 for a model that does not exist, so as not to reveal private ones.
+  if (code == "RepoNotFound" || response.status == 401) refuse_unknown_model();
+  if (may_pass(response)) {
+    throw HubError(
+        model_, std::format("cannot get {} from {}: {}", name, settings_.endpoint, cause_of(response)),
+        "check the network and HF_ENDPOINT (behind a proxy, SSL_CERT_FILE too), then run again; downloads resume");
+  }
+  throw HubError(model_,
+                 std::format("is no folder here, and {} refuses {}: {}", settings_.endpoint, name, cause_of(response)),
+                 "check the model's id, HF_TOKEN and HF_ENDPOINT");
+}
+
+void HubClient::refuse_unknown_model() const {
+  throw HubError(model_,
+                 std::format("is no folder here, and {} has no such model{}", settings_.endpoint,
+                             settings_.token.empty() ? "" : " that your token may read"),
+                 "check the spelling of the path or id; a private model needs a valid HF_TOKEN");
+}
+
+void HubClient::refuse_answer(const std::string& name, std::string_view problem) const {
+  throw HubError(model_, std::format("{} gave a bad answer for {}: {}", settings_.endpoint, name, problem),
+                 "check HF_ENDPOINT, and that no proxy or login page answers in the hub's place");
+}
+
+}  // namespace draftsmith

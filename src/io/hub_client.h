@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "core/error.h"
+#include "core/log.h"
+#include "io/http.h"
+#include "io/hub.h"
+
+namespace draftsmith {
+
+// The hub could not be reached or would not serve the model, so a cached copy may stand in.
+class HubError : public UserError {
+ public:
+  using UserError::UserError;
+};
+
+// `commit` and `etag` are safe to use as file names.
+struct RemoteFile {
+  enum class State : uint8_t {
+    kPresent,
+    kAbsent,
+    kNotServed,  // a bare 404, as mirrors give: the hub itself may have the file
+  };
+
+  State state;
+  std::string name;
+  std::string commit;
+  std::string etag;
+  int64_t size = 0;
+};
+
+// Asks the hub for one model's files, and tries again after failures that may pass.
+class HubClient {
+ public:
+  static constexpr int kAttempts = 5;
+
+  HubClient(const HubSettings& settings, std::string model, Log& log);
+
+  RemoteFile describe(const std::string& revision, const std::string& name, int attempts = kAttempts);
+  // Completes `partial`, keeping what it holds already. `progress` is told the number of bytes that it holds.
+  void download(const RemoteFile& file, const std::filesystem::path& partial,
+                const std::function<void(int64_t)>& progress);
+  [[noreturn]] void refuse_unknown_model() const;
+
+ private:
+  std::string url_of(const std::string& revision, const std::string& name) const;
+  HttpResponse send(HttpRequest request);
+  // Throws unless the failure may pass and `failures` in a row are still fewer than `attempts`.
+  void pause_before_retry(const std::string& name, const HttpResponse& response, int failures, int attempts);
+  [[noreturn]] void refuse(const std::string& name, const HttpResponse& response) const;
+  [[noreturn]] void refuse_answer(const std::string& name, std::string_view problem) const;
+
+  HubSettings settings_;
+  std::string model_;
+  Log& log_;
+  HttpClient http_;
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,56 @@
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <fstream>
+#include <initializer_list>
+#include <sstream>
+
+#include "io/hub.h"
+
+// The variables and their order of precedence are huggingface_hub's.
+
+namespace draftsmith {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The first of `names` that is set and not empty.
+std::string variable(std::initializer_list<const char*> names, const std::string& otherwise = "") {
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
+  }
+  return otherwise;
+}
+
+// Container and job files pass `~` on unexpanded.
+fs::path path_variable(std::initializer_list<const char*> names, const fs::path& otherwise) {
+  const std::string path = variable(names, otherwise);
+  return path.starts_with("~/") ? variable({"HOME"}, ".") + path.substr(1) : path;
+}
+
+bool is_true(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text == "1" || text == "true" || text == "yes" || text == "on";
+}
+
+}  // namespace
+
+HubSettings HubSettings::from_environment() {
+  const fs::path home = path_variable({"HF_HOME"}, path_variable({"XDG_CACHE_HOME"}, "~/.cache") / "huggingface");
+  HubSettings hub{.endpoint = variable({"HF_ENDPOINT"}, "https://huggingface.co"),
+                  .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
+                  .ca_bundle = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}),
+                  .offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}))};
+  while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
+
+  // Reading one word drops line ends, which must not reach a request's header.
+  if (!(std::istringstream(variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})) >> hub.token)) {
+    std::ifstream(path_variable({"HF_TOKEN_PATH"}, home / "token")) >> hub.token;
+  }
+  if (int seconds = 0; std::istringstream(variable({"HF_HUB_DOWNLOAD_TIMEOUT"})) >> seconds && seconds > 0) {
+    hub.stall_timeout = std::chrono::seconds(seconds);
+  }
+  return hub;
+}
+
+}  // namespace draftsmith
