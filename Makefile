@@ -1,0 +1,80 @@
+# Every target does its own set-up. docs/building.md has the details.
+
+JOBS ?= $(shell nproc)
+WERROR ?= 0
+BUILD := build
+
+# The kernels need compute capability 8.0. Without a working driver nvidia-smi prints prose, which is left out.
+GPU_ARCHS := $(sort $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+  | awk -F. '/^[0-9]+\.[0-9]$$/ && $$1 >= 8 { print $$1 $$2 }'))
+CUDA ?= $(if $(CUDA_ARCHS)$(GPU_ARCHS),1,0)
+ARCHS := $(patsubst all,80 89 90 100 120,$(subst ;, ,$(or $(CUDA_ARCHS),$(GPU_ARCHS),all)))
+ARCH_LIST := $(subst $() ,;,$(ARCHS))
+
+ifeq ($(CUDA),1)
+  ENV := cuda
+  CUDA_OPTIONS := -DDRAFTSMITH_CUDA=ON -DDRAFTSMITH_CUDA_ARCHITECTURES="$(ARCH_LIST)"
+  BANNER := Back ends: CPU and CUDA ($(ARCH_LIST))
+else ifeq ($(CUDA),0)
+  ENV := cpu
+  CUDA_OPTIONS := -DDRAFTSMITH_CUDA=OFF
+  BANNER := Back ends: CPU only (CUDA is added with CUDA=1, or when nvidia-smi shows a GPU of sm_80 or newer)
+else
+  $(error CUDA is "$(CUDA)", expected 0 or 1)
+endif
+
+ENV_RECORD := .env/$(ENV)/made-from
+IN_ENV := scripts/in-env $(ENV)
+IN_LINT := scripts/in-env lint
+IN_ORACLE := scripts/in-env oracle
+NATIVE_SOURCES = $(shell find src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: build test demo lint format conformance clean help configure
+.NOTPARALLEL:
+
+build: configure ## Build build/bin/draftsmith
+	$(IN_ENV) cmake --build $(BUILD) --parallel $(JOBS) --target draftsmith
+
+# Tests share the cores, so their idle OpenMP threads must sleep and not spin.
+test: configure ## Build everything and run the tests
+	$(IN_ENV) cmake --build $(BUILD) --parallel $(JOBS)
+	OMP_WAIT_POLICY=passive $(IN_ENV) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+
+demo: build ## Train a drafter for SmolLM2-135M-Instruct into runs/demo
+	$(BUILD)/bin/draftsmith train --config examples/demo.toml --out runs/demo
+
+lint: configure ## Check formatting, then run ruff, mypy and clang-tidy
+	@echo clang-format --dry-run
+	@$(IN_LINT) clang-format --dry-run --Werror $(NATIVE_SOURCES)
+	$(IN_LINT) ruff format --check .
+	$(IN_LINT) ruff check .
+	$(IN_LINT) mypy
+	$(IN_LINT) run-clang-tidy -quiet -p $(BUILD) -j $(JOBS) '/(src|tests)/.*\.cpp$$'
+
+format: ## Format all C++, CUDA and Python code
+	@$(IN_LINT) clang-format -i $(NATIVE_SOURCES)
+	$(IN_LINT) ruff check --quiet --select I --fix .
+	$(IN_LINT) ruff format .
+
+# Only dflash's model and trl's chat templates are used, which need none of their other dependencies.
+conformance: configure ## Check against transformers, dflash and huggingface_hub (downloads them and a model)
+	$(IN_ENV) cmake --build $(BUILD) --parallel $(JOBS)
+	$(IN_ORACLE) python -m pip install --quiet transformers==5.17.0
+	$(IN_ORACLE) python -m pip install --quiet --no-deps dflash==0.1.0 trl==1.20.0
+	DRAFTSMITH_BIN="$(CURDIR)/$(BUILD)/bin" $(IN_ORACLE) python -m pytest tests/conformance $(PYTEST_ARGS)
+
+clean: ## Delete build/, keeping .env/ and runs/
+	rm -rf $(BUILD)
+
+help: ## Show this list
+	@awk -F':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
+	@echo 'Settings: CUDA=0|1  CUDA_ARCHS="90;120"|all  JOBS=N  WERROR=1  PYTEST_ARGS="-k NAME"'
+
+# CMake's cache and the objects belong to one environment, so a different or remade one starts afresh.
+configure:
+	@echo '$(BANNER)'
+	@$(IN_ENV) true
+	@cmp -s $(ENV_RECORD) $(BUILD)/made-from && [ $(BUILD)/made-from -nt $(ENV_RECORD) ] || rm -rf $(BUILD)
+	$(IN_ENV) cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DDRAFTSMITH_TESTS=ON \
+	  -DDRAFTSMITH_WERROR=$(WERROR) $(CUDA_OPTIONS)
+	@cp $(ENV_RECORD) $(BUILD)/made-from
