@@ -1,0 +1,57 @@
+"""The frozen target in transformers, with flash-linear-attention's kernels where that package is installed."""
+
+import importlib
+import inspect
+from typing import Any
+
+import torch
+from transformers import AutoModel, Qwen3_5TextConfig
+from transformers.models.qwen3_5 import modeling_qwen3_5
+from workload import Workload
+
+
+def uses_flash_linear_attention() -> bool:
+    """Reads which delta rule transformers bound at import: it also falls back when the package is there but broken."""
+    bound = inspect.getclosurevars(modeling_qwen3_5.torch_chunk_gated_delta_rule).nonlocals["implementation"]
+    return str(bound.__module__).startswith("fla.")
+
+
+def use_fused_convolution() -> None:
+    """transformers looks for its convolution in another package, so hand it flash-linear-attention's."""
+    fused = importlib.import_module("fla.modules.conv").causal_conv1d
+
+    def convolve(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, activation: str, **_: Any) -> Any:
+        return fused(x.transpose(1, 2), weight, bias, activation=activation)[0].transpose(1, 2)
+
+    vars(modeling_qwen3_5)["causal_conv1d_fn"] = convolve
+
+
+class TargetPass:
+    """Runs every layer, as transformers does, and joins the tapped states."""
+
+    def __init__(self, workload: Workload, device: torch.device) -> None:
+        if uses_flash_linear_attention():
+            use_fused_convolution()
+        config = Qwen3_5TextConfig(
+            vocab_size=workload.vocabulary,
+            hidden_size=workload.hidden,
+            intermediate_size=workload.intermediate,
+            num_hidden_layers=workload.target_layers,
+            num_attention_heads=workload.target_heads[0],
+            num_key_value_heads=workload.target_heads[1],
+            head_dim=workload.target_heads[2],
+            linear_num_key_heads=workload.linear_heads[0],
+            linear_num_value_heads=workload.linear_heads[1],
+            linear_key_head_dim=workload.linear_heads[2],
+            linear_value_head_dim=workload.linear_heads[2],
+            rope_parameters={"rope_type": "default", "rope_theta": workload.rope_theta, "partial_rotary_factor": 0.25},
+        )
+        with device:
+            self.model = AutoModel.from_config(config, dtype=torch.bfloat16).eval()
+            self.tokens = torch.randint(workload.vocabulary, (workload.documents, workload.document_length))
+        self.taps = workload.taps
+
+    @torch.inference_mode()
+    def __call__(self) -> torch.Tensor:
+        states = self.model(input_ids=self.tokens, use_cache=False, output_hidden_states=True).hidden_states
+        return torch.cat([states[tap + 1] for tap in self.taps], dim=-1)

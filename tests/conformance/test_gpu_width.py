@@ -1,0 +1,23 @@
+"""Eight layers at Qwen3.6-27B's true width."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+from batches import ragged_batch
+from gpu_sizes import DEVICE, DRY_RUN, gpu_or_dry_run, like_the_27b
+from hub_layout import save_random_hub_target
+from probe import TapsCase
+
+DOCUMENT_LENGTHS = [131, 1, 65, 3] if DRY_RUN else [2311, 1, 4099, 63, 1024, 3, 129, 562]  # 8,192 in all.
+
+
+@gpu_or_dry_run
+def test_eight_true_layers_match_transformers(report):
+    config = like_the_27b(layers=9, vocabulary=4096)  # The last layer cannot be tapped.
+    with tempfile.TemporaryDirectory() as name:  # Unlike tmp_path, this does not keep the 7 GB.
+        scratch = Path(name)
+        save_random_hub_target(scratch / "target", config, shards=8, device=DEVICE)
+        case = TapsCase(scratch / "target", ragged_batch(DOCUMENT_LENGTHS, config.vocab_size), [0, 2, 3, 7], DEVICE)
+        torch.cuda.empty_cache()
+        case.check(scratch, DEVICE, "bf16", report)

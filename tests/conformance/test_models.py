@@ -1,0 +1,89 @@
+"""Every architecture and drafter layout, built afresh and larger than the fixtures."""
+
+import pytest
+from batches import ragged_batch
+from drafters import drafter_config, save_random_drafter
+from hub_layout import save_random_hub_target
+from probe import GradientsCase, TapsCase, each_back_end
+from targets import (
+    LLAMA3_ROPE,
+    YARN_ROPE,
+    partial_rope,
+    plain_rope,
+    save_random_target,
+    target_config,
+    use_old_rope_keys,
+)
+
+DOCUMENT_LENGTHS = [129, 300, 1, 64, 3, 91]
+SIZES = {"vocabulary": 1531, "hidden": 192, "intermediate": 328, "layers": 6}
+TIED = {"tie_word_embeddings": True}
+
+TARGETS = {
+    "llama": target_config("llama", **SIZES, heads=(3, 1, 64), rope=plain_rope(1e5), **TIED),
+    "llama3_rope": target_config("llama", **SIZES, heads=(4, 2, 64), rope=LLAMA3_ROPE),
+    "qwen2": target_config("qwen2", **SIZES, heads=(3, 3, 64), rope=plain_rope(1e6)),
+    "qwen2_yarn": target_config("qwen2", **SIZES, heads=(2, 1, 128), rope=YARN_ROPE, **TIED),
+    "qwen3": target_config("qwen3", **SIZES, heads=(4, 2, 128), rope=plain_rope(1e6), **TIED),
+    "qwen3_5": target_config(
+        "qwen3_5_text", **SIZES, heads=(6, 1, 256), linear_heads=(1, 3, 128), rope=partial_rope(1e7, 0.25, [11, 11, 10])
+    ),
+    "qwen3_5_text": target_config(
+        "qwen3_5_text",
+        **SIZES,
+        heads=(4, 2, 64),
+        linear_heads=(4, 4, 32),
+        rope=partial_rope(1e4, 0.5, [6, 5, 5]),
+        **TIED,
+    ),
+}
+
+DRAFTERS = {
+    "full": ("llama", {"heads": (3, 1, 64), "block_size": 8, "layer_types": ["full"] * 2, "causal": False}),
+    "sliding": (
+        "qwen3",
+        {"heads": (4, 4, 32), "block_size": 10, "layer_types": ["sliding"] * 2, "window": 70, "causal": False},
+    ),
+    "causal": (
+        "qwen2",
+        {"heads": (4, 2, 64), "block_size": 16, "layer_types": ["sliding"], "window": 9, "causal": True},
+    ),
+    "mixed": (
+        "qwen3_5",
+        {"heads": (4, 1, 128), "block_size": 16, "layer_types": ["sliding", "sliding", "full"], "window": 128},
+    ),
+}
+
+
+def save_target(name, folder):
+    if name == "qwen3_5":
+        save_random_hub_target(folder, TARGETS[name], shards=3, seed=100)
+    else:
+        save_random_target(folder, TARGETS[name], seed=100)
+    if name.startswith("qwen2"):  # The fixtures have the old keys for Llama instead.
+        use_old_rope_keys(folder)
+    return folder
+
+
+@pytest.fixture(scope="module", params=TARGETS)
+def taps_case(request, tmp_path_factory):
+    target = save_target(request.param, tmp_path_factory.mktemp("target"))
+    return TapsCase(target, ragged_batch(DOCUMENT_LENGTHS, SIZES["vocabulary"]), [0, 3, 4])
+
+
+@pytest.fixture(scope="module", params=DRAFTERS)
+def gradients_case(request, tmp_path_factory):
+    name, settings = DRAFTERS[request.param]
+    target, drafter = save_target(name, tmp_path_factory.mktemp("target")), tmp_path_factory.mktemp("drafter")
+    save_random_drafter(drafter, drafter_config(TARGETS[name], taps=[1, 3, 4], intermediate=264, **settings), seed=101)
+    return GradientsCase(target, drafter, ragged_batch(DOCUMENT_LENGTHS, SIZES["vocabulary"] - 1, anchor_rate=0.08))
+
+
+@each_back_end
+def test_taps_match_transformers(taps_case, device, precision, tmp_path, report):
+    taps_case.check(tmp_path, device, precision, report)
+
+
+@each_back_end
+def test_gradients_match_dflash(gradients_case, device, precision, tmp_path, report):
+    gradients_case.check(tmp_path, device, precision, report)

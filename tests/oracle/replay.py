@@ -1,0 +1,51 @@
+"""Repeats a training run in PyTorch, from the start and the batches that `model_probe batches` wrote."""
+
+import torch
+from batches import Batch
+from drafters import load_drafter, states_block_by_block, states_in_one_pass, weighted_loss
+from safetensors.torch import load_file
+from targets import load_target, tapped_features, tapped_features_padded
+from weights import cast_parameters, relative_error
+
+
+def read_steps(folder):
+    """Each step's batch and learning rate."""
+    tensors = load_file(folder / "batches.safetensors")
+    count = sum(name.endswith(".learning_rate") for name in tensors)
+    prefixes = [f"step.{step}." for step in range(1, count + 1)]
+    return [(Batch.from_tensors(tensors, prefix), tensors[prefix + "learning_rate"].item()) for prefix in prefixes]
+
+
+def _fast_loss(drafter, target, batch):
+    features = tapped_features_padded(target, batch, drafter.target_layer_ids)
+    return weighted_loss(drafter, target, batch, states_in_one_pass(drafter, target, batch, features))
+
+
+@torch.no_grad()
+def fast_form_error(target_folder, drafter_folder, batch, device):
+    """How far the slot losses of the replay's batched form are from those of the form that decoding uses."""
+    target, drafter = load_target(target_folder, device), load_drafter(drafter_folder, device)
+    states = states_block_by_block(drafter, target, batch, tapped_features(target, batch, drafter.target_layer_ids))
+    return relative_error(_fast_loss(drafter, target, batch)[1], weighted_loss(drafter, target, batch, states)[1])
+
+
+def replay(target_folder, drafter_folder, steps, dtype, device):
+    """Each step's loss, with both models working in `dtype` and AdamW on FP32 masters."""
+    target = cast_parameters(load_target(target_folder, device), dtype)
+    drafter = load_drafter(drafter_folder, device)
+    masters = [parameter.detach().clone() for parameter in drafter.parameters()]
+    working = list(cast_parameters(drafter, dtype).parameters())
+    optimiser = torch.optim.AdamW(masters, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.0)
+
+    losses = []
+    for batch, learning_rate in steps:
+        loss, _ = _fast_loss(drafter, target, batch)
+        for master, gradient in zip(masters, torch.autograd.grad(loss, working), strict=True):
+            master.grad = gradient.float()
+        torch.nn.utils.clip_grad_norm_(masters, 1.0)
+        optimiser.param_groups[0]["lr"] = learning_rate
+        optimiser.step()
+        for parameter, master in zip(working, masters, strict=True):
+            parameter.data.copy_(master)
+        losses.append(loss.detach())
+    return torch.stack(losses).cpu()
