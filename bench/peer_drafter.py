@@ -12,16 +12,16 @@ from workload import Workload
 
 LOSS_CHUNKS = 4
 
-Mask = BlockMask | torch.Tensor
+Masks = tuple[BlockMask | torch.Tensor, ...]  # Full, then sliding.
 MaskRule = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 
 compiled_flex_attention = torch.compile(flex_attention, dynamic=False)
 
 
 def attend(
-    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, masks: tuple[Mask, Mask], **_: Any
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, masks: Masks, **_: Any
 ) -> tuple[torch.Tensor, None]:
-    """Stands in for the package's attention call. `masks` is (full, sliding)."""
+    """Stands in for the package's attention call."""
     mask = masks[0] if module.sliding_window is None else masks[1]
     output: Any
     if isinstance(mask, BlockMask):
@@ -98,7 +98,7 @@ class DrafterStep:
             for module in (*self.model.layers, self.model.hidden_norm, self.model.norm):
                 module.compile(dynamic=False)
 
-    def masks(self) -> tuple[Mask, ...]:
+    def masks(self) -> Masks:
         queries = self.workload.anchors_per_document * self.workload.block_size
         shape = (self.workload.documents, None, queries, self.workload.document_length + queries)
         # Flex attention has no backward pass on the CPU.
