@@ -17,11 +17,6 @@
 namespace draftsmith {
 namespace {
 
-[[noreturn]] void fail_write(const std::filesystem::path& file) {
-  throw UserError(file.string(), std::format("cannot write: {}", std::generic_category().message(errno)),
-                  "free some disk space, or choose a folder that you may write to");
-}
-
 int deepest_nesting(std::string_view json) {
   int depth = 0;
   int deepest = 0;
@@ -74,26 +69,23 @@ Json read_json_file(const std::filesystem::path& file) { return parse_json(read_
 
 // The name is random because threads, and processes in different containers, share a process id.
 AtomicFile::AtomicFile(std::filesystem::path file)
-    : file_(std::move(file)), partial_(std::format("{}.{:08x}.partial", file_.string(), std::random_device()())) {
-  descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) fail_write(file_);
-}
+    : file_(std::move(file)),
+      partial_(std::format("{}.{:08x}.partial", file_.string(), std::random_device()())),
+      out_(partial_, O_WRONLY | O_CREAT | O_TRUNC) {}
 
-AtomicFile::~AtomicFile() {
-  close(descriptor_);
-  unlink(partial_.c_str());
-}
+AtomicFile::~AtomicFile() { unlink(partial_.c_str()); }
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail_write(file_);
-    if (written > 0) bytes = bytes.subspan(written);
-  }
+  out_.write_at(size_, bytes);
+  size_ += std::ssize(bytes);
 }
 
 void AtomicFile::commit() {
-  if (fsync(descriptor_) != 0 || rename(partial_.c_str(), file_.c_str()) != 0) fail_write(file_);
+  out_.sync();
+  if (rename(partial_.c_str(), file_.c_str()) != 0) {
+    throw UserError(file_.string(), std::format("cannot replace it: {}", std::generic_category().message(errno)),
+                    "move away what has this name, or choose another");
+  }
 }
 
 void write_text_file(const std::filesystem::path& file, std::string_view text) {

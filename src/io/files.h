@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "core/json.h"
+#include "io/descriptor.h"
 
 namespace draftsmith {
 
@@ -34,7 +36,8 @@ class AtomicFile {
  private:
   std::filesystem::path file_;
   std::filesystem::path partial_;
-  int descriptor_ = -1;
+  Descriptor out_;
+  int64_t size_ = 0;
 };
 
 void write_text_file(const std::filesystem::path& file, std::string_view text);

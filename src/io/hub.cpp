@@ -138,7 +138,8 @@ class SnapshotDownload {
       fetch(file, [&](int64_t position) {
         const auto done = static_cast<double>(earlier_files + position - held);
         const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - began;
-        if (done <= 0) return;
+        // The first packets say nothing about the rate.
+        if (done <= 0 || (done < total / 100 && elapsed.count() < 1)) return;
         const double rate = done / elapsed.count();
         log_.progress(std::format("{}: {} of {} in all, {}/s, {} left", file.name, format_bytes(done),
                                   format_bytes(total), format_bytes(rate), format_duration((total - done) / rate)));
@@ -185,7 +186,7 @@ fs::path locate_model(const std::string& model, ModelFiles files, const HubSetti
 
   const HubCache cache(hub.cache, model);
   const auto missing = missing_from_cache(cache, files);
-  const fs::path cached = cache.snapshot(cache.main_commit().value_or(""));
+  fs::path cached = cache.snapshot(cache.main_commit().value_or(""));
   if (hub.offline) {
     if (!missing) return cached;
     throw UserError(model,

@@ -259,6 +259,7 @@ TEST(Files, NamesWhatCannotBeReadOrWritten) {
   EXPECT_THAT([&] { read_text_file(folder.write("a.json", "version https://git-lfs.github.com/spec/v1")); },
               Refuses("a.json", "git lfs pull"));
   EXPECT_THAT([&] { write_text_file(folder / "absent/file", ""); }, Refuses("absent/file", "cannot write"));
+  EXPECT_THAT([&] { write_text_file(folder.write("full/file", "").parent_path(), ""); }, Refuses("full", "directory"));
 }
 
 TEST(Files, TwoWritersOfOneFileDoNotMix) {
