@@ -91,6 +91,8 @@ class Value {
   const List& items() const;
   const Dict& entries() const;
 
+  // items(), for a reader that uses a generator up.
+  const List& take_items() const;
   int64_t index() const { return scalar_; }
   std::string_view spelling() const;
   // Undefined where there is no such key, or this is no dict.

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/conversation.h"
+#include "text/chat_template.h"
+
+namespace draftsmith {
+
+// What a server would send to the target, and what the target would write back.
+struct Turn {
+  std::string prompt;
+  std::string answer;
+};
+
+// Cuts a template's output into prompts and answers. It learns the template's habits by rendering a few made-up
+// conversations, and never looks for markers in a conversation's own text.
+class ChatFormat {
+ public:
+  // A template that cannot render one question and its answer is a UserError.
+  explicit ChatFormat(ChatTemplate chat_template);
+
+  // The rest throw SkipRow or jinja::TemplateError.
+
+  // The messages as this template wants them.
+  jinja::List template_messages(const Conversation& conversation) const;
+  // `messages` comes from template_messages; the one at `index` is the assistant's.
+  Turn render_turn(const Conversation& conversation, const jinja::List& messages, size_t index, Remarks& remarks) const;
+  // For text that is rendered already, and so has only markers to go by. Each prompt starts after the last answer.
+  std::vector<Turn> split_rendered(std::string_view text, Remarks& remarks) const;
+
+ private:
+  void learn_markers();
+  void learn_reasoning();
+  void learn_tool_calls();
+  std::string render_exchange(const Message& answer) const;
+
+  jinja::Value template_message(const Message& message) const;
+  void check_for_stop_markers(const Message& message) const;
+  void remark_on_reasoning(const Message& message, bool rendered, Remarks& remarks) const;
+
+  ChatTemplate template_;
+  std::string answer_header_;  // the generation prompt, without a think block
+  std::string end_marker_;
+  std::string after_end_marker_;
+  bool prompt_opens_think_ = false;
+  bool knows_think_tags_ = false;
+  std::string reasoning_field_;  // empty if the template has none
+  std::string after_reasoning_ = "\n</think>\n\n";
+  bool renders_tool_calls_ = false;
+  bool arguments_as_string_ = false;
+  bool null_beside_tool_calls_ = false;
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,205 @@
+#include "data/sample_maker.h"
+
+#include <algorithm>
+#include <span>
+
+#include "core/error.h"
+#include "text/jinja/json.h"
+#include "text/unicode.h"
+
+namespace draftsmith {
+namespace {
+
+using jinja::Value;
+
+constexpr int64_t kIgnoredLabel = -100;
+
+// FNV-1a. Unlike std::hash it is the same everywhere, as the held-out split must be.
+uint64_t hash_text(std::string_view text, uint64_t hash = 0xCBF29CE484222325U) {
+  constexpr uint64_t kPrime = 0x100000001B3U;
+  for (const unsigned char byte : text) hash = (hash ^ byte) * kPrime;
+  return (hash ^ text.size()) * kPrime;
+}
+
+// The same for every spelling of a conversation, whichever of its turns are switched off.
+uint64_t hash_conversation(const Conversation& conversation) {
+  uint64_t hash = hash_text(to_json(conversation.tools));
+  for (const Message& message : conversation.messages) {
+    hash = hash_text(message.content, hash_text(message.reasoning, hash_text(name_of(message.role), hash)));
+    for (const ToolCall& call : message.tool_calls) hash = hash_text(call.name + to_json(call.arguments), hash);
+  }
+  return hash;
+}
+
+bool is_empty(const Message& answer) {
+  return trim(answer.content).empty() && answer.tool_calls.empty() && !(answer.cut && !answer.reasoning.empty());
+}
+
+std::vector<size_t> turns_to_train(const std::vector<Message>& messages) {
+  if (messages.empty()) throw SkipRow("empty_conversation", "it has no messages");
+  const auto first_question = std::ranges::find(messages, Role::kUser, &Message::role);
+  if (first_question == messages.end()) throw SkipRow("no_user_turn", "no message is the user's");
+  std::vector<size_t> turns;
+  bool any_answer = false;
+  bool any_wanted = false;
+  for (auto message = first_question; message != messages.end(); ++message) {
+    if (message->role != Role::kAssistant) continue;
+    any_answer = true;
+    any_wanted = any_wanted || message->train;
+    if (message->train && !is_empty(*message)) turns.push_back(message - messages.begin());
+  }
+  if (!any_answer) throw SkipRow("no_assistant_turn", "no answer follows a user's message");
+  if (!any_wanted) throw SkipRow("no_assistant_turn", "every answer is switched off or part of the prompt");
+  if (turns.empty()) throw SkipRow("empty_answer", "the answer has neither text nor a tool call");
+  return turns;
+}
+
+Value integers(const Value& row, const std::string& name) {
+  Value list = unpack_json(row[name], name, "bad_token_ids");
+  if (!list.is_list() || !std::ranges::all_of(list.items(), &Value::is_integral)) {
+    throw SkipRow("bad_token_ids", excerpt(name) + " is missing or is not a list of integers");
+  }
+  return list;
+}
+
+}  // namespace
+
+SampleMaker::SampleMaker(const DatasetOptions& options, const Tokenizer& tokenizer, const ChatTemplate& chat_template)
+    : max_length_(options.max_length),
+      vocabulary_size_(options.vocabulary_size),
+      roles_(options.role_map),
+      tokenizer_(tokenizer),
+      encoder_(tokenizer),
+      format_(chat_template) {
+  DS_CHECK(options.max_length > 0 && options.vocabulary_size > 0);
+}
+
+std::vector<Sample> SampleMaker::make(const Value& row, Remarks& remarks) {
+  if (!row.is_dict()) throw SkipRow("unknown_form", "the row is " + row.type_name() + ", not an object");
+  // Where a row has several forms, the conversation wins: its text or ids may have been made for another model.
+  const bool is_chat = std::ranges::any_of(
+      std::initializer_list<const char*>{"messages", "conversations", "conversation", "instruction", "prompt"},
+      [&](const char* name) { return !row[name].is_missing(); });
+  std::vector<Sample> samples;
+  if (!is_chat && !row["input_ids"].is_missing()) {
+    samples.push_back(from_token_ids(row));
+  } else if (!is_chat && row["text"].is_string()) {
+    samples.push_back(from_rendered_text(row["text"].text(), remarks));
+  } else {
+    samples = from_conversation(read_conversation(row, roles_, remarks), remarks);
+  }
+  clip(samples, remarks);
+  for (const Sample& sample : samples) check_vocabulary(sample);
+  return samples;
+}
+
+std::vector<Sample> SampleMaker::from_conversation(const Conversation& conversation, Remarks& remarks) {
+  const std::vector<size_t> turns = turns_to_train(conversation.messages);
+  const jinja::List messages = format_.template_messages(conversation);
+  std::vector<Sample> samples;
+  Progress progress;
+  size_t first_to_try = 0;
+  for (const size_t index : turns) {
+    if (index < first_to_try) continue;
+    if (add_turn(format_.render_turn(conversation, messages, index, remarks), samples, progress)) continue;
+    remarks.emplace_back("were clipped at --max-length");
+    // A prompt can shrink only at a user's message, where templates drop earlier reasoning.
+    if (conversation.messages[index - 1].role == Role::kUser) break;
+    first_to_try = index;
+    while (first_to_try < messages.size() && conversation.messages[first_to_try].role != Role::kUser) ++first_to_try;
+  }
+  const uint64_t hash = hash_conversation(conversation);
+  for (Sample& sample : samples) sample.conversation = hash;
+  return samples;
+}
+
+// False if the prompt leaves no room for the answer.
+bool SampleMaker::add_turn(Turn turn, std::vector<Sample>& samples, Progress& progress) {
+  // The newest sample goes on only if this prompt, tokenised in one piece as a server does, starts with its tokens.
+  bool continues = !samples.empty() && turn.prompt.starts_with(progress.text);
+  std::vector<int32_t> context;
+  if (continues) {
+    const auto known = std::span(samples.back().tokens).subspan(progress.turn_token);
+    encoder_.append(std::string_view(turn.prompt).substr(progress.turn_byte), context);
+    continues = context.size() > known.size() && std::ranges::equal(known, std::span(context).first(known.size()));
+    context.erase(context.begin(), continues ? context.begin() + std::ssize(known) : context.end());
+  }
+  if (!continues) encoder_.append(turn.prompt, context);
+  const size_t kept_tokens = continues ? samples.back().tokens.size() : 0;
+  if (kept_tokens + context.size() >= max_length_) return false;
+
+  Sample& sample = continues ? samples.back() : samples.emplace_back();
+  sample.tokens.insert(sample.tokens.end(), context.begin(), context.end());
+  sample.supervised.resize(sample.tokens.size(), 0);
+  append(turn.answer, true, sample);
+  progress.turn_byte = continues ? progress.text.size() : 0;
+  progress.turn_token = kept_tokens;
+  progress.text = std::move(turn.prompt) + turn.answer;
+  return true;
+}
+
+void SampleMaker::append(std::string_view text, bool supervised, Sample& sample) {
+  encoder_.append(text, sample.tokens);
+  sample.supervised.resize(sample.tokens.size(), supervised ? 1 : 0);
+}
+
+Sample SampleMaker::from_rendered_text(const std::string& text, Remarks& remarks) {
+  Sample sample = {.conversation = hash_text(text)};
+  for (const Turn& turn : format_.split_rendered(text, remarks)) {
+    append(turn.prompt, false, sample);
+    append(turn.answer, true, sample);
+  }
+  if (std::ranges::count(sample.supervised, 1) == 0)
+    throw SkipRow("empty_answer", "`text` ends where an answer starts");
+  return sample;
+}
+
+Sample SampleMaker::from_token_ids(const Value& row) const {
+  std::string mask_name = "loss_mask";
+  for (const char* other : {"labels", "assistant_masks", "completion_mask"}) {
+    if (row[mask_name].is_missing() && !row[other].is_missing()) mask_name = other;
+  }
+  const Value ids = integers(row, "input_ids");
+  const Value mask = integers(row, mask_name);
+  if (ids.items().size() != mask.items().size()) {
+    throw SkipRow("mask_length_mismatch", "`input_ids` has " + std::to_string(ids.items().size()) + " entries and " +
+                                              excerpt(mask_name) + " " + std::to_string(mask.items().size()));
+  }
+  Sample sample = {.conversation = hash_text(to_json(ids))};
+  for (size_t i = 0; i < ids.items().size(); ++i) {
+    const int64_t id = ids.items()[i].as_int();
+    if (id < 0 || id >= vocabulary_size_) {
+      throw SkipRow("token_id_out_of_range",
+                    "id " + std::to_string(id) + " is outside the vocabulary of " + std::to_string(vocabulary_size_));
+    }
+    sample.tokens.push_back(static_cast<int32_t>(id));
+    sample.supervised.push_back(mask.items()[i].as_int() != (mask_name == "labels" ? kIgnoredLabel : 0) ? 1 : 0);
+  }
+  if (std::ranges::count(sample.supervised, 1) == 0) throw SkipRow("empty_answer", "the mask supervises no token");
+  return sample;
+}
+
+void SampleMaker::clip(std::vector<Sample>& samples, Remarks& remarks) const {
+  for (Sample& sample : samples) {
+    if (sample.tokens.size() <= max_length_) continue;
+    sample.tokens.resize(max_length_);
+    sample.supervised.resize(max_length_);
+    remarks.emplace_back("were clipped at --max-length");
+  }
+  std::erase_if(samples, [](const Sample& sample) { return std::ranges::count(sample.supervised, 1) == 0; });
+  if (samples.empty()) {
+    throw SkipRow("prompt_fills_max_length",
+                  "no answer starts within " + std::to_string(max_length_) + " tokens; raise --max-length");
+  }
+}
+
+void SampleMaker::check_vocabulary(const Sample& sample) const {
+  const int32_t highest = std::ranges::max(sample.tokens);
+  if (highest < vocabulary_size_) return;
+  throw UserError("tokenizer.json",
+                  excerpt(tokenizer_.decode({&highest, 1})) + " has id " + std::to_string(highest) +
+                      ", but the target's embedding has only " + std::to_string(vocabulary_size_) + " rows",
+                  "use the tokenizer files that were saved with these weights");
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "data/chat_format.h"
+#include "data/conversation.h"
+#include "data/dataset.h"
+#include "data/sample.h"
+#include "text/tokenizer.h"
+
+namespace draftsmith {
+
+// Turns parsed rows into samples. It holds an Encoder, so each thread needs its own.
+class SampleMaker {
+ public:
+  SampleMaker(const DatasetOptions& options, const Tokenizer& tokenizer, const ChatTemplate& chat_template);
+
+  // At least one sample. Throws SkipRow or jinja::TemplateError.
+  std::vector<Sample> make(const jinja::Value& row, Remarks& remarks);
+
+ private:
+  // The newest sample's text, and where its last turn began.
+  struct Progress {
+    std::string text;
+    size_t turn_byte = 0;
+    size_t turn_token = 0;
+  };
+
+  std::vector<Sample> from_conversation(const Conversation& conversation, Remarks& remarks);
+  Sample from_rendered_text(const std::string& text, Remarks& remarks);
+  Sample from_token_ids(const jinja::Value& row) const;
+
+  bool add_turn(Turn turn, std::vector<Sample>& samples, Progress& progress);
+  void append(std::string_view text, bool supervised, Sample& sample);
+  void clip(std::vector<Sample>& samples, Remarks& remarks) const;
+  void check_vocabulary(const Sample& sample) const;
+
+  size_t max_length_;
+  int64_t vocabulary_size_;
+  RoleNames roles_;
+  Tokenizer tokenizer_;
+  Encoder encoder_;
+  ChatFormat format_;
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,159 @@
+#include "text/chat_template.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "io/files.h"
+#include "text/jinja/json.h"
+#include "text/jinja/render.h"
+#include "text/model_files.h"
+#include "text/unicode.h"
+
+namespace draftsmith {
+namespace {
+
+using jinja::Value;
+
+constexpr std::string_view kOverrideRemedy = "give another template with --chat-template FILE";
+
+struct Source {
+  std::string origin;
+  std::string text;
+};
+
+// As in transformers, a template named `tool_use` renders the conversations that have tools.
+struct Sources {
+  std::optional<Source> plain;
+  std::optional<Source> with_tools;
+};
+
+Source read_jinja_file(const std::filesystem::path& file) {
+  std::string text = read_text_file(file);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return {file.string(), std::move(text)};
+}
+
+Sources read_json_sources(const std::filesystem::path& file) {
+  const Value templates = read_optional_json_object(file)["chat_template"];
+  const auto named = [&](std::string_view name) -> std::optional<Source> {
+    Value text = templates.is_string() && name == "default" ? templates : templates[name];
+    if (templates.is_list()) {
+      for (const Value& entry : templates.items()) {
+        if (entry["name"].is_string() && entry["name"].text() == name) text = entry["template"];
+      }
+    }
+    if (!text.is_string()) return std::nullopt;
+    return Source{file.string() + " (chat_template)", text.text()};
+  };
+  return {named("default"), named("tool_use")};
+}
+
+Sources find_sources(const std::filesystem::path& folder, const std::filesystem::path& override_file) {
+  Sources sources;
+  if (override_file.extension() == ".json") {
+    read_json_object(override_file);
+    sources = read_json_sources(override_file);
+  } else if (!override_file.empty()) {
+    sources.plain = read_jinja_file(override_file);
+  } else if (std::filesystem::exists(folder / "chat_template.jinja")) {
+    sources.plain = read_jinja_file(folder / "chat_template.jinja");
+    const std::filesystem::path for_tools = folder / "additional_chat_templates" / "tool_use.jinja";
+    if (std::filesystem::exists(for_tools)) sources.with_tools = read_jinja_file(for_tools);
+  } else {
+    sources = read_json_sources(folder / "tokenizer_config.json");
+    if (!sources.plain) sources = read_json_sources(folder / "chat_template.json");
+  }
+  if (!sources.plain) {
+    throw UserError((override_file.empty() ? folder : override_file).string(), "has no default chat template",
+                    "choose the model's chat or instruct version, or give a template with --chat-template FILE");
+  }
+  return sources;
+}
+
+[[noreturn]] void refuse(const Source& source, const jinja::TemplateError& error) {
+  throw UserError(source.origin + ", line " + std::to_string(error.line), error.what(), kOverrideRemedy);
+}
+
+struct Compiled {
+  explicit Compiled(Source from) : source(std::move(from)) {
+    try {
+      program = jinja::parse(source.text);
+    } catch (const jinja::TemplateError& error) {
+      refuse(source, error);
+    }
+  }
+
+  Source source;
+  jinja::Program program;
+};
+
+jinja::Dict::value_type parse_argument(const std::string& argument) {
+  const std::string where = "--template-arg " + argument;
+  constexpr std::string_view kRemedy = R"(write KEY=JSON, as in enable_thinking=false or 'date_string="1 May 2025"')";
+  const size_t equals = argument.find('=');
+  if (equals == 0 || equals == std::string::npos) throw UserError(where, "is not KEY=JSON", kRemedy);
+  const std::string key = argument.substr(0, equals);
+  if (key == "messages" || key == "tools" || key == "add_generation_prompt") {
+    throw UserError(where, excerpt(key) + " comes from the data", "leave this argument out");
+  }
+  try {
+    return {key, jinja::parse_json(argument.substr(equals + 1))};
+  } catch (const jinja::JsonError& error) {
+    throw UserError(where, std::string("the value is not JSON: ") + error.what(), kRemedy);
+  }
+}
+
+}  // namespace
+
+struct ChatTemplate::Parts {
+  Compiled plain;
+  std::optional<Compiled> with_tools;
+  Value variables;
+  // One date for all rows, or a prompt and its answer could be rendered on different days.
+  std::time_t now = std::time(nullptr);
+};
+
+ChatTemplate ChatTemplate::load(const std::filesystem::path& model_folder, const std::filesystem::path& override_file,
+                                const std::vector<std::string>& arguments) {
+  jinja::Dict variables = read_special_tokens(model_folder);
+  std::erase_if(variables, [](const auto& entry) { return entry.second.is_list(); });
+  variables.emplace_back("documents", Value::none());
+  for (const std::string& argument : arguments) variables.push_back(parse_argument(argument));
+
+  const Sources sources = find_sources(model_folder, override_file);
+  ChatTemplate result;
+  result.parts_ = std::make_shared<const Parts>(Compiled(*sources.plain), std::optional<Compiled>(sources.with_tools),
+                                                Value::dict(std::move(variables)));
+  return result;
+}
+
+std::string ChatTemplate::render(const ChatRequest& request) const {
+  jinja::Dict variables = parts_->variables.entries();
+  variables.emplace_back("messages", request.messages);
+  variables.emplace_back("tools", request.tools);
+  variables.emplace_back("add_generation_prompt", Value::boolean(request.add_generation_prompt));
+  if (request.thinking) variables.emplace_back("enable_thinking", Value::boolean(*request.thinking));
+  const Compiled& chosen = parts_->with_tools && !request.tools.is_missing() ? *parts_->with_tools : parts_->plain;
+  try {
+    return jinja::render(chosen.program, variables, {.now = parts_->now});
+  } catch (const jinja::TemplateError& error) {
+    if (error.cause == jinja::TemplateError::Cause::kUnsupported) refuse(chosen.source, error);
+    throw;
+  }
+}
+
+const std::string& ChatTemplate::origin() const { return parts_->plain.source.origin; }
+
+const Value& ChatTemplate::variable(std::string_view name) const { return parts_->variables[name]; }
+
+bool ChatTemplate::mentions(std::string_view text) const {
+  const auto in = [&](const Compiled& compiled) {
+    return compiled.source.text.find(text) != std::string::npos ||
+           std::ranges::any_of(compiled.program.variables, [&](const auto& used) {
+             return to_text(variable(used.first)).find(text) != std::string::npos;
+           });
+  };
+  return in(parts_->plain) || (parts_->with_tools && in(*parts_->with_tools));
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace draftsmith {
+
+bool is_valid_utf8(std::string_view text);
+
+// The rest take valid UTF-8.
+
+struct Character {
+  char32_t code;
+  size_t bytes;
+};
+
+// `text` is not empty.
+Character first_character(std::string_view text);
+Character last_character(std::string_view text);
+size_t count_characters(std::string_view text);
+void append_character(std::string& text, char32_t code);
+
+// Unicode's White_Space.
+bool is_white_space(char32_t code);
+// Python's str.isspace, which adds four control characters.
+bool is_python_space(char32_t code);
+// What `\w` matches.
+bool is_word_character(char32_t code);
+
+template <typename Predicate>
+std::string_view strip_start(std::string_view text, Predicate strips) {
+  while (!text.empty() && strips(first_character(text).code)) text.remove_prefix(first_character(text).bytes);
+  return text;
+}
+
+template <typename Predicate>
+std::string_view strip_end(std::string_view text, Predicate strips) {
+  while (!text.empty() && strips(last_character(text).code)) text.remove_suffix(last_character(text).bytes);
+  return text;
+}
+
+inline std::string_view trim(std::string_view text) {
+  return strip_end(strip_start(text, is_python_space), is_python_space);
+}
+
+// The start of a user's text, in backquotes, for a message.
+std::string excerpt(std::string_view text);
+
+std::string to_nfc(std::string_view text);
+
+}  // namespace draftsmith
