@@ -6,9 +6,12 @@
 
 namespace draftsmith {
 
-enum class DType : uint8_t { kF32, kBF16, kF16, kI32 };
+enum class DType : uint8_t { kF32, kBF16, kF16, kI32, kFP8 };
 
-constexpr int64_t size_of(DType dtype) { return dtype == DType::kBF16 || dtype == DType::kF16 ? 2 : 4; }
+constexpr int64_t size_of(DType dtype) {
+  if (dtype == DType::kFP8) return 1;
+  return dtype == DType::kBF16 || dtype == DType::kF16 ? 2 : 4;
+}
 
 // The spelling that safetensors uses.
 constexpr std::string_view name_of(DType dtype) {
@@ -21,6 +24,8 @@ constexpr std::string_view name_of(DType dtype) {
       return "F16";
     case DType::kI32:
       return "I32";
+    case DType::kFP8:
+      return "F8_E4M3";
   }
   return {};
 }

@@ -116,15 +116,17 @@ void ChatFormat::learn_markers() {
 }
 
 void ChatFormat::learn_reasoning() {
+  const Message thought = {.role = Role::kAssistant, .content = kAnswer, .reasoning = kReasoning};
   for (const char* field : {"reasoning_content", "reasoning", "thinking"}) {
     reasoning_field_ = field;
-    const std::string text = render_exchange({.role = Role::kAssistant, .content = kAnswer, .reasoning = kReasoning});
+    const std::string text = render_exchange(thought);
     if (!holds(text, kReasoning)) continue;
     const std::string rest = after_last(text, kReasoning);
     after_reasoning_ = rest.substr(0, rest.find(kAnswer));
     return;
   }
   reasoning_field_.clear();
+  strips_inline_reasoning_ = knows_think_tags_ && !holds(render_exchange(thought), kReasoning);
 }
 
 // Templates differ in whether arguments are an object or a string, and whether absent content is empty or null.
@@ -222,10 +224,10 @@ Turn ChatFormat::render_turn(const Conversation& conversation, const jinja::List
   shown.push_back(messages[index]);
   std::string whole = render(false);
 
-  if (whole.starts_with(turn.prompt)) {
+  if (whole.starts_with(turn.prompt) && !(thinks && strips_inline_reasoning_)) {
     turn.answer = whole.substr(turn.prompt.size());
   } else {
-    // Some templates, such as DeepSeek-R1's, put a think block in the prompt but never print one in a message.
+    // Some templates, such as DeepSeek-R1's, have the target think but never print a think block in a message.
     Message bare = message;
     bare.reasoning.clear();
     shown.back() = template_message(bare);
@@ -234,7 +236,9 @@ Turn ChatFormat::render_turn(const Conversation& conversation, const jinja::List
       throw SkipRow("template_mismatch", "message " + std::to_string(index + 1) +
                                              " is not rendered as a continuation of its own generation prompt");
     }
-    turn.answer = (end.open ? message.reasoning + after_reasoning_ : "") + whole.substr(end.think_block);
+    if (thinks && strips_inline_reasoning_ && end.think_block == turn.prompt.size()) turn.answer = "<think>\n";
+    if (end.open || !turn.answer.empty()) turn.answer += message.reasoning + after_reasoning_;
+    turn.answer += whole.substr(end.think_block);
   }
   if (!thinks && knows_think_tags_ && (end.open || end.think_block == turn.prompt.size())) {
     const size_t block = empty_think_block(turn.answer, end.open);

@@ -49,6 +49,7 @@ class ChatFormat {
   bool prompt_opens_think_ = false;
   bool knows_think_tags_ = false;
   std::string reasoning_field_;  // empty if the template has none
+  bool strips_inline_reasoning_ = false;
   std::string after_reasoning_ = "\n</think>\n\n";
   bool renders_tool_calls_ = false;
   bool arguments_as_string_ = false;

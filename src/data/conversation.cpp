@@ -172,6 +172,10 @@ class RowParser {
     if (name == "developer") remarks_.emplace_back("have a `developer` message, read as `system`");
     refuse_media_fields(turn);
     const Value content = field(turn, {"content", "value", "text"});
+    if (content.is_missing() && role == Role::kSystem) return;
+    if (content.is_missing() && role == Role::kUser) {
+      throw SkipRow("bad_message", "a user's message has no `content` or `value`");
+    }
     const bool content_is_call = name == "function_call" && role == Role::kAssistant;
     Message& message = add(role, content_is_call ? Value() : content);
     for (const char* label : {"name", "tool_call_id"}) {

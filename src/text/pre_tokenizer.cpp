@@ -59,6 +59,19 @@ std::shared_ptr<pcre2_code> compile(std::string_view pattern, bool literal = fal
   return {code, pcre2_code_free};
 }
 
+// Not `\p{N}`: `tokenizers` takes these from a newer Unicode than its patterns', as utf8proc's is newer than PCRE2's.
+void split_digits(std::string_view piece, bool singly, std::vector<std::string_view>& words) {
+  while (!piece.empty()) {
+    const Character first = first_character(piece);
+    const bool digits = is_numeral(first.code);
+    const std::string_view rest = digits && singly
+                                      ? piece.substr(first.bytes)
+                                      : strip_start(piece, [&](char32_t code) { return is_numeral(code) == digits; });
+    words.push_back(piece.substr(0, piece.size() - rest.size()));
+    piece = rest;
+  }
+}
+
 }  // namespace
 
 PreTokenizer::Scratch::Scratch() : match_(pcre2_match_data_create(1, nullptr), pcre2_match_data_free) {}
@@ -74,7 +87,7 @@ void PreTokenizer::add_steps(const Value& description) {
   if (type == "Sequence") {
     for (const Value& step : description["pretokenizers"].items()) add_steps(step);
   } else if (type == "Digits") {
-    steps_.push_back({compile(description["individual_digits"].truthy() ? R"(\p{N})" : R"(\p{N}+)")});
+    steps_.push_back({.single_digits = description["individual_digits"].truthy()});
   } else if (type == "ByteLevel") {
     if (description["add_prefix_space"].truthy()) jinja::unsupported("`add_prefix_space`");
     const Value& use_regex = description["use_regex"];
@@ -95,6 +108,7 @@ void PreTokenizer::add_steps(const Value& description) {
 }
 
 void PreTokenizer::apply(const Step& step, std::string_view piece, Scratch& scratch) {
+  if (!step.pattern) return split_digits(piece, step.single_digits, scratch.words_);
   const auto keep = [&](bool wanted, size_t start, size_t end) {
     if (wanted && end > start) scratch.words_.push_back(piece.substr(start, end - start));
   };

@@ -33,7 +33,8 @@ class PreTokenizer {
 
  private:
   struct Step {
-    std::shared_ptr<pcre2_real_code_8> pattern;
+    std::shared_ptr<pcre2_real_code_8> pattern;  // none for `Digits`
+    bool single_digits = false;
     bool keep_matches = true;
     bool keep_gaps = true;
   };

@@ -57,6 +57,12 @@ bool is_white_space(char32_t code) {
 
 bool is_python_space(char32_t code) { return (code >= 0x1C && code <= 0x1F) || is_white_space(code); }
 
+bool is_numeral(char32_t code) {
+  if (code < 0x80) return code >= '0' && code <= '9';
+  const auto category = utf8proc_category(code);
+  return category >= UTF8PROC_CATEGORY_ND && category <= UTF8PROC_CATEGORY_NO;
+}
+
 bool is_word_character(char32_t code) {
   const auto category = utf8proc_category(code);
   const bool is_joiner = code == 0x200C || code == 0x200D;

@@ -25,6 +25,7 @@ void append_character(std::string& text, char32_t code);
 bool is_white_space(char32_t code);
 // Python's str.isspace, which adds four control characters.
 bool is_python_space(char32_t code);
+bool is_numeral(char32_t code);
 // What `\w` matches.
 bool is_word_character(char32_t code);
 

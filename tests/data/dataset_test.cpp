@@ -206,6 +206,8 @@ TEST_F(Data, FollowsEachTemplatesHabits) {
   EXPECT_THAT(answers(read_answer(thinks)), ElementsAre("R\n</think>\n\nA<｜end▁of▁sentence｜>"));
   EXPECT_THAT(answers(read_text(kRow)[0]), ElementsAre("A<｜end▁of▁sentence｜>"));
   EXPECT_THAT(answers(read_answer(calls)), ElementsAre(HasSubstr("f\n```json\n{\"k\": 1}\n")));
+  use_template("deepseek_r1_distill_v2");
+  EXPECT_THAT(answers(read_answer(thinks)), ElementsAre("<think>\nR\n</think>\n\nA<｜end▁of▁sentence｜>"));
   use_template("smollm2");
   EXPECT_EQ(read_answer(calls).skip, "template_lacks_tool_calls");
   EXPECT_THAT(read_answer(thinks).remarks, ElementsAre(HasSubstr("the chat template leaves out")));
@@ -228,6 +230,7 @@ TEST_F(Data, ABrokenRowCostsOnlyItself) {
   EXPECT_THAT(fates(text),
               ElementsAre("1: kept", "2: invalid_unicode", "3: invalid_unicode", "5: invalid_json", "6: unknown_form",
                           "7: unknown_form", "8: invalid_json", "9: bad_message", "10: invalid_json", "11: kept"));
+  EXPECT_EQ(read_chat(R"({"role": "user", "body": "Q"}, )" + kAnswer).skip, "bad_message");
   EXPECT_THAT(fates(std::string(kMaxRowBytes + 1, 'x') + "\n" + kRow), ElementsAre("1: row_too_long", "2: kept"));
 }
 

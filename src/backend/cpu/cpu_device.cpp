@@ -1,0 +1,100 @@
+#include "backend/cpu/cpu_device.h"
+
+#include <omp.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <format>
+
+#include "core/log.h"
+
+namespace draftsmith::cpu {
+namespace {
+
+struct CpuEvent final : Event {
+  std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
+
+  double seconds_since(const Event& earlier) const override {
+    return std::chrono::duration<double>(time - static_cast<const CpuEvent&>(earlier).time).count();
+  }
+};
+
+}  // namespace
+
+CpuDevice::CpuDevice() : threads_(omp_get_max_threads()) {
+  for (const auto offer_family : {offer_attention, offer_delta_net, offer_loss, offer_matmul, offer_norm,
+                                  offer_optimizer, offer_quantise, offer_rope, offer_rows, offer_swiglu}) {
+    offer_family(*this);
+  }
+  // Setting up a model works on single rows before any step has been rehearsed.
+  reserve_stack(int64_t{threads_} << 19U);
+}
+
+CpuDevice::~CpuDevice() { release_stack(); }
+
+std::string CpuDevice::description() const { return std::format("CPU ({} threads)", threads_); }
+
+DType CpuDevice::preferred_dtype() const { return has_bf16_instructions() ? DType::kBF16 : DType::kF32; }
+
+int64_t CpuDevice::bytes_in_use() const {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
+}
+
+Memory CpuDevice::allocate(int64_t bytes) {
+  // Linux grants more than it has, and kills the process later.
+  const bool may_fit = allocated_ + bytes <= sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  void* memory = may_fit ? std::aligned_alloc(Stack::kAlignment, round_up(bytes, Stack::kAlignment)) : nullptr;
+  if (memory == nullptr) {
+    throw UserError("CPU", std::format("cannot allocate {}", format_bytes(static_cast<double>(bytes))),
+                    "lower --micro-batch-tokens and --max-length, or use a machine with more memory");
+  }
+  allocated_ += bytes;
+  return {static_cast<std::byte*>(memory), [this, bytes](std::byte* block) {
+            allocated_ -= bytes;
+            std::free(block);
+          }};
+}
+
+std::unique_ptr<Event> CpuDevice::record() { return std::make_unique<CpuEvent>(); }
+
+void CpuDevice::copy(void* to, const void* from, int64_t bytes) { std::memcpy(to, from, bytes); }
+
+void CpuDevice::for_each(int64_t count, int64_t scratch_floats, const std::function<void(int64_t, float*)>& task) {
+  const Stack::Scope scope(stack());
+  const Tensor scratch = stack().take_padded(DType::kF32, threads_, scratch_floats);
+  if (rehearsing()) return;
+  const int64_t grain = ceil_div(count, 16L * threads_);
+#pragma omp parallel for num_threads(threads_) schedule(dynamic, grain)
+  for (int64_t index = 0; index < count; ++index) task(index, scratch.row<float>(omp_get_thread_num()));
+}
+
+void CpuDevice::copy_rows(const Tensor& from, const Tensor& to) {
+  for_each(from.rows, from.cols, [&](int64_t row, float* values) {
+    load_row(from, row, values);
+    store_row(values, to, row);
+  });
+}
+
+void CpuDevice::sum_each(int64_t count, int64_t scratch_floats, const Tensor& total,
+                         const std::function<void(int64_t, float*, float*)>& task) {
+  constexpr int64_t kParts = 64;
+  const Tensor sums = stack().take_padded(DType::kF32, kParts, total.cols);
+  for_each(kParts, scratch_floats, [&](int64_t part, float* scratch) {
+    auto* sum = sums.row<float>(part);
+    std::fill_n(sum, sums.cols, 0.0F);
+    for (int64_t index = count * part / kParts; index < count * (part + 1) / kParts; ++index) task(index, scratch, sum);
+  });
+  for_each(total.cols, 0, [&](int64_t col, float*) {
+    double sum = 0;
+    for (int64_t part = 0; part < kParts; ++part) sum += sums.row<float>(part)[col];
+    total.row<float>()[col] += static_cast<float>(sum);
+  });
+}
+
+}  // namespace draftsmith::cpu

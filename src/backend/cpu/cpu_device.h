@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "core/convert.h"
+#include "ops/device.h"
+
+namespace draftsmith::cpu {
+
+// Operations compute in FP32 and round once, when they store a result.
+class CpuDevice final : public Device {
+ public:
+  CpuDevice();
+  ~CpuDevice() override;
+
+  std::string description() const override;
+  bool is_gpu() const override { return false; }
+  DType preferred_dtype() const override;
+  bool computes_fp8() const override { return true; }
+  int64_t bytes_in_use() const override;
+  Memory allocate(int64_t bytes) override;
+  Memory allocate_pinned(int64_t bytes) override { return allocate(bytes); }
+  std::unique_ptr<Event> record() override;
+
+  // Calls task(index, scratch) on all cores, or not at all in a rehearsal, so operations touch data only in here.
+  void for_each(int64_t count, int64_t scratch_floats, const std::function<void(int64_t, float*)>& task);
+  // Adds to the F32 vector `total` what task(index, scratch, sum) adds to `sum`, in an order that the number of cores
+  // does not change.
+  void sum_each(int64_t count, int64_t scratch_floats, const Tensor& total,
+                const std::function<void(int64_t, float*, float*)>& task);
+  // Converts between types. FP8 rows are read without their scales.
+  void copy_rows(const Tensor& from, const Tensor& to);
+
+ private:
+  void copy(void* to, const void* from, int64_t bytes) override;
+
+  int threads_;
+  std::atomic<int64_t> allocated_ = 0;
+};
+
+inline void load(const Tensor& from, int64_t row, int64_t col, int64_t count, float* out) {
+  to_floats(from.at(row, col), from.dtype, count, out);
+}
+inline void store(const float* values, int64_t count, const Tensor& to, int64_t row, int64_t col) {
+  from_floats(values, count, to.dtype, to.at(row, col));
+}
+inline void load_row(const Tensor& from, int64_t row, float* out) { load(from, row, 0, from.cols, out); }
+void store_fp8_row(const float* values, const Tensor& to, int64_t row);
+inline void store_row(const float* values, const Tensor& to, int64_t row) {
+  if (to.dtype == DType::kFP8) {
+    store_fp8_row(values, to, row);
+  } else {
+    store(values, to.cols, to, row, 0);
+  }
+}
+
+bool has_bf16_instructions();
+
+void offer_attention(Device& device);
+void offer_delta_net(Device& device);
+void offer_loss(Device& device);
+void offer_matmul(Device& device);
+void offer_norm(Device& device);
+void offer_optimizer(Device& device);
+void offer_quantise(Device& device);
+void offer_rope(Device& device);
+void offer_rows(Device& device);
+void offer_swiglu(Device& device);
+
+}  // namespace draftsmith::cpu

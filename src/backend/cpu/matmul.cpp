@@ -1,0 +1,92 @@
+#include "ops/matmul.h"
+
+#include <dnnl.hpp>
+
+#include "backend/cpu/cpu_device.h"
+
+namespace draftsmith::cpu {
+namespace {
+
+dnnl::memory::desc describe(const Tensor& tensor, bool transposed = false) {
+  const auto type = tensor.dtype == DType::kBF16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+  if (transposed) return {{tensor.cols, tensor.rows}, type, dnnl::memory::dims{1, tensor.stride}};
+  return {{tensor.rows, tensor.cols}, type, dnnl::memory::dims{tensor.stride, 1}};
+}
+
+// oneDNN keeps the primitives that it has made, so asking again is cheap.
+void multiply(CpuDevice& cpu, const ops::Matmul& op) {
+  if (op.addend && op.addend.data != op.out.data) cpu.copy_rows(op.addend, op.out);
+  if (cpu.rehearsing()) return;
+  const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  dnnl::post_ops after;
+  if (op.addend) after.append_sum();
+  dnnl::primitive_attr attributes;
+  attributes.set_post_ops(after);
+  const dnnl::memory a(describe(op.a, op.a_is_transposed()), engine, op.a.data);
+  const dnnl::memory b(describe(op.b, op.b_is_transposed()), engine, op.b.data);
+  const dnnl::memory bias(op.bias ? describe(op.bias) : dnnl::memory::desc(), engine, op.bias.data);
+  const dnnl::memory out(describe(op.out), engine, op.out.data);
+  dnnl::stream stream(engine);
+  dnnl::matmul(
+      dnnl::matmul::primitive_desc(engine, a.get_desc(), b.get_desc(), bias.get_desc(), out.get_desc(), attributes))
+      .execute(stream, {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_BIAS, bias}, {DNNL_ARG_DST, out}});
+  stream.wait();
+}
+
+// The same sums of the same products, for processors on which oneDNN has no BF16 or only a slow one.
+void multiply_widened(CpuDevice& cpu, const ops::Matmul& op) {
+  const auto widened = [&](const Tensor& tensor) {
+    if (!tensor || tensor.dtype == DType::kF32) return tensor;
+    const Tensor wide = cpu.stack().take(DType::kF32, tensor.rows, tensor.cols);
+    cpu.copy_rows(tensor, wide);
+    return wide;
+  };
+  const bool narrow = op.out.dtype != DType::kF32;
+  const Tensor out = narrow ? cpu.stack().take(DType::kF32, op.out.rows, op.out.cols) : op.out;
+  multiply(cpu, {op.form, widened(op.a), widened(op.b), widened(op.bias), widened(op.addend), out});
+  if (narrow) cpu.copy_rows(out, op.out);
+}
+
+DS_VECTORISED void finish_fp8_row(const ops::Matmul& op, int64_t row, float* sums, float* added) {
+  const int64_t cols = op.out.cols;
+  const float row_scale = op.a.scales[row];
+  for (int64_t i = 0; i < cols; ++i) sums[i] *= row_scale * op.b.scales[i];
+  for (const Tensor& term : {op.bias, op.addend}) {
+    if (!term) continue;
+    load_row(term, term.rows == 1 ? 0 : row, added);
+    for (int64_t i = 0; i < cols; ++i) sums[i] += added[i];
+  }
+  store_row(sums, op.out, row);
+}
+
+// Emulated, to measure accuracy: every FP8 value is exact in the wider types.
+void multiply_fp8(CpuDevice& cpu, const ops::Matmul& op) {
+  const Tensor a = cpu.stack().take(cpu.preferred_dtype(), op.a.rows, op.a.cols);
+  const Tensor b = cpu.stack().take(cpu.preferred_dtype(), op.b.rows, op.b.cols);
+  const Tensor sums = cpu.stack().take(DType::kF32, op.out.rows, op.out.cols);
+  cpu.copy_rows(op.a, a);
+  cpu.copy_rows(op.b, b);
+  multiply(cpu, {.a = a, .b = b, .out = sums});
+  cpu.for_each(sums.rows, sums.cols,
+               [&](int64_t row, float* scratch) { finish_fp8_row(op, row, sums.row<float>(row), scratch); });
+}
+
+void matmul(CpuDevice& cpu, const ops::Matmul& op) {
+  if (op.a.dtype == DType::kFP8) {
+    multiply_fp8(cpu, op);
+  } else {
+    (has_bf16_instructions() ? multiply : multiply_widened)(cpu, op);
+  }
+}
+
+}  // namespace
+
+bool has_bf16_instructions() {
+  // Each instruction set's value holds the bits of those that it includes.
+  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
+
+void offer_matmul(Device& device) { device.offer(matmul); }
+
+}  // namespace draftsmith::cpu

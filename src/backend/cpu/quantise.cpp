@@ -1,0 +1,51 @@
+#include "ops/quantise.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cpu/cpu_device.h"
+#include "core/fp8.h"
+
+namespace draftsmith::cpu {
+namespace {
+
+constexpr int64_t kColumnsAtOnce = 8;
+
+DS_VECTORISED void quantise_columns(const ops::Quantise& op, int64_t first, float* columns) {
+  const int64_t length = op.out.cols;
+  std::fill_n(columns, kColumnsAtOnce * length, 0.0F);
+  for (int64_t row = 0; row < op.x.rows; ++row) {
+    const BFloat16* values = op.x.row<BFloat16>(row) + first;
+    for (int64_t i = 0; i < kColumnsAtOnce; ++i) columns[i * length + row] = static_cast<float>(values[i]);
+  }
+  for (int64_t i = 0; i < kColumnsAtOnce; ++i) store_fp8_row(columns + i * length, op.out, first + i);
+}
+
+void quantise(CpuDevice& cpu, const ops::Quantise& op) {
+  if (op.transposed) {
+    cpu.for_each(op.x.cols / kColumnsAtOnce, kColumnsAtOnce * op.out.cols,
+                 [&](int64_t group, float* scratch) { quantise_columns(op, group * kColumnsAtOnce, scratch); });
+  } else {
+    cpu.copy_rows(op.x, op.out);
+  }
+}
+
+DS_VECTORISED float quantise_row(const float* values, int64_t count, Float8E4M3* out) {
+  float largest = 0;
+#pragma omp simd reduction(max : largest)
+  for (int64_t i = 0; i < count; ++i) largest = std::abs(values[i]) > largest ? std::abs(values[i]) : largest;
+  const float scale = fp8_scale(static_cast<float>(BFloat16(largest)));
+  const float factor = 1 / scale;
+  for (int64_t i = 0; i < count; ++i) out[i] = Float8E4M3(static_cast<float>(BFloat16(values[i])) * factor);
+  return scale;
+}
+
+}  // namespace
+
+void store_fp8_row(const float* values, const Tensor& to, int64_t row) {
+  to.scales[row] = quantise_row(values, to.cols, to.row<Float8E4M3>(row));
+}
+
+void offer_quantise(Device& device) { device.offer(quantise); }
+
+}  // namespace draftsmith::cpu

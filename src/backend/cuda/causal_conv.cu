@@ -1,0 +1,67 @@
+#include "backend/cuda/device/vector.cuh"
+#include "ops/delta_net.h"
+
+namespace draftsmith::cuda {
+namespace {
+
+constexpr int kTaps = ops::CausalConv::kTaps;
+constexpr int kThreads = 128;
+constexpr int kStripRows = 32;
+constexpr int kRowsInFlight = 8;
+
+// A thread slides down a strip of rows with four channels, keeping their history in registers.
+__global__ void __launch_bounds__(kThreads) conv_kernel(Rows<const bf16> x, const float4* weights,
+                                                        const int32_t* positions, int rows, int cols, Rows<bf16> out) {
+  const int col = global_thread() * 4;
+  if (col >= cols) return;
+  const int first = blockIdx.y * kStripRows;
+  const auto load = [&](int row) { return *reinterpret_cast<const uint2*>(x[row] + col); };
+  const auto channel = [](uint2 packed, int i) { return (i % 2 == 0 ? low_of : high_of)(i < 2 ? packed.x : packed.y); };
+  float4 weight[4];
+  float history[4][kTaps - 1];  // newest first
+#pragma unroll
+  for (int back = 1; back < kTaps; ++back) {
+    const uint2 packed = positions[first] >= back ? load(first - back) : uint2{};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) history[i][back - 1] = channel(packed, i);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) weight[i] = weights[col + i];
+
+  for (int group = first; group < min(first + kStripRows, rows); group += kRowsInFlight) {
+    uint2 packed[kRowsInFlight];
+    int position[kRowsInFlight];
+#pragma unroll
+    for (int r = 0; r < kRowsInFlight; ++r) {
+      packed[r] = load(min(group + r, rows - 1));
+      position[r] = positions[min(group + r, rows - 1)];
+    }
+#pragma unroll
+    for (int r = 0; r < kRowsInFlight; ++r) {
+      float result[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        float* past = history[i];
+        if (position[r] == 0) past[0] = past[1] = past[2] = 0;
+        const float now = channel(packed[r], i);
+        result[i] = silu(weight[i].x * past[2] + weight[i].y * past[1] + weight[i].z * past[0] + weight[i].w * now);
+        past[2] = past[1];
+        past[1] = past[0];
+        past[0] = now;
+      }
+      if (group + r < rows)
+        *reinterpret_cast<uint2*>(out[group + r] + col) = {pack(result[0], result[1]), pack(result[2], result[3])};
+    }
+  }
+}
+
+void causal_conv(CudaDevice& gpu, const ops::CausalConv& op) {
+  gpu.launch(conv_kernel, {{blocks_for(op.x.cols, 4 * kThreads), blocks_for(op.x.rows, kStripRows)}, kThreads}, op.x,
+             op.weight.row<float4>(), op.positions.row<int32_t>(), op.x.rows, op.x.cols, op.out);
+}
+
+}  // namespace
+
+void offer_causal_conv(Device& device) { device.offer(causal_conv); }
+
+}  // namespace draftsmith::cuda

@@ -1,0 +1,162 @@
+#include "backend/cuda/cuda_device.h"
+
+#include <format>
+
+#include "backend/cuda/module.h"
+#include "core/log.h"
+
+namespace draftsmith::cuda {
+namespace {
+
+// What a block may have on sm_86, sm_89 and sm_120.
+constexpr int kPortableSharedBytes = 99 * 1024;
+
+class CudaEvent final : public Event {
+ public:
+  explicit CudaEvent(cudaStream_t stream) {
+    check(cudaEventCreate(&event_));
+    check(cudaEventRecord(event_, stream));
+  }
+  CudaEvent(const CudaEvent&) = delete;
+  CudaEvent& operator=(const CudaEvent&) = delete;
+  ~CudaEvent() override { cudaEventDestroy(event_); }
+
+  double seconds_since(const Event& earlier) const override {
+    float milliseconds = 0;
+    check(cudaEventSynchronize(event_));
+    check(cudaEventElapsedTime(&milliseconds, static_cast<const CudaEvent&>(earlier).event_, event_));
+    return milliseconds / 1e3;
+  }
+
+ private:
+  cudaEvent_t event_ = nullptr;
+};
+
+void select_gpu(int index) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0)
+    throw UserError("CUDA", "there is no NVIDIA driver", "install driver 580 or newer, or pass --device cpu");
+  int count = 0;
+  cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && index >= count) {
+    throw UserError("CUDA", std::format("there is no GPU {}: {} can be seen", index, count),
+                    "count from 0, and check CUDA_VISIBLE_DEVICES");
+  }
+  if (status == cudaSuccess) status = cudaSetDevice(index);
+  if (status != cudaSuccess) {
+    throw UserError("CUDA",
+                    std::format("{} (the driver supports CUDA {}.{})", cudaGetErrorString(status), driver / 1000,
+                                driver % 1000 / 10),
+                    "check that nvidia-smi shows a free GPU and driver 580 or newer, or pass --device cpu");
+  }
+}
+
+}  // namespace
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(std::format("CUDA: {}", cudaGetErrorString(status)));
+}
+
+CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kernels_(std::move(kernels)) {
+  select_gpu(index);
+  check(cudaGetDeviceProperties(&properties_, index));
+  if (!has_kernels_for_this_gpu()) {
+    throw UserError("CUDA",
+                    std::format("{} has compute capability {}, and this build has kernels for {}", properties_.name,
+                                capability(), DRAFTSMITH_ARCHITECTURES),
+                    capability() < 80 ? "use an Ampere GPU or newer, or pass --device cpu"
+                                      : std::format("build with `make build CUDA=1 CUDA_ARCHS={}`", capability()));
+  }
+  check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+  for (const auto offer_family :
+       {offer_attention, offer_attention_backward, offer_causal_conv, offer_delta_rule, offer_loss, offer_norm,
+        offer_optimizer, offer_quantise, offer_rope, offer_rows, offer_swiglu}) {
+    offer_family(*this);
+  }
+  offer_matmul(*this);
+#ifdef DRAFTSMITH_SM90
+  if (uses_hopper_features()) {
+    sm90::offer_attention(*this);
+    sm90::offer_attention_backward(*this);
+  }
+#endif
+}
+
+CudaDevice::~CudaDevice() {
+  release_stack();
+  cudaStreamDestroy(stream_);
+}
+
+std::string CudaDevice::description() const {
+  return std::format("cuda:{} ({}, {}, {} kernels)", index_, properties_.name,
+                     format_bytes(static_cast<double>(properties_.totalGlobalMem)),
+                     uses_hopper_features() ? "Hopper" : "portable");
+}
+
+cudaStream_t CudaDevice::stream() const {
+  check(cudaSetDevice(index_));
+  return stream_;
+}
+
+int64_t CudaDevice::bytes_in_use() const {
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaSetDevice(index_));
+  check(cudaMemGetInfo(&free, &total));
+  return static_cast<int64_t>(total - free);
+}
+
+Memory CudaDevice::allocate(int64_t bytes) {
+  void* memory = nullptr;
+  check(cudaSetDevice(index_));
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    throw UserError(description(),
+                    std::format("cannot allocate {} with {} in use", format_bytes(static_cast<double>(bytes)),
+                                format_bytes(static_cast<double>(bytes_in_use()))),
+                    "pass --precision fp8-target; lower --micro-batch-tokens, --max-length, --anchor-rate or --layers; "
+                    "or free the GPU of other programs");
+  }
+  check(status);
+  return {static_cast<std::byte*>(memory), cudaFree};
+}
+
+Memory CudaDevice::allocate_pinned(int64_t bytes) {
+  void* memory = nullptr;
+  check(cudaSetDevice(index_));
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocDefault));
+  return {static_cast<std::byte*>(memory), cudaFreeHost};
+}
+
+std::unique_ptr<Event> CudaDevice::record() { return std::make_unique<CudaEvent>(stream()); }
+
+void CudaDevice::copy(void* to, const void* from, int64_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()));
+  check(cudaStreamSynchronize(stream_));
+}
+
+void CudaDevice::launch_kernel(const void* kernel, const Launch& shape, void** arguments) {
+  DS_CHECK(uses_hopper_features() || shape.shared_bytes <= kPortableSharedBytes);
+  if (rehearsing()) return;
+  cudaStream_t queue = stream();
+  if (shape.shared_bytes > 40 * 1024 && kernels_with_large_shared_memory_.insert(kernel).second) {
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, kernel));
+    const auto limit = static_cast<int>(properties_.sharedMemPerBlockOptin - attributes.sharedSizeBytes);
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit));
+  }
+  check(cudaLaunchKernel(kernel, shape.grid, shape.threads, arguments, shape.shared_bytes, queue));
+}
+
+void CudaDevice::require_at_most(int64_t limit, int64_t value, std::string_view what) {
+  if (value <= limit) return;
+  throw UserError("CUDA", std::format("{} is {}, and the kernels take at most {}", what, value, limit),
+                  "pass --device cpu, or use another model");
+}
+
+}  // namespace draftsmith::cuda
+
+draftsmith::Device* draftsmith_open_cuda(int index, const draftsmith::KernelSettings& kernels) {
+  return new draftsmith::cuda::CudaDevice(index, kernels);
+}

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <unordered_set>
+
+#include "backend/kernel_settings.h"
+#include "ops/device.h"
+
+namespace draftsmith::cuda {
+
+void check(cudaError_t status);
+
+struct Launch {
+  dim3 grid;
+  int threads = 256;
+  int shared_bytes = 0;
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int index, KernelSettings kernels);
+  ~CudaDevice() override;
+
+  std::string description() const override;
+  bool is_gpu() const override { return true; }
+  DType preferred_dtype() const override { return DType::kBF16; }
+  bool computes_fp8() const override { return capability() >= 89; }
+  int64_t bytes_in_use() const override;
+  Memory allocate(int64_t bytes) override;
+  Memory allocate_pinned(int64_t bytes) override;
+  std::unique_ptr<Event> record() override;
+
+  int multiprocessors() const { return properties_.multiProcessorCount; }
+  bool uses_hopper_features() const { return capability() == 90 && !kernels_.portable; }
+  const KernelSettings& kernels() const { return kernels_; }
+  // Also makes this the calling thread's GPU.
+  cudaStream_t stream() const;
+
+  // Does nothing in a rehearsal. Each argument is converted to its parameter's type.
+  template <typename... Parameters>
+  void launch(void (*kernel)(Parameters...), const Launch& shape, std::type_identity_t<Parameters>... arguments) {
+    void* pointers[] = {&arguments...};
+    launch_kernel(reinterpret_cast<const void*>(kernel), shape, pointers);
+  }
+
+  // Refuses a model whose `what` is larger than the kernels take.
+  static void require_at_most(int64_t limit, int64_t value, std::string_view what);
+
+ private:
+  int capability() const { return 10 * properties_.major + properties_.minor; }
+  void copy(void* to, const void* from, int64_t bytes) override;
+  void launch_kernel(const void* kernel, const Launch& shape, void** arguments);
+
+  int index_;
+  KernelSettings kernels_;
+  cudaDeviceProp properties_{};
+  cudaStream_t stream_ = nullptr;
+  std::unordered_set<const void*> kernels_with_large_shared_memory_;
+};
+
+// False where the module holds no machine code for the current GPU.
+bool has_kernels_for_this_gpu();
+
+void offer_attention(Device& device);
+void offer_attention_backward(Device& device);
+void offer_causal_conv(Device& device);
+void offer_delta_rule(Device& device);
+void offer_loss(Device& device);
+void offer_matmul(CudaDevice& device);
+void offer_norm(Device& device);
+void offer_optimizer(Device& device);
+void offer_quantise(Device& device);
+void offer_rope(Device& device);
+void offer_rows(Device& device);
+void offer_swiglu(Device& device);
+
+namespace sm90 {
+void offer_attention(Device& device);
+void offer_attention_backward(Device& device);
+}  // namespace sm90
+
+}  // namespace draftsmith::cuda

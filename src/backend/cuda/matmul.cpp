@@ -1,0 +1,165 @@
+#include "ops/matmul.h"
+
+#include <cublasLt.h>
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <map>
+
+#include "backend/cuda/cuda_device.h"
+#include "backend/cuda/scale_product.h"
+
+// cuBLASLt is column-major, so it computes outᵀ = bᵀ · aᵀ: its A is our b.
+namespace draftsmith::cuda {
+namespace {
+
+constexpr int64_t kWorkspaceBytes = int64_t{64} << 20U;
+
+using cuda::check;
+void check(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    throw std::runtime_error(std::format("cuBLASLt: {}", cublasLtGetStatusString(status)));
+}
+
+cudaDataType_t cuda_type(DType dtype) {
+  if (dtype == DType::kFP8) return CUDA_R_8F_E4M3;
+  return dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+
+cublasLtMatrixLayoutOpaque_t layout_of(const Tensor& tensor) {
+  cublasLtMatrixLayoutOpaque_t layout{};
+  check(cublasLtMatrixLayoutInit(&layout, cuda_type(tensor.dtype), tensor.cols, tensor.rows, tensor.stride));
+  return layout;
+}
+
+// A product as cuBLASLt wants it described.
+struct Problem {
+  cublasLtMatmulDescOpaque_t description{};
+  cublasLtMatrixLayoutOpaque_t first;
+  cublasLtMatrixLayoutOpaque_t second;
+  cublasLtMatrixLayoutOpaque_t addend;
+  cublasLtMatrixLayoutOpaque_t out;
+
+  explicit Problem(const ops::Matmul& op)
+      : first(layout_of(op.b)),
+        second(layout_of(op.a)),
+        addend(layout_of(op.addend ? op.addend : op.out)),
+        out(layout_of(op.out)) {
+    check(cublasLtMatmulDescInit(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+    set(CUBLASLT_MATMUL_DESC_TRANSA, op.b_is_transposed() ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set(CUBLASLT_MATMUL_DESC_TRANSB, op.a_is_transposed() ? CUBLAS_OP_T : CUBLAS_OP_N);
+    if (op.bias) {
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+      set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, op.bias.data);
+    }
+    if (op.a.dtype == DType::kFP8) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, static_cast<int8_t>(op.fast_accumulation));
+    if (op.a.scales != nullptr) {
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F);
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, op.b.scales);
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, op.a.scales);
+    }
+  }
+
+  template <typename T>
+  void set(cublasLtMatmulDescAttributes_t attribute, T value) {
+    check(cublasLtMatmulDescSetAttribute(&description, attribute, static_cast<const void*>(&value), sizeof(T)));
+  }
+};
+
+class Multiplier {
+ public:
+  explicit Multiplier(CudaDevice& gpu) : gpu_(gpu) { check(cublasLtCreate(&handle_)); }
+  Multiplier(const Multiplier&) = delete;
+  Multiplier& operator=(const Multiplier&) = delete;
+  ~Multiplier() { cublasLtDestroy(handle_); }
+
+  void run(const ops::Matmul& op) {
+    if (op.a.dtype != DType::kFP8 || gpu_.uses_hopper_features()) {
+      multiply(op);
+      return;
+    }
+    // Only Hopper's cuBLASLt takes a scale for each row.
+    ops::Matmul unscaled = op;
+    unscaled.a.scales = unscaled.b.scales = nullptr;
+    unscaled.bias = unscaled.addend = {};
+    if (op.addend) unscaled.out = gpu_.stack().take_like(op.out);
+    multiply(unscaled);
+    scale_product(gpu_, unscaled.out, op);
+  }
+
+ private:
+  using Key = std::array<int64_t, 12>;
+
+  void multiply(const ops::Matmul& op) {
+    const Tensor workspace = gpu_.stack().take(DType::kI32, 1, kWorkspaceBytes / 4);
+    if (gpu_.rehearsing()) return;
+    cudaStream_t stream = gpu_.stream();
+    Problem problem(op);
+    const float alpha = 1;
+    const float beta = op.addend ? 1 : 0;
+    check(cublasLtMatmul(handle_, &problem.description, &alpha, op.b.data, &problem.first, op.a.data, &problem.second,
+                         &beta, op.addend ? op.addend.data : op.out.data, &problem.addend, op.out.data, &problem.out,
+                         &algorithm_for(op, problem), workspace.data, kWorkspaceBytes, stream));
+  }
+
+  const cublasLtMatmulAlgo_t& algorithm_for(const ops::Matmul& op, Problem& problem) {
+    const Key key{static_cast<int64_t>(op.form),
+                  static_cast<int64_t>(op.a.dtype),
+                  static_cast<int64_t>(op.out.dtype),
+                  op.bias.cols,
+                  op.fast_accumulation,
+                  op.out.rows,
+                  op.out.cols,
+                  op.depth(),
+                  op.a.stride,
+                  op.b.stride,
+                  op.addend.stride,
+                  op.out.stride};
+    if (const auto known = algorithms_.find(key); known != algorithms_.end()) return known->second;
+    // Batches come in ever new sizes.
+    if (algorithms_.size() > 4096) algorithms_.clear();
+    return algorithms_[key] = suggest(op, problem);
+  }
+
+  cublasLtMatmulAlgo_t suggest(const ops::Matmul& op, Problem& problem) {
+    cublasLtMatmulPreferenceOpaque_t preference{};
+    check(cublasLtMatmulPreferenceInit(&preference));
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      check(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)));
+    };
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
+    // A split sum is finished in FP32 and in a fixed order.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    for (const auto operand :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+      prefer(operand, uint32_t{16});
+    }
+    cublasLtMatmulHeuristicResult_t result{};
+    int found = 0;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_, &problem.description, &problem.first, &problem.second, &problem.addend,
+                                       &problem.out, &preference, 1, &result, &found);
+    if (found == 0) {
+      throw std::runtime_error(std::format("cuBLASLt has no algorithm for {} by {} by {}, {} to {}: {}", op.out.rows,
+                                           op.out.cols, op.depth(), name_of(op.a.dtype), name_of(op.out.dtype),
+                                           cublasLtGetStatusString(status)));
+    }
+    return result.algo;
+  }
+
+  CudaDevice& gpu_;
+  cublasLtHandle_t handle_ = nullptr;
+  std::map<Key, cublasLtMatmulAlgo_t> algorithms_;
+};
+
+}  // namespace
+
+void offer_matmul(CudaDevice& device) {
+  device.offer<ops::Matmul>(
+      [multiplier = std::make_shared<Multiplier>(device)](const ops::Matmul& op) { multiplier->run(op); });
+}
+
+}  // namespace draftsmith::cuda

@@ -1,0 +1,136 @@
+#include <algorithm>
+
+#include "backend/cuda/device/row_output.cuh"
+#include "ops/norm.h"
+
+namespace draftsmith::cuda {
+namespace {
+
+struct NormProducer {
+  Rows<const bf16> x;
+  const float* weight;
+  float epsilon;
+  float factor = 0;
+
+  __device__ void start(int64_t row, int cols) {
+    float squares = 0;
+#pragma unroll 5
+    for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8) {
+      const Float8 values = load8(x[row] + col);
+      squares += dot(values, values);
+    }
+    factor = rsqrtf(reduce_block(squares, Sum()) / cols + epsilon);
+  }
+  __device__ Float8 at(int64_t row, int col) const {
+    const Float8 values = load8(x[row] + col);
+    const Float8 weights = load8(weight + col);
+    return make_float8([&](int i) { return values[i] * factor * weights[i]; });
+  }
+};
+
+void rms_norm(CudaDevice& gpu, const ops::RmsNorm& op) {
+  write_rows(gpu, NormProducer{op.x, op.weight.row<float>(), op.epsilon}, op.out);
+}
+
+struct GatedNormProducer {
+  Rows<const bf16> x;
+  Rows<const bf16> gate;
+  const float* weight;
+  int head_dim;  // a power of two, so a thread meets the same weights in every head
+  float epsilon;
+  Float8 weights{};
+
+  __device__ void start(int64_t, int) { weights = load8(weight + threadIdx.x * 8 % head_dim); }
+  __device__ Float8 at(int64_t row, int col) const {
+    const Float8 values = load8(x[row] + col);
+    const Float8 gates = load8(gate[row] + col);
+    const float factor = rsqrtf(__fdividef(reduce_lanes(dot(values, values), head_dim / 8, Sum()), head_dim) + epsilon);
+    return make_float8([&](int i) { return values[i] * factor * weights[i] * silu(gates[i]); });
+  }
+};
+
+void gated_head_norm(CudaDevice& gpu, const ops::GatedHeadNorm& op) {
+  const auto head_dim = static_cast<int>(op.weight.cols);
+  if (lanes_for_head(head_dim) * 8 != head_dim) {
+    throw UserError("CUDA",
+                    "linear_value_head_dim is " + std::to_string(head_dim) + ", and the kernels need a power of two",
+                    "pass --device cpu, or use another model");
+  }
+  write_rows(gpu, GatedNormProducer{op.x, op.gate, op.weight.row<float>(), head_dim, op.epsilon}, op.out);
+}
+
+constexpr int kBackwardVectors = 4;
+constexpr int kMostBackwardThreads = 512;
+
+struct NormBackward {
+  Rows<const bf16> x;
+  Rows<const bf16> d_out;
+  Rows<const bf16> addend;
+  Rows<bf16> d_x;
+  const float* weight;
+  Rows<float> partial_d_weight;
+  int rows;
+  int cols;
+  float epsilon;
+};
+
+// A block takes many rows, and keeps its share of the weight's gradient in registers.
+__global__ void __launch_bounds__(kMostBackwardThreads) norm_backward_kernel(NormBackward p) {
+  const auto for_each_vector = [&](auto body) {
+#pragma unroll
+    for (int v = 0; v < kBackwardVectors; ++v) {
+      const int col = (v * blockDim.x + threadIdx.x) * 8;
+      if (col < p.cols) body(v, col);
+    }
+  };
+  Float8 d_weight[kBackwardVectors] = {};
+  for (int row = blockIdx.x; row < p.rows; row += gridDim.x) {
+    uint4 packed_x[kBackwardVectors];
+    uint4 packed_d_out[kBackwardVectors];
+    for_each_vector([&](int v, int col) {
+      packed_x[v] = load_packed(p.x[row] + col);
+      packed_d_out[v] = load_packed(p.d_out[row] + col);
+    });
+    float squares = 0;
+    float along_x = 0;
+    for_each_vector([&](int v, int col) {
+      const Float8 x = unpack(packed_x[v]);
+      const Float8 d_out = unpack(packed_d_out[v]);
+      squares += dot(x, x);
+      along_x += dot(make_float8([&](int i) { return x[i] * d_out[i]; }), load8(p.weight + col));
+    });
+    const float factor = rsqrtf(reduce_block(squares, Sum()) / p.cols + p.epsilon);
+    along_x = reduce_block(along_x, Sum()) * factor * factor / p.cols;
+    for_each_vector([&](int v, int col) {
+      const Float8 x = unpack(packed_x[v]);
+      const Float8 d_out = unpack(packed_d_out[v]);
+      const Float8 weight = load8(p.weight + col);
+      const Float8 added = p.addend ? load8(p.addend[row] + col) : Float8{};
+      d_weight[v] = make_float8([&](int i) { return d_weight[v][i] + d_out[i] * x[i] * factor; });
+      store8(p.d_x[row] + col,
+             make_float8([&](int i) { return factor * (d_out[i] * weight[i] - along_x * x[i]) + added[i]; }));
+    });
+  }
+  for_each_vector([&](int v, int col) { store8(p.partial_d_weight[blockIdx.x] + col, d_weight[v]); });
+}
+
+void rms_norm_backward(CudaDevice& gpu, const ops::RmsNormBackward& op) {
+  CudaDevice::require_at_most(kMostBackwardThreads * kBackwardVectors * 8, op.x.cols, "the hidden size");
+  const auto threads = static_cast<int>(round_up(ceil_div(op.x.cols, kBackwardVectors * 8), 32));
+  const int64_t blocks = std::min<int64_t>(op.x.rows, gpu.multiprocessors() * (kMostBackwardThreads / threads));
+  const Tensor partial = gpu.stack().take(DType::kF32, blocks, op.x.cols);
+  gpu.launch(norm_backward_kernel, {static_cast<unsigned>(blocks), threads},
+             {op.x, op.d_out, op.addend, op.d_x, op.weight.row<float>(), partial, static_cast<int>(op.x.rows),
+              static_cast<int>(op.x.cols), op.epsilon});
+  add_column_sums(gpu, partial, op.d_weight);
+}
+
+}  // namespace
+
+void offer_norm(Device& device) {
+  device.offer(rms_norm);
+  device.offer(rms_norm_backward);
+  device.offer(gated_head_norm);
+}
+
+}  // namespace draftsmith::cuda

@@ -1,0 +1,118 @@
+#include "backend/cuda/device/row_output.cuh"
+#include "backend/cuda/scale_product.h"
+#include "ops/quantise.h"
+
+namespace draftsmith::cuda {
+namespace {
+
+// Reads the row twice: a row of logits is too long to keep.
+__global__ void quantise_rows_kernel(Rows<const bf16> x, int cols, Rows<uint8_t> out, float* scales) {
+  const bf16* row = x[blockIdx.x];
+  float largest = 0;
+#pragma unroll 4
+  for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8)
+    largest = largest_magnitude(load8(row + col), largest);
+  const float scale = fp8_scale(reduce_block(largest, Max()));
+  if (threadIdx.x == 0) scales[blockIdx.x] = scale;
+  const float factor = 1 / scale;
+#pragma unroll 4
+  for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8)
+    store_fp8(out[blockIdx.x] + col, load8(row + col), factor);
+}
+
+constexpr int kStripRows = 256;
+
+// Magnitudes order as their bits do, and a maximum does not depend on the order of the atomics.
+__global__ void column_maxima_kernel(Rows<const bf16> x, int rows, int cols, int* maxima) {
+  __shared__ float of_warp[8][256];
+  const int col = min(static_cast<int>(blockIdx.x) * 256 + lane_index() * 8, cols - 8);
+  const int end = min(rows, (blockIdx.y + 1) * kStripRows);
+  Float8 largest{};
+#pragma unroll 8
+  for (int row = blockIdx.y * kStripRows + warp_index(); row < end; row += 8) {
+    const Float8 values = load8(x[row] + col);
+    largest = make_float8([&](int i) { return fmaxf(largest[i], fabsf(values[i])); });
+  }
+  for (int i = 0; i < 8; ++i) of_warp[warp_index()][lane_index() * 8 + i] = largest[i];
+  __syncthreads();
+  float most = 0;
+  for (int warp = 0; warp < 8; ++warp) most = fmaxf(most, of_warp[warp][threadIdx.x]);
+  if (global_thread() < cols) atomicMax(maxima + global_thread(), __float_as_int(most));
+}
+
+// A block turns 128 rows of 64 columns; a thread, 4 rows of 8.
+__global__ void quantise_transposed_kernel(Rows<const bf16> x, int rows, int cols, const float* maxima,
+                                           Rows<uint8_t> out, int out_cols, float* scales) {
+  __shared__ uint32_t turned[64][33];
+  const int quad = threadIdx.x / 8;
+  const int tile_col = threadIdx.x % 8 * 8;
+  const int col = min(blockIdx.x * 64 + tile_col, cols - 8);
+  Float8 values[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int row = blockIdx.y * 128 + quad * 4 + i;
+    values[i] = row < rows ? load8(x[row] + col) : Float8{};
+  }
+  const Float8 largest = load8(maxima + col);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const float scale = fp8_scale(largest[i]);
+    const float factor = __frcp_rn(scale);
+    turned[tile_col + i][quad] =
+        to_fp8(values[0][i] * factor, values[1][i] * factor, values[2][i] * factor, values[3][i] * factor);
+    if (blockIdx.y == 0 && quad == 0 && blockIdx.x * 64 + tile_col < cols) scales[col + i] = scale;
+  }
+  __syncthreads();
+  const int out_col = blockIdx.y * 128 + lane_index() * 4;
+  for (int i = warp_index(); i < 64; i += 8) {
+    const int out_row = blockIdx.x * 64 + i;
+    if (out_row < cols && out_col < out_cols)
+      *reinterpret_cast<uint32_t*>(out[out_row] + out_col) = turned[i][lane_index()];
+  }
+}
+
+void quantise(CudaDevice& gpu, const ops::Quantise& op) {
+  const Tensor& x = op.x;
+  if (!op.transposed) {
+    gpu.launch(quantise_rows_kernel, {static_cast<unsigned>(x.rows), x.cols > 65536 ? 1024 : 256}, x, x.cols, op.out,
+               op.out.scales);
+    return;
+  }
+  const Tensor maxima = gpu.stack().take(DType::kF32, 1, x.cols);
+  if (!gpu.rehearsing()) check(cudaMemsetAsync(maxima.data, 0, maxima.bytes(), gpu.stream()));
+  gpu.launch(column_maxima_kernel, {{blocks_for(x.cols), blocks_for(x.rows, kStripRows)}}, x, x.rows, x.cols,
+             maxima.row<int>());
+  gpu.launch(quantise_transposed_kernel, {{blocks_for(x.cols, 64), blocks_for(op.out.cols, 128)}}, x, x.rows, x.cols,
+             maxima.row<float>(), op.out, op.out.cols, op.out.scales);
+}
+
+template <typename T>
+__global__ void scale_product_kernel(Rows<const T> product, int cols, const float* row_scales, const float* col_scales,
+                                     const T* bias, Rows<const T> addend, Rows<T> out) {
+  const int64_t row = blockIdx.x;
+  const float row_scale = row_scales[row];
+#pragma unroll 4
+  for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8) {
+    const Float8 value = load8(product[row] + col);
+    const Float8 scale = load8(col_scales + col);
+    const Float8 shift = bias != nullptr ? load8(bias + col) : Float8{};
+    const Float8 added = addend ? load8(addend[row] + col) : Float8{};
+    store8(out[row] + col, make_float8([&](int i) { return value[i] * row_scale * scale[i] + shift[i] + added[i]; }));
+  }
+}
+
+template <typename T>
+void launch_scale_product(CudaDevice& gpu, const Tensor& product, const ops::Matmul& op) {
+  gpu.launch(scale_product_kernel<T>, {static_cast<unsigned>(product.rows), 128}, product, product.cols, op.a.scales,
+             op.b.scales, op.bias.row<T>(), op.addend, op.out);
+}
+
+}  // namespace
+
+void scale_product(CudaDevice& gpu, const Tensor& product, const ops::Matmul& op) {
+  (op.out.dtype == DType::kF32 ? launch_scale_product<float> : launch_scale_product<bf16>)(gpu, product, op);
+}
+
+void offer_quantise(Device& device) { device.offer(quantise); }
+
+}  // namespace draftsmith::cuda

@@ -1,0 +1,157 @@
+#include <algorithm>
+
+#include "backend/cuda/device/reduce.cuh"
+#include "ops/rope.h"
+
+namespace draftsmith::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+__global__ void table_kernel(const int32_t* positions, const float* frequencies, int rows, int half, float scale,
+                             Rows<float> out) {
+  const int64_t row = global_thread() / half;
+  const int pair = global_thread() % half;
+  if (row >= rows) return;
+  float sin;
+  float cos;
+  sincosf(static_cast<float>(positions[row]) * frequencies[pair], &sin, &cos);
+  out[row][pair] = scale * cos;
+  out[row][half + pair] = scale * sin;
+}
+
+void rope_table(CudaDevice& gpu, const ops::RopeTable& op) {
+  gpu.launch(table_kernel, {blocks_for(op.out.size() / 2)}, op.positions.row<int32_t>(), op.frequencies.row<float>(),
+             op.out.rows, op.frequencies.cols, op.scale, op.out);
+}
+
+// `lanes` neighbouring threads share a head.
+struct Heads {
+  Rows<const bf16> x;
+  const float* weight;
+  Rows<const float> table;
+  float epsilon;
+  int count;  // rows · heads
+  int per_row;
+  int dim;
+  int half_rotated;
+  int lanes;
+
+  Heads(const Tensor& input, int64_t head_dim, const Tensor& norm_weight, float norm_epsilon, const Tensor& rope_table)
+      : x(input),
+        weight(norm_weight.row<float>()),
+        table(rope_table),
+        epsilon(norm_epsilon),
+        count(input.size() / head_dim),
+        per_row(input.cols / head_dim),
+        dim(head_dim),
+        half_rotated(rope_table.cols / 2),
+        lanes(lanes_for_head(head_dim)) {}
+
+  __host__ __device__ int per_block() const { return kThreads / lanes; }
+  __device__ int first_dim() const { return (threadIdx.x & (lanes - 1)) * 8; }
+  __device__ float mean(float sum) const { return __fdividef(reduce_lanes(sum, lanes, Sum()), dim); }
+
+  // A direction of −1 applies the transpose. Partners meet in shared memory, four dimensions at a time.
+  __device__ Float8 rotate(Float8 values, int row, float direction) const {
+    __shared__ float4 exchange[2][kThreads];
+    __syncwarp();
+    exchange[0][threadIdx.x] = {values[0], values[1], values[2], values[3]};
+    exchange[1][threadIdx.x] = {values[4], values[5], values[6], values[7]};
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 8; i += 4) {
+      const int own = first_dim() + i;
+      if (own >= 2 * half_rotated) continue;
+      const bool leads = own < half_rotated;
+      const int pair = leads ? own : own - half_rotated;
+      const int other = leads ? own + half_rotated : pair;
+      const float4 partner = exchange[other / 4 % 2][(threadIdx.x & -lanes) + other / 8];
+      const float4 cos = *reinterpret_cast<const float4*>(table[row] + pair);
+      const float4 sin = *reinterpret_cast<const float4*>(table[row] + half_rotated + pair);
+      const float sign = leads ? -direction : direction;
+      values[i] = values[i] * cos.x + sign * partner.x * sin.x;
+      values[i + 1] = values[i + 1] * cos.y + sign * partner.y * sin.y;
+      values[i + 2] = values[i + 2] * cos.z + sign * partner.z * sin.z;
+      values[i + 3] = values[i + 3] * cos.w + sign * partner.w * sin.w;
+    }
+    return values;
+  }
+};
+
+struct Place {
+  int row;
+  int col;
+  bool active;
+
+  __device__ Place(const Heads& heads, int first_head) {
+    const int head = first_head + threadIdx.x / heads.lanes;
+    active = head < heads.count && heads.first_dim() < heads.dim;
+    row = active ? head / heads.per_row : 0;
+    col = active ? head % heads.per_row * heads.dim + heads.first_dim() : 0;
+  }
+  template <typename T>
+  __device__ Float8 load(const Rows<T>& from) const {
+    return active ? load8(from[row] + col) : Float8{};
+  }
+};
+
+__global__ void __launch_bounds__(kThreads) forward_kernel(Heads heads, Rows<bf16> out) {
+  const Place place(heads, blockIdx.x * heads.per_block());
+  Float8 x = place.load(heads.x);
+  if (heads.weight != nullptr) {
+    const Float8 weight = load8(heads.weight + min(heads.first_dim(), heads.dim - 8));
+    const float factor = rsqrtf(heads.mean(dot(x, x)) + heads.epsilon);
+    x = make_float8([&](int i) { return x[i] * factor * weight[i]; });
+  }
+  x = heads.rotate(x, place.row, 1);
+  if (place.active) store8(out[place.row] + place.col, x);
+}
+
+void head_norm_rope(CudaDevice& gpu, const ops::HeadNormRope& op) {
+  const Heads heads(op.x, op.head_dim, op.weight, op.epsilon, op.table);
+  gpu.launch(forward_kernel, {blocks_for(heads.count, heads.per_block()), kThreads}, heads, op.out);
+}
+
+__global__ void __launch_bounds__(kThreads)
+    backward_kernel(Heads heads, Rows<bf16> gradient, Rows<float> partial_d_weight) {
+  const Float8 weight = load8(heads.weight + min(heads.first_dim(), heads.dim - 8));
+  Float8 d_weight{};
+  for (int first = blockIdx.x * heads.per_block(); first < heads.count; first += gridDim.x * heads.per_block()) {
+    const Place place(heads, first);
+    const Float8 x = place.load(heads.x);
+    const Float8 d_normed = heads.rotate(place.load(gradient), place.row, -1);
+    const Float8 d_unit = make_float8([&](int i) { return d_normed[i] * weight[i]; });
+    const float factor = rsqrtf(heads.mean(dot(x, x)) + heads.epsilon);
+    const float along_x = heads.mean(dot(d_unit, x)) * factor * factor;
+    d_weight = make_float8([&](int i) { return d_weight[i] + d_normed[i] * x[i] * factor; });
+    if (place.active)
+      store8(gradient[place.row] + place.col,
+             make_float8([&](int i) { return factor * (d_unit[i] - along_x * x[i]); }));
+  }
+  __shared__ __align__(16) float of_thread[kThreads * 8];
+  store8(of_thread + threadIdx.x * 8, d_weight);
+  __syncthreads();
+  if (threadIdx.x >= heads.dim) return;
+  float sum = 0;
+  for (int i = threadIdx.x; i < kThreads * 8; i += heads.lanes * 8) sum += of_thread[i];
+  partial_d_weight[blockIdx.x][threadIdx.x] = sum;
+}
+
+void head_norm_rope_backward(CudaDevice& gpu, const ops::HeadNormRopeBackward& op) {
+  const Heads heads(op.x, op.weight.cols, op.weight, op.epsilon, op.table);
+  const unsigned blocks = std::min<unsigned>(blocks_for(heads.count, heads.per_block()), 4 * gpu.multiprocessors());
+  const Tensor partial = gpu.stack().take(DType::kF32, blocks, heads.dim);
+  gpu.launch(backward_kernel, {blocks, kThreads}, heads, op.gradient, partial);
+  add_column_sums(gpu, partial, op.d_weight);
+}
+
+}  // namespace
+
+void offer_rope(Device& device) {
+  device.offer(rope_table);
+  device.offer(head_norm_rope);
+  device.offer(head_norm_rope_backward);
+}
+
+}  // namespace draftsmith::cuda

@@ -1,0 +1,62 @@
+#include "backend/cuda/device/vector.cuh"
+#include "core/random.h"
+#include "ops/rows.h"
+
+namespace draftsmith::cuda {
+namespace {
+
+__global__ void gather_kernel(Rows<const bf16> table, const int32_t* indices, int cols, Rows<bf16> out) {
+  const int source = indices != nullptr ? indices[blockIdx.x] : blockIdx.x;
+  for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8) {
+    *reinterpret_cast<uint4*>(out[blockIdx.x] + col) = source < 0 ? uint4{} : load_packed(table[source] + col);
+  }
+}
+
+void gather_rows(CudaDevice& gpu, const ops::GatherRows& op) {
+  gpu.launch(gather_kernel, {static_cast<unsigned>(op.out.rows), 128}, op.table, op.indices.row<int32_t>(), op.out.cols,
+             op.out);
+}
+
+template <typename T>
+__global__ void fill_kernel(T* out, int64_t size, float mean, float deviation, uint64_t key) {
+  const int64_t i = global_thread();
+  if (i < size) out[i] = static_cast<T>(__float2bfloat16(fmaf(deviation, bell_draw(mix(key + i)), mean)));
+}
+
+void fill(CudaDevice& gpu, const ops::Fill& op) {
+  const Launch shape{blocks_for(op.out.size())};
+  if (op.out.dtype == DType::kF32) {
+    gpu.launch(fill_kernel<float>, shape, op.out.row<float>(), op.out.size(), op.mean, op.deviation, op.key);
+  } else {
+    gpu.launch(fill_kernel<bf16>, shape, Rows<bf16>(op.out).data, op.out.size(), op.mean, op.deviation, op.key);
+  }
+}
+
+__global__ void noise_kernel(Rows<bf16> x, int cols, const uint64_t* keys, float amplitude) {
+  const uint64_t key = keys[blockIdx.x];
+  for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8) {
+    const Float8 values = load8(x[blockIdx.x] + col);
+    const uint64_t bits[2] = {mix(key + col / 4), mix(key + col / 4 + 1)};
+    store8(x[blockIdx.x] + col,
+           make_float8([&](int i) { return values[i] + amplitude * uniform_draw(bits[i / 4], i % 4); }));
+  }
+}
+
+void add_noise(CudaDevice& gpu, const ops::AddNoise& op) {
+  gpu.launch(noise_kernel, {static_cast<unsigned>(op.x.rows)}, op.x, op.x.cols, op.keys.row<uint64_t>(), op.amplitude);
+}
+
+}  // namespace
+
+bool has_kernels_for_this_gpu() {
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, gather_kernel) == cudaSuccess;
+}
+
+void offer_rows(Device& device) {
+  device.offer(gather_rows);
+  device.offer(fill);
+  device.offer(add_noise);
+}
+
+}  // namespace draftsmith::cuda

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backend/cuda/cuda_device.h"
+#include "ops/matmul.h"
+
+namespace draftsmith::cuda {
+
+// Finishes an FP8 product that was made without its scales, bias and addend. `product` may be op.out.
+void scale_product(CudaDevice& gpu, const Tensor& product, const ops::Matmul& op);
+
+}  // namespace draftsmith::cuda

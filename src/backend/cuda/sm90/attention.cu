@@ -1,0 +1,78 @@
+#include "backend/cuda/sm90/queries.cuh"
+#include "backend/cuda/sm90/wgmma.cuh"
+
+namespace draftsmith::cuda::sm90 {
+namespace {
+
+// A tile's softmax runs under the previous tile's product with V, and under the other warpgroup's products.
+template <int kDim, int kKeys>
+__global__ void __launch_bounds__(kThreads, 1)
+    forward_kernel(const __grid_constant__ AttentionView view, const __grid_constant__ CUtensorMap k_map,
+                   const __grid_constant__ CUtensorMap v_map) {
+  const Tile<kQueries, kDim> q{dynamic_shared_memory()};
+  const QueryTile<kQueries, kKeys> queries(view);
+  if (!is_producer()) load_own_queries(q, view.q, queries);
+  const KeyStream<kKeys, kDim> keys(q.end());
+  if (is_producer()) {
+    give_up_registers();
+    keys.produce(queries, k_map, v_map);
+  } else {
+    take_registers();
+    const int first_query = warp_index() * 16;
+    const int group_query = warpgroup_index() * 64;
+    Strip<kDim> out{};
+    Strip<kKeys> scores;
+    Operand<kKeys> weights;
+    OnlineSoftmax softmax;
+    const Turns turns;
+    wait_for_warpgroup_copies();
+
+    keys.k_ring.wait(0);
+    start_product_with_transposed(scores, q, group_query, keys.k(0));
+    finish_products<0>(scores);
+    keys.k_ring.release(0);
+    queries.mask(scores, first_query, 0);
+    softmax.weigh(scores, view.scale);
+    weights.take(scores);
+    for (int tile = 1; tile < queries.key_tiles(); ++tile) {
+      keys.k_ring.wait(tile);
+      Turns::take();
+      start_product_with_transposed(scores, q, group_query, keys.k(tile));
+      keys.v_ring.wait(tile - 1);
+      start_added_product(out, weights, keys.v(tile - 1));
+      Turns::pass();
+      finish_products<1>(scores);
+      keys.k_ring.release(tile);
+      queries.mask(scores, first_query, tile);
+      softmax.weigh(scores, view.scale);
+      finish_products<0>(out);
+      keys.v_ring.release(tile - 1);
+      softmax.rescale(out);
+      weights.take(scores);
+    }
+    keys.v_ring.wait(queries.key_tiles() - 1);
+    start_added_product(out, weights, keys.v(queries.key_tiles() - 1));
+    finish_products<0>(out);
+    softmax.finish(out, view, queries, first_query, q);
+  }
+}
+
+template <int kDim, int kKeys>
+void launch_forward(CudaDevice& gpu, const ops::Attention& op) {
+  const AttentionView view(op);
+  gpu.launch(forward_kernel<kDim, kKeys>,
+             {view.query_grid(op, kQueries), kThreads, Tile<kQueries, kDim>::kBytes + KeyStream<kKeys, kDim>::kBytes},
+             view, panel_map(gpu, op.k, kKeys), panel_map(gpu, op.v, kKeys));
+}
+
+void attention(CudaDevice& gpu, const ops::Attention& op) {
+  (op.head_dim == 256   ? launch_forward<256, 80>
+   : op.head_dim == 128 ? launch_forward<128, 128>
+                        : portable_attention)(gpu, op);
+}
+
+}  // namespace
+
+void offer_attention(Device& device) { device.offer(attention); }
+
+}  // namespace draftsmith::cuda::sm90

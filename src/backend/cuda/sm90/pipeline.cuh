@@ -1,0 +1,100 @@
+#pragma once
+
+#include "backend/cuda/device/tile.cuh"
+#include "backend/cuda/sm90/tensor_map.h"
+
+// A block is two consumer warpgroups and a producer warpgroup, of which one thread drives the TMA.
+namespace draftsmith::cuda::sm90 {
+
+constexpr int kWarpgroup = 128;
+constexpr int kConsumerThreads = 2 * kWarpgroup;
+constexpr int kThreads = 3 * kWarpgroup;
+
+// Through a shuffle, so that the compiler knows it to be the same across the warp.
+__device__ inline int warpgroup_index() { return __shfl_sync(kWholeWarp, threadIdx.x / kWarpgroup, 0); }
+__device__ inline bool is_producer() { return warpgroup_index() == 2; }
+__device__ inline void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 24;"); }
+__device__ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 240;"); }
+__device__ inline void sync_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup_index()) : "memory"); }
+
+// Makes the copies that this warpgroup's threads started readable by its wgmma.
+__device__ inline void wait_for_warpgroup_copies() {
+  wait_for_own_copies();
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  sync_warpgroup();
+}
+
+// Lets the two consumers queue their products in turns, so that one's softmax runs under the other's products.
+struct Turns {
+  __device__ Turns() {
+    if (warpgroup_index() == 1) pass();
+  }
+  __device__ static void take() { asm volatile("bar.sync %0, 256;" ::"r"(3 + warpgroup_index()) : "memory"); }
+  __device__ static void pass() { asm volatile("bar.arrive %0, 256;" ::"r"(4 - warpgroup_index()) : "memory"); }
+  // Uses up the last pass.
+  __device__ ~Turns() {
+    if (warpgroup_index() == 0) take();
+  }
+};
+
+// A ring of kStages buffers, each with a barrier for "filled" and one for "read". Items are numbered from 0.
+template <int kStages>
+struct Ring {
+  static constexpr int kBytes = 16 * kStages;
+  uint32_t base;
+
+  // By one thread, before a __syncthreads.
+  __device__ void initialise() const {
+    for (int item = 0; item < kStages; ++item) {
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(filled(item)) : "memory");
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(read(item)), "n"(kConsumerThreads / 32) : "memory");
+    }
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+
+  __device__ static int stage(unsigned item) { return item % kStages; }
+
+  // Producer: waits for the buffer, and says how many bytes the copies that follow will bring.
+  __device__ void acquire(unsigned item, int bytes) const {
+    wait_for_phase(read(item), (item / kStages + 1) % 2);
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(filled(item)), "r"(bytes) : "memory");
+  }
+  template <typename TileType>
+  __device__ void copy(unsigned item, const TileType& to, const CUtensorMap& map, int row, int col) const {
+#pragma unroll
+    for (int panel = 0; panel < TileType::kCols / 64; ++panel) {
+      asm volatile(
+          "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::
+              "r"(to.base + panel * TileType::kPanelBytes),
+          "l"(&map), "r"(col + panel * 64), "r"(row), "r"(filled(item))
+          : "memory");
+    }
+  }
+  __device__ void copy(unsigned item, uint32_t to, const void* from, int bytes) const {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(filled(item))
+                 : "memory");
+  }
+
+  // Consumers, by whole warps.
+  __device__ void wait(unsigned item) const { wait_for_phase(filled(item), item / kStages % 2); }
+  __device__ void release(unsigned item) const {
+    __syncwarp();
+    if (lane_index() == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(read(item)) : "memory");
+  }
+
+ private:
+  __device__ uint32_t filled(unsigned item) const { return base + 16 * stage(item); }
+  __device__ uint32_t read(unsigned item) const { return filled(item) + 8; }
+  __device__ static void wait_for_phase(uint32_t barrier, uint32_t parity) {
+    asm volatile(
+        "{\n.reg .pred done;\n"
+        "again:\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again;\n}" ::"r"(barrier),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+}  // namespace draftsmith::cuda::sm90

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cuda.h>
+
+#include "backend/cuda/cuda_device.h"
+
+namespace draftsmith::cuda::sm90 {
+
+// Lets the TMA copy one panel of a Tile, `box_rows` by 64, out of a BF16 tensor. Rows past the end arrive as zeros.
+CUtensorMap panel_map(const CudaDevice& gpu, const Tensor& tensor, int box_rows);
+
+}  // namespace draftsmith::cuda::sm90

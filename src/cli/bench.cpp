@@ -1,0 +1,60 @@
+#include <format>
+#include <nlohmann/json.hpp>
+
+#include "cli/flags.h"
+
+namespace draftsmith::cli {
+namespace {
+
+Json to_json(const StepTimes& times, int64_t tokens) {
+  Json result = {{"ms_per_step", 1e3 * times.step_seconds},
+                 {"target_ms", 1e3 * times.target_seconds},
+                 {"drafter_ms", 1e3 * (times.step_seconds - times.target_seconds)},
+                 {"tokens_per_second", static_cast<double>(tokens) / times.step_seconds},
+                 {"tflop_per_step", times.flops / 1e12},
+                 {"peak_gb", static_cast<double>(times.peak_bytes) / 1e9},
+                 {"first_step_s", times.first_step_seconds},
+                 {"loss", times.last_loss}};
+  for (const StepTimes::Operation& operation : times.profile) {
+    result["profile"].push_back(
+        {{"operation", operation.name}, {"calls", operation.calls}, {"ms", 1e3 * operation.seconds}});
+  }
+  return result;
+}
+
+void print(const StepTimes& times, int64_t tokens, std::ostream& out) {
+  out << std::format("{:.1f} ms a step (target {:.1f}, drafter {:.1f}), {:.0f} tokens/s\n", 1e3 * times.step_seconds,
+                     1e3 * times.target_seconds, 1e3 * (times.step_seconds - times.target_seconds),
+                     static_cast<double>(tokens) / times.step_seconds);
+  out << std::format("{:.1f} TFLOP a step, {} of memory, first step {:.2f} s, loss {:.3f}\n", times.flops / 1e12,
+                     format_bytes(static_cast<double>(times.peak_bytes)), times.first_step_seconds, times.last_loss);
+  for (const StepTimes::Operation& operation : times.profile) {
+    out << std::format("  {:<34}{:>5} calls{:>10.2f} ms", operation.name, operation.calls, 1e3 * operation.seconds);
+    if (operation.flops > 0) out << std::format("{:>9.4g} TFLOP/s", operation.flops / operation.seconds / 1e12);
+    out << '\n';
+  }
+}
+
+}  // namespace
+
+void run_bench(Arguments arguments, const Console& console) {
+  const std::optional<BenchFlags> flags = BenchFlags::parse(arguments, console.out);
+  if (!flags) return;
+  const std::unique_ptr<Device> device = open_machine(flags->machine, console);
+  const Precision precision = Precision::choose(flags->machine.precision, *device);
+  const TargetConfig target =
+      flags->target.empty()
+          ? TargetConfig::qwen3_6_27b()
+          : TargetConfig::read(locate_model(flags->target, ModelFiles::kWithoutWeights, console.hub, console.log));
+  const StepTimes times = benchmark_step(*device, target, precision, flags->workload, flags->machine.seed);
+  if (!flags->json) {
+    print(times, flags->workload.tokens, console.out);
+    return;
+  }
+  Json result = to_json(times, flags->workload.tokens);
+  result["device"] = device->description();
+  result["precision"] = precision.name;
+  console.out << result.dump() << '\n';
+}
+
+}  // namespace draftsmith::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <iosfwd>
+#include <span>
+#include <string>
+
+#include "core/log.h"
+#include "io/hub.h"
+
+namespace draftsmith::cli {
+
+using Arguments = std::span<const std::string>;
+
+// All that a command knows of the process around it.
+struct Console {
+  std::ostream& out;
+  Log& log;
+  HubSettings hub;
+};
+
+// `arguments` leaves out the program's name. Returns the exit status.
+int run_program(Arguments arguments, const Console& console);
+
+void run_train(Arguments arguments, const Console& console);
+void run_bench(Arguments arguments, const Console& console);
+
+}  // namespace draftsmith::cli

@@ -1,0 +1,172 @@
+// The one file that includes CLI11, which is slow to compile.
+#include "cli/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <format>
+#include <sstream>
+
+#include "backend/open_device.h"
+#include "core/error.h"
+
+namespace draftsmith::cli {
+namespace {
+
+constexpr double kHuge = 1e9;
+
+// Unlike CLI::Range, it refuses NaN and keeps its bounds out of the help.
+CLI::Validator between(double least, double most) {
+  return {[=](const std::string& text) {
+            double value = 0;
+            const bool good = CLI::detail::lexical_cast(text, value) && value >= least && value <= most;
+            return good ? std::string() : std::format("'{}' is not a number from {} to {}", text, least, most);
+          },
+          ""};
+}
+
+// Windows editors start a file with a byte order mark.
+class ConfigFile final : public CLI::ConfigTOML {
+  std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
+    const std::string text(std::istreambuf_iterator<char>(input), {});
+    std::istringstream clean(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
+    return CLI::ConfigTOML::from_config(clean);
+  }
+};
+
+void add_common_flags(CLI::App& app, MachineSettings& machine, bool& json) {
+  app.option_defaults()->group("Machine and output");
+  app.add_option("--device", machine.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
+  app.add_option("--precision", machine.precision, "auto, fp32 (CPU only), bf16, fp8-target or fp8")
+      ->capture_default_str();
+  app.add_option("--kernels", machine.kernels, "portable leaves out the kernels that only Hopper runs")
+      ->check(CLI::IsMember({"auto", "portable"}))
+      ->capture_default_str();
+  app.add_option("--seed", machine.seed, "Decides every random draw")->capture_default_str();
+  app.add_flag("--json", json, "Print one JSON object on standard output");
+  app.set_config("--config", "", "A TOML file of flags, such as `lr = 1e-3`; the command line overrides it");
+  app.config_formatter(std::make_shared<ConfigFile>());
+  app.allow_config_extras(CLI::config_extras_mode::error);
+}
+
+void add_data_flags(CLI::App& app, TrainSettings& settings) {
+  app.option_defaults()->group("Data");
+  app.add_option("--max-length", settings.max_length, "Tokens a sample; longer ones are cut")
+      ->check(between(2, 1 << 20))
+      ->capture_default_str();
+  app.add_option("--chat-template", settings.chat_template, "A Jinja file to use in place of the target's template");
+  app.add_option("--template-arg", settings.template_arguments, "KEY=JSON, passed to the template")
+      ->allow_extra_args(false);
+  app.add_option("--map-role", settings.role_map, "NAME=ROLE, for data with role names of its own");
+  app.add_option("--held-out", settings.held_out, "Conversations kept for measuring [1 in 32, at most 64]")
+      ->check(between(0, kHuge));
+}
+
+void add_drafter_flags(CLI::App& app, TrainSettings& settings) {
+  DrafterChoices& drafter = settings.drafter;
+  app.option_defaults()->group("Drafter");
+  app.add_option("--layers", drafter.layers, "Layers [5]")->check(between(1, 64));
+  app.add_option("--taps", drafter.taps, "Target layers whose outputs it reads, from 0 [evenly spread]")
+      ->delimiter(',');
+  app.add_option("--block-size", drafter.block_size, "The anchor and the tokens drafted after it")
+      ->check(between(2, 256))
+      ->capture_default_str();
+  app.add_option("--mask-token", settings.mask_token, "A token id that text never holds [found for you]")
+      ->check(between(0, kHuge));
+  app.add_option("--window", drafter.window, "Sliding attention's length; 0 is full attention [0]")
+      ->check(between(0, 1 << 24));
+  app.add_flag("--causal", drafter.causal, "A slot sees only the earlier slots of its block");
+  app.add_option("--layer-types", drafter.layer_types, "full or sliding, for each layer")->delimiter(',');
+}
+
+void add_schedule_flags(CLI::App& app, TrainSettings& settings) {
+  app.option_defaults()->group("Training");
+  app.add_option("--steps", settings.steps, "Optimiser steps; overrides --epochs")->check(between(1, 1e7));
+  app.add_option("--epochs", settings.epochs, "Passes over the data")->check(between(1, 1e4))->capture_default_str();
+  app.add_option("--batch-tokens", settings.batch_tokens, "Tokens a step [1,024 to 65,536, by the data's size]")
+      ->check(between(1, kHuge));
+  app.add_option("--micro-batch-tokens", settings.micro_batch_tokens, "Tokens a pass [8,192 on a GPU, else 2,048]")
+      ->check(between(1, 1 << 20));
+  app.add_option("--anchor-rate", settings.anchor_rate, "Anchors a supervised token")
+      ->check(between(1e-6, 1))
+      ->capture_default_str();
+  app.add_option("--noise", settings.noise, "Half-width of the noise on the target's states")
+      ->check(between(0, 1e3))
+      ->capture_default_str();
+  app.add_option("--lr", settings.learning_rate, "Peak learning rate [6e-4; 1e-3 for small targets]")
+      ->check(between(0, 1));
+  app.add_option("--warm-up", settings.warm_up, "Share of the steps over which it rises")
+      ->check(between(0, 1))
+      ->capture_default_str();
+  app.add_option("--weight-decay", settings.optimizer.weight_decay, "On matrices")
+      ->check(between(0, 1))
+      ->capture_default_str();
+  app.add_option("--clip", settings.optimizer.max_gradient_norm, "Largest gradient norm; 0 is no limit")
+      ->check(between(0, kHuge))
+      ->capture_default_str();
+  app.add_option("--eval-every", settings.eval_every,
+                 "Steps between held-out measures; 0 is at the end alone [a twentieth, at least 200]")
+      ->check(between(0, kHuge));
+}
+
+bool parse_or_help(CLI::App& app, Arguments arguments, std::ostream& out) {
+  try {
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));
+    return true;
+  } catch (const CLI::CallForHelp&) {
+    out << app.help();
+    return false;
+  } catch (const CLI::ParseError& error) {
+    throw UserError(app.get_name(), error.what(), std::format("see `{} --help`", app.get_name()));
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_machine(const MachineSettings& machine, const Console& console) {
+  return open_device(machine.device, console.log, {.portable = machine.kernels == "portable"});
+}
+
+std::optional<TrainFlags> TrainFlags::parse(Arguments arguments, std::ostream& out) {
+  TrainFlags flags;
+  TrainSettings& settings = flags.settings;
+  CLI::App app("Train a DFlash drafter for a target model on conversations.", "draftsmith train");
+  app.add_option("--target", settings.target, "A model folder or a Hugging Face id")->required();
+  app.add_option("--data", settings.data, "JSONL files of conversations")->required();
+  app.add_option("--out", settings.out, "The run's folder")->required();
+  app.add_flag("--random-weights", settings.random_weights,
+               "Run the target's shapes without its weights, to try a machine");
+  add_data_flags(app, settings);
+  add_drafter_flags(app, settings);
+  add_schedule_flags(app, settings);
+  add_common_flags(app, settings.machine, flags.json);
+  return parse_or_help(app, arguments, out) ? std::optional(flags) : std::nullopt;
+}
+
+std::optional<BenchFlags> BenchFlags::parse(Arguments arguments, std::ostream& out) {
+  BenchFlags flags;
+  StepWorkload& workload = flags.workload;
+  CLI::App app("Time a training step on random weights at a model's true shapes.", "draftsmith bench");
+  app.add_option("subject", flags.subject, "What to time")->required()->check(CLI::IsMember({"step"}));
+  CLI::Option* preset =
+      app.add_option("--preset", "Built-in shapes [qwen3.6-27b]")->check(CLI::IsMember({"qwen3.6-27b"}));
+  app.add_option("--target", flags.target, "Take the shapes from this model folder or Hugging Face id")
+      ->excludes(preset);
+  app.add_flag("--random-weights", "Always so");
+  app.add_option("--tokens", workload.tokens, "Tokens a step")->check(between(2, 1 << 20))->capture_default_str();
+  app.add_option("--document-length", workload.document_length, "Tokens a document")
+      ->check(between(2, 1 << 20))
+      ->capture_default_str();
+  app.add_option("--anchor-rate", workload.anchor_rate, "Anchors a token")
+      ->check(between(1e-6, 1))
+      ->capture_default_str();
+  app.add_option("--warm-up-steps", workload.warm_up_steps, "Steps that are not counted")
+      ->check(between(0, 1e4))
+      ->capture_default_str();
+  app.add_option("--steps", workload.steps, "Steps to take the median of")
+      ->check(between(1, 1e4))
+      ->capture_default_str();
+  app.add_flag("--profile", workload.profile, "Also time each kind of operation");
+  add_common_flags(app, flags.machine, flags.json);
+  return parse_or_help(app, arguments, out) ? std::optional(flags) : std::nullopt;
+}
+
+}  // namespace draftsmith::cli

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/tensor.h"
+
+namespace draftsmith {
+
+// Hands out tensors from one block of device memory. A Scope gives back all that was taken during its life.
+class Stack {
+ public:
+  static constexpr int64_t kAlignment = 256;
+
+  class Scope {
+   public:
+    explicit Scope(Stack& stack) : stack_(stack), used_(stack.used_) {}
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { stack_.used_ = used_; }
+
+   private:
+    Stack& stack_;
+    int64_t used_;
+  };
+
+  Stack() = default;
+  Stack(std::byte* base, int64_t capacity) : base_(base), capacity_(capacity) {}
+
+  // Only counts: its tensors point nowhere.
+  static Stack counting() {
+    return {reinterpret_cast<std::byte*>(kAlignment), INT64_MAX};  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  Tensor take(DType dtype, int64_t rows, int64_t cols) {
+    Tensor tensor{base_ + used_, dtype, rows, cols, cols};
+    used_ += round_up(tensor.bytes(), kAlignment);
+    DS_CHECK(used_ <= capacity_);
+    peak_ = std::max(peak_, used_);
+    if (dtype == DType::kFP8) tensor.scales = take(DType::kF32, 1, rows).row<float>();
+    return tensor;
+  }
+  Tensor take_like(const Tensor& other) { return take(other.dtype, other.rows, other.cols); }
+  // For widths that would leave rows off a cache line.
+  Tensor take_padded(DType dtype, int64_t rows, int64_t cols) {
+    return take(dtype, rows, round_up(cols, 64)).col_range(0, cols);
+  }
+
+  int64_t capacity() const { return capacity_; }
+  int64_t used() const { return used_; }
+  int64_t peak() const { return peak_; }
+
+ private:
+  std::byte* base_ = nullptr;
+  int64_t capacity_ = 0;
+  int64_t used_ = 0;
+  int64_t peak_ = 0;
+};
+
+}  // namespace draftsmith

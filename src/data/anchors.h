@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "data/sample.h"
+
+namespace draftsmith {
+
+// The positions where a block can start: that token and the next are supervised.
+std::vector<int32_t> anchor_candidates(const Sample& sample);
+
+// `rate` anchors a supervised token, at least one, as far as there are candidates.
+int64_t anchor_count(const Sample& sample, double rate);
+
+// Without replacement, ascending.
+std::vector<int32_t> draw_anchors(const Sample& sample, double rate, uint64_t key);
+
+}  // namespace draftsmith

@@ -1,0 +1,61 @@
+#include "data/batch_plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/error.h"
+#include "core/random.h"
+#include "data/anchors.h"
+
+namespace draftsmith {
+
+void BatchBounds::include(const BatchBounds& other) {
+  rows = std::max(rows, other.rows);
+  documents = std::max(documents, other.documents);
+  anchors = std::max(anchors, other.anchors);
+}
+
+BatchPlan::BatchPlan(std::span<const Sample> samples, const Settings& settings)
+    : samples_(samples), settings_(settings) {
+  DS_CHECK(!samples.empty());
+  std::vector<int64_t> anchors;
+  for (const Sample& sample : samples) anchors.push_back(anchor_count(sample, settings.anchor_rate));
+  const auto wants_more = [&](int64_t epoch) {
+    return settings.steps > 0 ? steps() < settings.steps : epoch < settings.epochs;
+  };
+  for (int64_t epoch = 0; wants_more(epoch); ++epoch) {
+    SampleIndices order(samples.size());
+    std::iota(order.begin(), order.end(), 0);
+    const uint64_t key = random_key(settings.seed, RandomStream::kOrder, epoch);
+    std::ranges::sort(order, {}, [key](int64_t index) { return mix(key + index); });
+    for (SampleIndices& chosen : pack_in_order(samples, std::move(order), settings.batch_tokens)) {
+      if (!wants_more(epoch)) break;
+      steps_.push_back({epoch, pack_tightly(samples, std::move(chosen), settings.micro_batch_tokens)});
+      for (const SampleIndices& micro_batch : steps_.back().micro_batches) {
+        BatchBounds size{.documents = std::ssize(micro_batch)};
+        for (const int64_t index : micro_batch) {
+          size.rows += std::ssize(samples[index].tokens);
+          size.anchors += anchors[index];
+        }
+        bounds_.include(size);
+        tokens_ += size.rows;
+      }
+    }
+  }
+}
+
+std::vector<Batch> BatchPlan::micro_batches(int64_t step) const {
+  const auto& [epoch, groups] = steps_[step];
+  std::vector<Batch> batches;
+  for (const SampleIndices& group : groups) {
+    Batch& batch = batches.emplace_back();
+    for (const int64_t index : group) {
+      const uint64_t anchor_key = random_key(settings_.seed, RandomStream::kAnchors, epoch, index);
+      batch.add(samples_[index], draw_anchors(samples_[index], settings_.anchor_rate, anchor_key),
+                random_key(settings_.seed, RandomStream::kNoise, epoch, index));
+    }
+  }
+  return batches;
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,39 @@
+#include "data/held_out.h"
+
+#include <algorithm>
+#include <format>
+
+#include "core/error.h"
+#include "core/random.h"
+#include "data/anchors.h"
+
+namespace draftsmith {
+
+Split split_held_out(std::vector<Sample> samples, std::optional<int64_t> conversations, uint64_t seed) {
+  std::erase_if(samples, [](const Sample& sample) { return anchor_candidates(sample).empty(); });
+  if (samples.empty()) {
+    throw UserError("--data", "no answer has two supervised tokens in a row, so there is nothing to draft",
+                    "use conversations with longer assistant turns, or raise --max-length");
+  }
+  const auto rank = [seed](const Sample& sample) {
+    return random_key(seed, RandomStream::kHeldOut, sample.conversation);
+  };
+  std::vector<uint64_t> ranks(samples.size());
+  std::ranges::transform(samples, ranks.begin(), rank);
+  std::ranges::sort(ranks);
+  ranks.erase(std::ranges::unique(ranks).begin(), ranks.end());
+
+  const int64_t count = conversations.value_or(std::min<int64_t>(64, std::ssize(ranks) / 32));
+  if (count >= std::ssize(ranks)) {
+    throw UserError(
+        "--held-out",
+        std::format("holding out {} of {} distinct conversations leaves none to train on", count, ranks.size()),
+        "hold out fewer, or add data");
+  }
+  Split split;
+  for (Sample& sample : samples)
+    (rank(sample) < ranks[count] ? split.held_out : split.train).push_back(std::move(sample));
+  return split;
+}
+
+}  // namespace draftsmith

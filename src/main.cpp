@@ -1,0 +1,12 @@
+#include <unistd.h>
+
+#include <iostream>
+#include <vector>
+
+#include "cli/console.h"
+
+int main(int argc, char** argv) {
+  draftsmith::Log log(std::cerr, isatty(STDERR_FILENO) != 0);
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  return draftsmith::cli::run_program(arguments, {std::cout, log, draftsmith::HubSettings::from_environment()});
+}

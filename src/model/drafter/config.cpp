@@ -1,0 +1,89 @@
+#include "model/drafter/config.h"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+#include "core/error.h"
+
+namespace draftsmith {
+namespace {
+
+constexpr int64_t kDefaultLayers = 5;
+constexpr int64_t kDefaultWindow = 2048;
+constexpr int64_t kWidestHead = 128;
+
+// Evenly from layer 1 to the third from the end. lrint sends halves to even, as the reference's round() does.
+std::vector<int64_t> default_taps(int64_t target_layers, int64_t count) {
+  count = std::min(count, target_layers - 3);
+  if (count <= 1) return {std::min(target_layers / 2, target_layers - 2)};
+  std::vector<int64_t> taps(count);
+  for (int64_t i = 0; i < count; ++i) {
+    taps[i] = std::lrint(1 + static_cast<double>(i * (target_layers - 4)) / static_cast<double>(count - 1));
+  }
+  return taps;
+}
+
+// A hybrid's few, wide attention heads are no model for a drafter.
+AttentionShape default_attention(const TargetConfig& target) {
+  if (!target.is_hybrid() && target.attention.head_dim <= kWidestHead) return target.attention;
+  const int64_t kv_heads = std::clamp<int64_t>(target.hidden / (4 * kWidestHead), 1, 8);
+  return {.heads = 4 * kv_heads, .kv_heads = kv_heads, .head_dim = kWidestHead};
+}
+
+std::vector<DrafterLayerType> layer_types(const DrafterChoices& choices) {
+  if (choices.layer_types.empty()) {
+    return std::vector<DrafterLayerType>(choices.layers.value_or(kDefaultLayers), {choices.window > 0, choices.causal});
+  }
+  if (choices.layers && choices.layers != std::ssize(choices.layer_types)) {
+    throw UserError("--layer-types",
+                    std::format("names {} layers, but --layers is {}", choices.layer_types.size(), *choices.layers),
+                    "name one type a layer, or leave out --layers");
+  }
+  std::vector<DrafterLayerType> layers;
+  for (const std::string& type : choices.layer_types) {
+    const bool sliding = type == "sliding" || type == "sliding_attention";
+    if (!sliding && type != "full" && type != "full_attention") {
+      throw UserError("--layer-types", std::format("'{}' is not a layer type", type), "use full or sliding");
+    }
+    if (sliding && choices.window == 0) {
+      throw UserError("--layer-types", "names a sliding layer, but --window is 0",
+                      "give the window's length, such as --window 2048");
+    }
+    layers.push_back({sliding, choices.causal});
+  }
+  return layers;
+}
+
+}  // namespace
+
+DrafterConfig DrafterConfig::for_target(const TargetConfig& target, const DrafterChoices& choices) {
+  DrafterConfig config{.vocabulary = target.vocabulary,
+                       .hidden = target.hidden,
+                       .intermediate = target.intermediate,
+                       .max_positions = target.max_positions,
+                       .rope_theta = target.rope.theta,
+                       .attention = default_attention(target),
+                       .layers = layer_types(choices),
+                       .target_layers = std::ssize(target.layers),
+                       .taps = choices.taps,
+                       .block_size = choices.block_size};
+  if (std::ranges::any_of(config.layers, &DrafterLayerType::sliding))
+    config.window = choices.window.value_or(kDefaultWindow);
+  if (config.taps.empty()) config.taps = default_taps(config.target_layers, std::ssize(config.layers));
+  for (const int64_t tap : config.taps) {
+    if (tap < 0 || tap > config.target_layers - 2) {
+      throw UserError("--taps",
+                      std::format("layer {} cannot be tapped in a target of {} layers", tap, config.target_layers),
+                      std::format("choose among 0 to {}; servers give the last layer's output only normalised",
+                                  config.target_layers - 2));
+    }
+  }
+  if (std::ranges::adjacent_find(config.taps, std::greater_equal()) != config.taps.end()) {
+    throw UserError("--taps", "the layers are not in ascending order",
+                    "name each once, lowest first, as servers gather them");
+  }
+  return config;
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/target/config.h"
+
+namespace draftsmith {
+
+// What the user chose. What is left empty follows from the target.
+struct DrafterChoices {
+  std::optional<int64_t> layers;
+  std::vector<int64_t> taps;
+  int64_t block_size = 16;
+  std::optional<int64_t> window;  // 0: full attention
+  bool causal = false;
+  std::vector<std::string> layer_types;  // "full" or "sliding"
+};
+
+struct DrafterLayerType {
+  bool sliding = false;
+  bool causal = false;  // within a block
+
+  auto operator<=>(const DrafterLayerType&) const = default;
+};
+
+// A plain Qwen3 stack whatever the target is: no gate, no offset on norm weights, the whole head rotated, no scaling.
+struct DrafterConfig {
+  int64_t vocabulary = 0;
+  int64_t hidden = 0;
+  int64_t intermediate = 0;
+  int64_t max_positions = 0;
+  float epsilon = 1e-6F;
+  double rope_theta = 0;
+  AttentionShape attention;
+  std::vector<DrafterLayerType> layers;
+  int64_t window = 0;  // of the sliding layers
+  int64_t target_layers = 0;
+  std::vector<int64_t> taps;  // the outputs of these target layers, counted from 0
+  int64_t block_size = 0;
+  int64_t mask_token = 0;
+
+  int64_t feature_width() const { return std::ssize(taps) * hidden; }
+
+  // Leaves mask_token to the caller, since it depends on the data.
+  static DrafterConfig for_target(const TargetConfig& target, const DrafterChoices& choices);
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "model/drafter/config.h"
+#include "model/weight_table.h"
+
+namespace draftsmith {
+
+struct DrafterLayer {
+  Tensor q;
+  Tensor kv;  // [k | v, hidden]
+  Tensor o;
+  Tensor gate_up;
+  Tensor down;
+  Tensor attention_norm;
+  Tensor q_norm;
+  Tensor k_norm;
+  Tensor mlp_norm;
+};
+
+// Named views of two flat vectors, one of matrices and one of norm weights. The masters, the weights that the passes
+// use and the gradients all have this layout, so the optimiser can treat each vector as a whole.
+struct DrafterWeights {
+  struct Sizes {
+    int64_t matrices = 0;
+    int64_t norms = 0;
+
+    int64_t total() const { return matrices + norms; }
+  };
+
+  Tensor matrices;
+  Tensor norms;
+  Tensor fc;
+  Tensor context_norm;
+  Tensor final_norm;
+  std::vector<DrafterLayer> layers;
+  WeightTable table;
+
+  static Sizes sizes(const DrafterConfig& config);
+  static DrafterWeights view(const DrafterConfig& config, const Tensor& matrices, const Tensor& norms);
+  // Of one F32 vector: the matrices, then the norms.
+  static DrafterWeights view(const DrafterConfig& config, const Tensor& all);
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,99 @@
+#include "model/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <numbers>
+
+#include "ops/rope.h"
+
+namespace draftsmith {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// A `kept` of 1 leaves the frequency as it is; 0 slows it by the whole factor.
+float stretch(float frequency, double factor, double kept) {
+  return static_cast<float>(std::lerp(frequency / factor, double{frequency}, std::clamp(kept, 0.0, 1.0)));
+}
+
+void scale_as_llama3(Rope& rope, const ConfigReader& scaling, double factor, double trained_length) {
+  const double low = scaling.positive("low_freq_factor");
+  const double high = scaling.positive("high_freq_factor");
+  if (high <= low) scaling.refuse_malformed("high_freq_factor", "above low_freq_factor");
+  for (float& frequency : rope.frequencies) {
+    frequency = stretch(frequency, factor, (trained_length * frequency / kTurn - low) / (high - low));
+  }
+}
+
+void scale_as_yarn(Rope& rope, const ConfigReader& scaling, double factor, double trained_length) {
+  const auto pairs = static_cast<double>(rope.frequencies.size());
+  const auto pair_that_turns = [&](double turns) {
+    return pairs * std::log(trained_length / (turns * kTurn)) / std::log(rope.theta);
+  };
+  double first = pair_that_turns(scaling.positive("beta_fast", 32));
+  double last = pair_that_turns(scaling.positive("beta_slow", 1));
+  if (scaling.flag("truncate", true)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, 2 * pairs - 1);
+  double pair = 0;
+  for (float& frequency : rope.frequencies) {
+    frequency = stretch(frequency, factor, 1 - (pair++ - first) / (last == first ? 0.001 : last - first));
+  }
+  const auto magnitude = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+  const double derived = scaling.has("mscale") && scaling.has("mscale_all_dim")
+                             ? magnitude(scaling.positive("mscale")) / magnitude(scaling.positive("mscale_all_dim"))
+                             : magnitude(1);
+  rope.scale = static_cast<float>(scaling.positive("attention_factor", derived));
+}
+
+}  // namespace
+
+Rope Rope::plain(double theta, int64_t rotated_width) {
+  Rope rope{.theta = theta};
+  // In FP32, as transformers does: at long positions the last bit of a frequency shows.
+  for (int64_t dim = 0; dim < rotated_width; dim += 2) {
+    rope.frequencies.push_back(
+        1 / std::pow(static_cast<float>(theta), static_cast<float>(dim) / static_cast<float>(rotated_width)));
+  }
+  return rope;
+}
+
+Rope Rope::read(const ConfigReader& config, int64_t head_dim, double default_rotated_share) {
+  const ConfigReader scaling = config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  const auto setting = [&](std::string_view key, double fallback) {
+    return scaling.positive(key, config.positive(key, fallback));
+  };
+  const double share = setting("partial_rotary_factor", default_rotated_share);
+  const auto rotated_width = static_cast<int64_t>(static_cast<double>(head_dim) * std::min(share, 2.0));
+  if (rotated_width == 0 || rotated_width > head_dim || rotated_width % 8 != 0) {
+    config.refuse_malformed("partial_rotary_factor",
+                            std::format("a share of {} that is a multiple of 8, unlike {}", head_dim, share));
+  }
+  Rope rope = plain(setting("rope_theta", 1e4), rotated_width);
+
+  const std::string_view type_key = scaling.has("rope_type") ? "rope_type" : "type";
+  const std::string type = scaling.text(type_key, "default");
+  const double trained_length =
+      setting("original_max_position_embeddings", config.positive("max_position_embeddings", 2048));
+  if (type == "llama3") {
+    scale_as_llama3(rope, scaling, scaling.positive("factor"), trained_length);
+  } else if (type == "yarn") {
+    scale_as_yarn(rope, scaling, scaling.positive("factor"), trained_length);
+  } else if (type != "default") {
+    scaling.refuse(type_key, "which is not supported", "use a model with default, llama3 or yarn RoPE");
+  }
+  return rope;
+}
+
+Tensor Rope::table(Device& device, const Tensor& positions) const {
+  const Tensor out = device.stack().take(DType::kF32, positions.cols, 2 * std::ssize(frequencies));
+  device.run(ops::RopeTable{
+      .positions = positions, .frequencies = device.push(frequencies, DType::kF32), .scale = scale, .out = out});
+  return out;
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "io/safetensors.h"
+#include "model/target/config.h"
+
+namespace draftsmith {
+
+// A target's weight files, known to hold every tensor that its config implies.
+struct TargetCheckpoint {
+  TensorFiles files;
+  std::string prefix;
+
+  static TargetCheckpoint open(const std::filesystem::path& folder, const TargetConfig& config);
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,141 @@
+#include "model/target/target.h"
+
+#include <algorithm>
+
+#include "core/random.h"
+#include "ops/attention.h"
+#include "ops/delta_net.h"
+#include "ops/matmul.h"
+#include "ops/norm.h"
+#include "ops/quantise.h"
+#include "ops/rope.h"
+#include "ops/rows.h"
+#include "ops/swiglu.h"
+
+namespace draftsmith {
+
+Target::Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision)
+    : device_(device),
+      config_(std::move(config)),
+      taps_(std::move(taps)),
+      precision_(precision),
+      dtype_(precision.activations) {
+  if (precision.fp8_target) {
+    precision.require_fp8_sides(
+        {config_.hidden, config_.intermediate, config_.attention.q_width(), config_.delta_net.value_width()});
+  }
+  Stack nowhere = Stack::counting();
+  lay_out("", nowhere);
+  memory_ = device.allocate(nowhere.peak());
+  Stack memory(memory_.get(), nowhere.peak());
+  weights_ = lay_out("", memory);
+}
+
+TargetWeights Target::lay_out(std::string_view prefix, Stack& memory) const {
+  const int64_t layers = std::ranges::max(taps_) + 1;
+  DS_CHECK(layers <= std::ssize(config_.layers));
+  return TargetWeights::lay_out(config_, layers, precision_, prefix, memory);
+}
+
+void Target::load(const TargetCheckpoint& checkpoint, Log& log) {
+  Stack memory(memory_.get(), INT64_MAX);
+  load_weights(device_, lay_out(checkpoint.prefix, memory).table, checkpoint.files, log);
+}
+
+void Target::randomise(uint64_t seed) {
+  randomise_weights(device_, weights_.table, random_key(seed, RandomStream::kBenchmark));
+}
+
+void Target::compute_features(const Batch& batch, const Tensor& features) {
+  const Stack::Scope scope(device_.stack());
+  std::vector<ops::KeySpans> spans(batch.rows());
+  for (int32_t row = 0; row < batch.rows(); ++row) spans[row] = {row - batch.positions[row], row + 1};
+  const Tensor tokens = device_.push(batch.tokens, DType::kI32);
+  Packing packing{.positions = device_.push(batch.positions, DType::kI32),
+                  .document_offsets = device_.push(batch.document_offsets, DType::kI32),
+                  .spans = device_.push(spans, DType::kI32, batch.rows())};
+  packing.rope_table = config_.rope.table(device_, packing.positions);
+
+  const Tensor x = device_.stack().take(dtype_, batch.rows(), config_.hidden);
+  device_.run(ops::GatherRows{.table = weights_.embedding, .indices = tokens, .out = x});
+  for (int64_t layer = 0; layer < std::ssize(weights_.layers); ++layer) {
+    add_mixer(weights_.layers[layer], config_.layers[layer], x, packing);
+    add_mlp(weights_.layers[layer], x);
+    for (int64_t tap = 0; tap < std::ssize(taps_); ++tap) {
+      if (taps_[tap] == layer)
+        device_.run(ops::GatherRows{.table = x, .out = features.col_range(tap * x.cols, x.cols)});
+    }
+  }
+}
+
+Tensor Target::project(const Tensor& x, const Tensor& norm, const Tensor& weight, const Tensor& bias) {
+  const Tensor projected = device_.stack().take_padded(dtype_, x.rows, weight.rows);
+  const Stack::Scope scope(device_.stack());
+  const Tensor normed = take_operand(x.rows, x.cols);
+  device_.run(ops::RmsNorm{.x = x, .weight = norm, .epsilon = config_.epsilon, .out = normed});
+  device_.run(ops::Matmul{.a = normed, .b = weight, .bias = bias, .out = projected});
+  return projected;
+}
+
+Tensor Target::attend(const TargetLayer& layer, const Tensor& projected, const Packing& packing) {
+  const AttentionShape& shape = config_.attention;
+  const Tensor q = projected.col_range(0, shape.q_width());
+  const Tensor k = projected.col_range(q.cols, shape.kv_width());
+  const Tensor v = projected.col_range(q.cols + k.cols, k.cols);
+  const Tensor gate = config_.is_hybrid() ? projected.col_range(q.cols + 2 * k.cols, q.cols) : Tensor{};
+  for (const auto& [x, norm] : {std::pair(q, layer.q_norm), std::pair(k, layer.k_norm)}) {
+    device_.run(ops::HeadNormRope{.x = x,
+                                  .head_dim = shape.head_dim,
+                                  .weight = norm,
+                                  .epsilon = config_.epsilon,
+                                  .table = packing.rope_table,
+                                  .out = x});
+  }
+  const Tensor out = device_.stack().take_like(q);
+  device_.run(ops::Attention{
+      .q = q, .k = k, .v = v, .spans = packing.spans, .head_dim = shape.head_dim, .gate = gate, .out = out});
+  return precision_.fp8_target ? ops::quantised(device_, out) : out;
+}
+
+Tensor Target::run_delta_net(const TargetLayer& layer, const Tensor& projected, const Packing& packing) {
+  const DeltaNetShape& shape = config_.delta_net;
+  const Tensor z = projected.col_range(shape.conv_width(), shape.value_width());
+  const Tensor b = projected.col_range(shape.conv_width() + z.cols, shape.value_heads);
+  const Tensor a = projected.col_range(shape.conv_width() + z.cols + b.cols, b.cols);
+  const Tensor qkv = device_.stack().take(dtype_, projected.rows, shape.conv_width());
+  const Tensor out = device_.stack().take_like(z);
+  device_.run(ops::CausalConv{
+      .x = projected.col_range(0, qkv.cols), .weight = layer.conv, .positions = packing.positions, .out = qkv});
+  device_.run(ops::GatedDeltaRule{.q = qkv.col_range(0, shape.key_width()),
+                                  .k = qkv.col_range(shape.key_width(), shape.key_width()),
+                                  .v = qkv.col_range(2 * shape.key_width(), shape.value_width()),
+                                  .key_dim = shape.key_dim,
+                                  .a = a,
+                                  .b = b,
+                                  .a_log = layer.a_log,
+                                  .dt_bias = layer.dt_bias,
+                                  .document_offsets = packing.document_offsets,
+                                  .out = out});
+  const Tensor gated = take_operand(out.rows, out.cols);
+  device_.run(
+      ops::GatedHeadNorm{.x = out, .gate = z, .weight = layer.output_norm, .epsilon = config_.epsilon, .out = gated});
+  return gated;
+}
+
+void Target::add_mixer(const TargetLayer& layer, Mixer mixer, const Tensor& x, const Packing& packing) {
+  const Stack::Scope scope(device_.stack());
+  const Tensor projected = project(x, layer.mixer_norm, layer.mixer_in, layer.qkv_bias);
+  const Tensor mixed =
+      mixer == Mixer::kAttention ? attend(layer, projected, packing) : run_delta_net(layer, projected, packing);
+  device_.run(ops::Matmul{.a = mixed, .b = layer.mixer_out, .addend = x, .out = x});
+}
+
+void Target::add_mlp(const TargetLayer& layer, const Tensor& x) {
+  const Stack::Scope scope(device_.stack());
+  const Tensor gate_up = project(x, layer.mlp_norm, layer.gate_up);
+  const Tensor activated = take_operand(x.rows, config_.intermediate);
+  device_.run(ops::SwiGlu{.gate_up = gate_up, .out = activated});
+  device_.run(ops::Matmul{.a = activated, .b = layer.down, .addend = x, .out = x});
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/log.h"
+#include "io/safetensors.h"
+#include "ops/device.h"
+
+namespace draftsmith {
+
+// A stored tensor, or a run of its elements, and where it goes on the device.
+struct WeightPart {
+  std::string name;
+  std::vector<int64_t> shape;  // of the whole stored tensor
+  Tensor destination;          // contiguous
+  int64_t first_element = 0;
+  float added = 0;  // to every element while loading
+  // What a random model draws the loaded values from.
+  float random_mean = 0;
+  float random_deviation = 0.02F;
+};
+
+// One table a model drives its checks, loading, random start and export.
+using WeightTable = std::vector<WeightPart>;
+
+// Reads no data, so that a wrong folder is refused at once.
+void check_weights(const WeightTable& table, const TensorFiles& files, const std::filesystem::path& folder);
+void load_weights(Device& device, const WeightTable& table, const TensorFiles& files, Log& log);
+void randomise_weights(Device& device, const WeightTable& table, uint64_t key);
+
+}  // namespace draftsmith

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/tensor.h"
+
+namespace draftsmith::ops {
+
+// The key rows that one query row sees: two half-open intervals, the second after the first, not both empty.
+// A target token sees its document so far. A drafter slot sees its context, then its own block.
+struct alignas(16) KeySpans {
+  int32_t context_begin = 0;
+  int32_t context_end = 0;
+  int32_t block_begin = 0;
+  int32_t block_end = 0;
+
+  constexpr bool contains(int32_t key) const {
+    return (key >= context_begin && key < context_end) || (key >= block_begin && key < block_end);
+  }
+};
+
+// Softmax attention with scale 1 / sqrt(head_dim) and grouped key/value heads. No score matrix is stored.
+struct Attention {
+  static constexpr std::string_view kName = "attention";
+  Tensor q;      // [queries, heads · head_dim]
+  Tensor k;      // [keys, kv_heads · head_dim]
+  Tensor v;      // as k
+  Tensor spans;  // KeySpans as I32 [queries, 4]; fastest when neighbouring rows have neighbouring spans
+  int64_t head_dim = 0;
+  Tensor gate;         // optional, as q: the output is multiplied by its sigmoid
+  Tensor out;          // as q
+  Tensor log_sum_exp;  // optional, F32 [queries, heads]
+
+  int64_t heads() const { return q.cols / head_dim; }
+  int64_t kv_heads() const { return k.cols / head_dim; }
+  int64_t group() const { return q.cols / k.cols; }
+
+  void check() const {
+    DS_CHECK(k.dtype == q.dtype && k.cols % head_dim == 0 && q.cols % k.cols == 0 && v.is_like(k));
+    DS_CHECK(spans.is(DType::kI32, q.rows, 4) && out.is_like(q) && (!gate || gate.is_like(q)));
+    DS_CHECK(!log_sum_exp || log_sum_exp.is(DType::kF32, q.rows, heads()));
+  }
+};
+
+struct AttentionBackward {
+  static constexpr std::string_view kName = "attention_backward";
+  Attention forward;  // as it ran: with log_sum_exp, without a gate
+  Tensor d_out;
+  Tensor d_q;
+  Tensor d_k;
+  Tensor d_v;
+
+  void check() const {
+    forward.check();
+    DS_CHECK(forward.log_sum_exp && !forward.gate && d_out.is_like(forward.q));
+    DS_CHECK(d_q.is_like(forward.q) && d_k.is_like(forward.k) && d_v.is_like(forward.v));
+  }
+};
+
+}  // namespace draftsmith::ops

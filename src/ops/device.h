@@ -1,0 +1,128 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "core/stack.h"
+#include "core/tensor.h"
+
+namespace draftsmith {
+
+using Memory = std::shared_ptr<std::byte>;
+
+// A point in a device's queue of work.
+class Event {
+ public:
+  virtual ~Event() = default;
+  // Waits until the device has passed this point.
+  virtual double seconds_since(const Event& earlier) const = 0;
+};
+
+// The seam between the models and a back end. An operation is a struct of named fields with a kName and a check();
+// a back end offers a function for each. Operations run in order, and may still be running when run() returns.
+class Device {
+ public:
+  struct Needs {
+    int64_t stack_bytes = 0;
+    double flops = 0;
+  };
+  // Told of each operation once it is queued.
+  using Observer = std::function<void(std::string_view name, double flops)>;
+
+  Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  virtual std::string description() const = 0;
+  virtual bool is_gpu() const = 0;
+  // The type that activations are fastest in.
+  virtual DType preferred_dtype() const = 0;
+  virtual bool computes_fp8() const = 0;
+  virtual int64_t bytes_in_use() const = 0;
+
+  // Memory must not outlive its device. Freeing it waits for the operations that use it.
+  virtual Memory allocate(int64_t bytes) = 0;
+  // Host memory that copies to and from this device are fastest with.
+  virtual Memory allocate_pinned(int64_t bytes) = 0;
+  virtual std::unique_ptr<Event> record() = 0;
+
+  // A vector that lives as long as `owner` holds it.
+  Tensor allocate_vector(DType dtype, int64_t size, Memory& owner) {
+    owner = allocate(size * size_of(dtype));
+    return {owner.get(), dtype, 1, size, size};
+  }
+
+  template <typename Op>
+  void run(const Op& op) {
+    op.check();
+    double flops = 0;
+    if constexpr (requires { op.flops(); }) flops = op.flops();
+    dispatch(Op::kName, &op, flops);
+  }
+
+  // Both wait for earlier operations and for the copy. Several threads may upload at once.
+  void upload(std::span<const std::byte> host, const Tensor& to);
+  void download(const Tensor& from, std::span<std::byte> host);
+
+  // Copies a table of I32 or F32 values onto the stack.
+  template <typename T>
+  Tensor push(const std::vector<T>& values, DType dtype, int64_t rows = 1) {
+    const auto bytes = std::as_bytes(std::span(values));
+    const Tensor tensor = stack_.take(dtype, rows, std::ssize(bytes) / size_of(dtype) / rows);
+    upload(bytes, tensor);
+    return tensor;
+  }
+  template <typename T>
+  std::vector<T> fetch(const Tensor& from) {
+    std::vector<T> values(from.bytes() / sizeof(T));
+    download(from, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
+  // Of a contiguous tensor of any floating-point type.
+  std::vector<float> fetch_floats(const Tensor& from);
+
+  Stack& stack() { return stack_; }
+  // Calls `work` with every operation and copy switched off, to learn what it needs.
+  Needs rehearse(const std::function<void()>& work);
+  bool rehearsing() const { return rehearsing_; }
+  void reserve_stack(int64_t bytes);
+
+  void observe(Observer observer) { observer_ = std::move(observer); }
+
+  // A later offer replaces an earlier one.
+  template <typename Backend, typename Op>
+  void offer(void (*function)(Backend&, const Op&)) {
+    offer<Op>([this, function](const Op& op) { function(static_cast<Backend&>(*this), op); });
+  }
+  template <typename Op, std::invocable<const Op&> Function>
+  void offer(Function function) {
+    operations_[Op::kName] = [function](const void* op) { function(*static_cast<const Op*>(op)); };
+  }
+
+ protected:
+  // A back end's destructor calls it, since freeing memory needs the back end.
+  void release_stack();
+  // Either side may be host memory.
+  virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+
+ private:
+  void dispatch(std::string_view name, const void* op, double flops);
+
+  std::unordered_map<std::string_view, std::function<void(const void*)>> operations_;
+  Memory stack_memory_;
+  Stack stack_;
+  Observer observer_;
+  bool rehearsing_ = false;
+  double rehearsed_flops_ = 0;
+};
+
+}  // namespace draftsmith

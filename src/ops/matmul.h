@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/tensor.h"
+
+namespace draftsmith::ops {
+
+// out = a · b + bias + addend, summed in FP32. The default form is a linear layer's: b is a weight [out, in].
+struct Matmul {
+  static constexpr std::string_view kName = "matmul";
+  enum class Form : uint8_t {
+    kForward,         // a [M, K], b [N, K]
+    kInputGradient,   // a [M, K], b [K, N]
+    kWeightGradient,  // a [K, M], b [K, N]
+  };
+
+  Form form = Form::kForward;
+  Tensor a;
+  Tensor b;
+  Tensor bias;    // optional, [1, N]
+  Tensor addend;  // optional, [M, N]; may be `out`
+  Tensor out;     // [M, N], F32 or the operands' type; for FP8 operands, F32 or BF16
+  // FP8 tensor cores may keep fewer bits of a running sum, which loses terms far below the largest.
+  bool fast_accumulation = true;
+
+  bool a_is_transposed() const { return form == Form::kWeightGradient; }
+  bool b_is_transposed() const { return form == Form::kForward; }
+  int64_t depth() const { return a_is_transposed() ? a.rows : a.cols; }
+  double flops() const { return 2.0 * static_cast<double>(out.size()) * static_cast<double>(depth()); }
+
+  void check() const {
+    DS_CHECK((a_is_transposed() ? a.cols : a.rows) == out.rows);
+    DS_CHECK(b_is_transposed() ? b.is(a.dtype, out.cols, depth()) : b.is(a.dtype, depth(), out.cols));
+    DS_CHECK(a.dtype != DType::kFP8 || form == Form::kForward);
+    DS_CHECK(out.dtype == (a.dtype == DType::kFP8 ? DType::kBF16 : a.dtype) || out.dtype == DType::kF32);
+    DS_CHECK(!bias || bias.is(out.dtype, 1, out.cols));
+    DS_CHECK(!addend || addend.is_like(out));
+  }
+};
+
+}  // namespace draftsmith::ops

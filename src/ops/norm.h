@@ -1,0 +1,51 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/tensor.h"
+
+// rms(x) = x / sqrt(mean(x²) + epsilon). Norm weights and their gradients are F32 in every precision.
+namespace draftsmith::ops {
+
+// out = rms(x) ⊙ weight, by row.
+struct RmsNorm {
+  static constexpr std::string_view kName = "rms_norm";
+  Tensor x;
+  Tensor weight;
+  float epsilon = 0;
+  Tensor out;  // may be FP8
+
+  void check() const { DS_CHECK(weight.is(DType::kF32, 1, x.cols) && out.is_like_or_fp8(x)); }
+};
+
+struct RmsNormBackward {
+  static constexpr std::string_view kName = "rms_norm_backward";
+  Tensor x;
+  Tensor weight;
+  float epsilon = 0;
+  Tensor d_out;
+  Tensor addend;    // optional: the gradient that came round by the residual connection; may be d_x
+  Tensor d_x;       // may be d_out
+  Tensor d_weight;  // added to
+
+  void check() const {
+    DS_CHECK(weight.is(DType::kF32, 1, x.cols) && d_weight.is_like(weight));
+    DS_CHECK(d_out.is_like(x) && d_x.is_like(x) && (!addend || addend.is_like(x)));
+  }
+};
+
+// out = rms(x) ⊙ weight ⊙ silu(gate), by head. The weight's length is the head's.
+struct GatedHeadNorm {
+  static constexpr std::string_view kName = "gated_head_norm";
+  Tensor x;
+  Tensor gate;
+  Tensor weight;
+  float epsilon = 0;
+  Tensor out;  // may be FP8
+
+  void check() const {
+    DS_CHECK(out.is_like_or_fp8(x) && gate.is_like(x) && weight.dtype == DType::kF32 && x.cols % weight.cols == 0);
+  }
+};
+
+}  // namespace draftsmith::ops

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string_view>
+
+#include "ops/device.h"
+#include "ops/matmul.h"
+
+// An operation that writes FP8 rounds to BF16 first, then divides each row by fp8_scale() of its largest magnitude.
+namespace draftsmith::ops {
+
+// The tensor cores want the rows of an FP8 operand to be a multiple of this long.
+constexpr int64_t kFp8Multiple = 16;
+
+struct Quantise {
+  static constexpr std::string_view kName = "quantise";
+  Tensor x;
+  bool transposed = false;
+  Tensor out;  // x or xᵀ, the latter padded with zeros to kFp8Multiple
+
+  void check() const {
+    DS_CHECK(x.dtype == DType::kBF16 && x.cols % 8 == 0);
+    DS_CHECK(transposed ? out.is(DType::kFP8, x.cols, round_up(x.rows, kFp8Multiple))
+                        : out.is(DType::kFP8, x.rows, x.cols));
+  }
+};
+
+// On the stack. A tensor that is FP8 already is returned as it is.
+Tensor quantised(Device& device, const Tensor& x, bool transposed = false);
+
+// Runs a product of any form with both operands quantised along its depth.
+void multiply_in_fp8(Device& device, Matmul op);
+
+}  // namespace draftsmith::ops

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/tensor.h"
+
+namespace draftsmith::ops {
+
+// out[i] = table[indices[i]], or zeros where the index is negative. Without indices, a copy.
+struct GatherRows {
+  static constexpr std::string_view kName = "gather_rows";
+  Tensor table;
+  Tensor indices;  // optional, I32 [1, rows]
+  Tensor out;
+
+  void check() const {
+    DS_CHECK(table.dtype == out.dtype && table.cols == out.cols);
+    DS_CHECK(indices ? indices.is(DType::kI32, 1, out.rows) : table.rows == out.rows);
+  }
+};
+
+// Element i becomes mean + deviation · bell_draw(mix(key + i)), rounded to BF16 whatever the tensor's type.
+struct Fill {
+  static constexpr std::string_view kName = "fill";
+  Tensor out;
+  float mean = 0;
+  float deviation = 0;
+  uint64_t key = 0;
+
+  void check() const { DS_CHECK(out.contiguous()); }
+};
+
+// x[r][c] += amplitude · uniform_draw(mix(keys[r] + c / 4), c % 4).
+struct AddNoise {
+  static constexpr std::string_view kName = "add_noise";
+  Tensor x;
+  Tensor keys;  // a 64-bit key a row, as I32 [rows, 2]
+  float amplitude = 0;
+
+  void check() const { DS_CHECK(keys.is(DType::kI32, x.rows, 2) && x.cols % 8 == 0); }
+};
+
+}  // namespace draftsmith::ops

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string_view>
+
+#include "core/tensor.h"
+
+namespace draftsmith::ops {
+
+// out = silu(gate) ⊙ up.
+struct SwiGlu {
+  static constexpr std::string_view kName = "swiglu";
+  Tensor gate_up;  // [rows, gate | up]
+  Tensor out;      // may be FP8
+
+  void check() const { DS_CHECK(gate_up.cols == 2 * out.cols && out.is_like_or_fp8(gate_up.col_range(0, out.cols))); }
+};
+
+struct SwiGluBackward {
+  static constexpr std::string_view kName = "swiglu_backward";
+  Tensor gate_up;  // becomes its own gradient
+  Tensor d_out;    // becomes the forward pass's output, which so need not be kept
+
+  void check() const { SwiGlu{.gate_up = gate_up, .out = d_out}.check(); }
+};
+
+}  // namespace draftsmith::ops

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/drafter/config.h"
+#include "train/optimizer.h"
+
+namespace draftsmith {
+
+struct MachineSettings {
+  std::string device = "auto";
+  std::string precision = "auto";
+  std::string kernels = "auto";
+  uint64_t seed = 0;
+};
+
+// What the user asked for. What is left empty gets a default that suits the target, the data and the device.
+struct TrainSettings {
+  MachineSettings machine;
+  std::string target;
+  bool random_weights = false;
+  std::filesystem::path out;
+
+  std::vector<std::filesystem::path> data;
+  std::filesystem::path chat_template;
+  std::vector<std::string> template_arguments;
+  std::vector<std::string> role_map;
+  int64_t max_length = 8192;
+  std::optional<int64_t> held_out;
+
+  DrafterChoices drafter;
+  std::optional<int64_t> mask_token;
+
+  int64_t steps = 0;  // 0: as many as the epochs take
+  int64_t epochs = 6;
+  std::optional<int64_t> batch_tokens;
+  std::optional<int64_t> micro_batch_tokens;
+  double anchor_rate = 0.125;
+  float noise = 0.05F;
+  std::optional<double> learning_rate;
+  double warm_up = 0.04;
+  OptimizerSettings optimizer;
+  std::optional<int64_t> eval_every;
+};
+
+}  // namespace draftsmith

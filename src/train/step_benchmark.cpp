@@ -1,0 +1,134 @@
+#include "train/step_benchmark.h"
+
+#include <algorithm>
+#include <format>
+#include <map>
+
+#include "core/random.h"
+#include "core/stopwatch.h"
+#include "model/target/target.h"
+#include "train/settings.h"
+#include "train/trainer.h"
+
+namespace draftsmith {
+namespace {
+
+class TimedTarget final : public FeatureSource {
+ public:
+  TimedTarget(Device& device, FeatureSource& target) : device_(device), target_(target) {}
+
+  void compute_features(const Batch& batch, const Tensor& features) override {
+    running_ = true;
+    start_ = device_.record();
+    target_.compute_features(batch, features);
+    end_ = device_.record();
+    running_ = false;
+  }
+  Tensor embedding() const override { return target_.embedding(); }
+  Tensor head() const override { return target_.head(); }
+
+  bool running() const { return running_; }
+  double last_seconds() const { return end_->seconds_since(*start_); }
+
+ private:
+  Device& device_;
+  FeatureSource& target_;
+  bool running_ = false;
+  std::unique_ptr<Event> start_;
+  std::unique_ptr<Event> end_;
+};
+
+std::vector<Sample> random_documents(const StepWorkload& workload, int64_t vocabulary, uint64_t seed) {
+  std::vector<Sample> samples;
+  for (int64_t token = 0; token < workload.tokens; ++token) {
+    if (token % workload.document_length == 0) samples.emplace_back();
+    samples.back().tokens.push_back(
+        static_cast<int32_t>(random_key(seed, RandomStream::kBenchmark, token) % vocabulary));
+    samples.back().supervised.push_back(1);
+  }
+  return samples;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+std::vector<StepTimes::Operation> profile(Device& device, const TimedTarget& target,
+                                          const std::function<void()>& step) {
+  struct Mark {
+    std::string name;
+    double flops;
+    std::unique_ptr<Event> end;
+  };
+  std::vector<Mark> marks;
+  marks.push_back({"", 0, device.record()});
+  device.observe([&](std::string_view name, double flops) {
+    marks.push_back({std::format("{} {}", target.running() ? "target" : "drafter", name), flops, device.record()});
+  });
+  step();
+  device.observe({});
+
+  std::map<std::string, StepTimes::Operation> by_name;
+  for (size_t i = 1; i < marks.size(); ++i) {
+    StepTimes::Operation& operation = by_name[marks[i].name];
+    operation.name = marks[i].name;
+    ++operation.calls;
+    operation.seconds += marks[i].end->seconds_since(*marks[i - 1].end);
+    operation.flops += marks[i].flops;
+  }
+  std::vector<StepTimes::Operation> operations;
+  operations.reserve(by_name.size());
+  for (auto& [name, operation] : by_name) operations.push_back(std::move(operation));
+  std::ranges::sort(operations, std::greater(), &StepTimes::Operation::seconds);
+  return operations;
+}
+
+}  // namespace
+
+StepTimes benchmark_step(Device& device, const TargetConfig& config, const Precision& precision,
+                         const StepWorkload& workload, uint64_t seed) {
+  DrafterConfig drafter_config =
+      DrafterConfig::for_target(config, {.layer_types = {"sliding", "sliding", "sliding", "sliding", "full"}});
+  drafter_config.mask_token = config.vocabulary - 1;
+  const std::vector<Sample> samples = random_documents(workload, config.vocabulary, seed);
+  const int64_t steps = workload.warm_up_steps + workload.steps;
+  const BatchPlan plan(samples, {.batch_tokens = workload.tokens,
+                                 .micro_batch_tokens = workload.tokens,
+                                 .anchor_rate = workload.anchor_rate,
+                                 .steps = steps + 1,
+                                 .seed = seed});
+
+  Target target(device, config, drafter_config.taps, precision);
+  TimedTarget timed_target(device, target);
+  DrafterParameters drafter(device, drafter_config, precision);
+  const TrainSettings defaults;
+  Trainer trainer(timed_target, drafter, defaults.optimizer, defaults.noise);
+  const Device::Needs needs = trainer.rehearse(plan.bounds());
+  device.reserve_stack(needs.stack_bytes);
+  target.randomise(seed);
+  drafter.randomise(seed);
+
+  StepTimes times{.flops = needs.flops};
+  const auto run_step = [&](int64_t index) {
+    times.last_loss = trainer.step(plan.micro_batches(index), index + 1, 1e-5F).loss;
+  };
+  std::vector<double> step_seconds;
+  std::vector<double> target_seconds;
+  for (int64_t index = 0; index < steps; ++index) {
+    const Stopwatch watch;
+    run_step(index);
+    const double seconds = watch.seconds();
+    if (index == 0) times.first_step_seconds = seconds;
+    if (index < workload.warm_up_steps) continue;
+    step_seconds.push_back(seconds);
+    target_seconds.push_back(timed_target.last_seconds());
+  }
+  times.step_seconds = median(step_seconds);
+  times.target_seconds = median(target_seconds);
+  times.peak_bytes = device.bytes_in_use();
+  if (workload.profile) times.profile = profile(device, timed_target, [&] { run_step(steps); });
+  return times;
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,68 @@
+#include "support/cases.h"
+
+#include <iostream>
+
+#include "model/drafter/files.h"
+#include "model/target/target.h"
+#include "train/trainer.h"
+
+namespace draftsmith::testing {
+
+Batch read_batch(const TensorFiles& files) {
+  const auto optional = [&](std::string_view name, size_t size) {
+    return files.find(name) != nullptr ? read_values<int32_t>(files, name) : std::vector<int32_t>(size);
+  };
+  const auto tokens = read_values<int32_t>(files, "tokens");
+  const auto offsets = read_values<int32_t>(files, "document_offsets");
+  const auto supervised = optional("supervised", tokens.size());
+  Batch batch;
+  for (size_t i = 0; i + 1 < offsets.size(); ++i) {
+    batch.add({{tokens.begin() + offsets[i], tokens.begin() + offsets[i + 1]},
+               {supervised.begin() + offsets[i], supervised.begin() + offsets[i + 1]}},
+              {}, i);
+  }
+  batch.anchors = optional("anchors", 0);
+  return batch;
+}
+
+std::vector<float> tapped_states(Device& device, const Precision& precision, const std::filesystem::path& target,
+                                 const std::vector<int64_t>& taps, const Batch& batch) {
+  Log log(std::cerr);
+  const TargetConfig config = TargetConfig::read(target);
+  Target model(device, config, taps, precision);
+  model.load(TargetCheckpoint::open(target, config), log);
+  std::vector<float> states;
+  const auto work = [&] {
+    const Stack::Scope scope(device.stack());
+    const Tensor features = device.stack().take(precision.activations, batch.rows(), std::ssize(taps) * config.hidden);
+    model.compute_features(batch, features);
+    states = device.fetch_floats(features);
+  };
+  device.reserve_stack(device.rehearse(work).stack_bytes);
+  work();
+  return states;
+}
+
+Gradients drafter_gradients(Device& device, const Precision& precision, const std::filesystem::path& target,
+                            const std::filesystem::path& drafter, std::span<const Batch> micro_batches, float noise) {
+  Log log(std::cerr);
+  const TargetConfig config = TargetConfig::read(target);
+  DrafterParameters parameters(device, read_drafter_config(drafter, config), precision);
+  parameters.load(drafter, log);
+  Target model(device, config, parameters.config().taps, precision);
+  model.load(TargetCheckpoint::open(target, config), log);
+  Trainer trainer(model, parameters, {}, noise);
+  BatchBounds bounds;
+  for (const Batch& batch : micro_batches)
+    bounds.include({batch.rows(), std::ssize(batch.document_offsets) - 1, std::ssize(batch.anchors)});
+  device.reserve_stack(trainer.rehearse(bounds).stack_bytes);
+
+  Gradients result{.loss = trainer.step(micro_batches, 1, 0).loss};
+  for (const WeightPart& part : trainer.gradients().table) {
+    result.by_name[part.name] = device.fetch<float>(part.destination);
+    result.shapes[part.name] = part.shape;
+  }
+  return result;
+}
+
+}  // namespace draftsmith::testing

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/batch.h"
+#include "io/safetensors.h"
+#include "model/precision.h"
+
+// Runs the models on a batch that an oracle stored, for the tests and for model_probe.
+namespace draftsmith::testing {
+
+template <typename T>
+std::vector<T> read_values(const TensorFiles& files, std::string_view name) {
+  const StoredTensor* stored = files.find(name);
+  DS_CHECK(stored != nullptr && stored->dtype == (std::is_same_v<T, float> ? "F32" : "I32"));
+  std::vector<T> values(stored->bytes / sizeof(T));
+  stored->read(0, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+// From tokens, document_offsets and, where stored, supervised and anchors.
+Batch read_batch(const TensorFiles& files);
+
+std::vector<float> tapped_states(Device& device, const Precision& precision, const std::filesystem::path& target,
+                                 const std::vector<int64_t>& taps, const Batch& batch);
+
+struct Gradients {
+  float loss = 0;
+  std::map<std::string, std::vector<float>> by_name;
+  std::map<std::string, std::vector<int64_t>> shapes;
+};
+
+Gradients drafter_gradients(Device& device, const Precision& precision, const std::filesystem::path& target,
+                            const std::filesystem::path& drafter, std::span<const Batch> micro_batches,
+                            float noise = 0);
+
+}  // namespace draftsmith::testing

@@ -1,0 +1,94 @@
+// Writes what the models compute to safetensors files, for the conformance checks to compare with PyTorch.
+//   model_probe taps      --target DIR --batch FILE --taps 1,3   --device D --precision P --out FILE
+//   model_probe gradients --target DIR --batch FILE --drafter DIR --device D --precision P --out FILE
+//   model_probe batches   FLAGS OF draftsmith train
+#include <format>
+#include <iostream>
+#include <sstream>
+
+#include "backend/open_device.h"
+#include "cli/flags.h"
+#include "model/drafter/files.h"
+#include "support/cases.h"
+#include "train/job.h"
+
+namespace draftsmith::testing {
+namespace {
+
+template <typename T>
+TensorToWrite stored(std::string name, std::vector<T> values, std::vector<int64_t> shape = {}) {
+  if (shape.empty()) shape = {std::ssize(values)};
+  return {std::move(name), std::is_same_v<T, float> ? DType::kF32 : DType::kI32, std::move(shape),
+          [values = std::move(values)] {
+            const auto bytes = std::as_bytes(std::span(values));
+            return std::vector(bytes.begin(), bytes.end());
+          }};
+}
+
+void write_model_results(const std::string& command, cli::Arguments arguments, Log& log) {
+  std::map<std::string, std::string> flags;
+  for (size_t i = 0; i + 1 < arguments.size(); i += 2) flags[arguments[i]] = arguments[i + 1];
+  const auto device = open_device(flags.at("--device"), log, {.portable = flags["--kernels"] == "portable"});
+  const Precision precision = Precision::choose(flags.at("--precision"), *device);
+  const Batch batch = read_batch(TensorFiles::open_file(flags.at("--batch")));
+  std::vector<TensorToWrite> tensors;
+  if (command == "taps") {
+    std::vector<int64_t> taps;
+    std::istringstream list(flags.at("--taps"));
+    for (std::string tap; std::getline(list, tap, ',');) taps.push_back(std::stoll(tap));
+    std::vector<float> states = tapped_states(*device, precision, flags.at("--target"), taps, batch);
+    const int64_t width = std::ssize(states) / batch.rows();
+    tensors.push_back(stored("features", std::move(states), {batch.rows(), width}));
+  } else {
+    DS_CHECK(command == "gradients");
+    const Gradients result =
+        drafter_gradients(*device, precision, flags.at("--target"), flags.at("--drafter"), {&batch, 1});
+    tensors.push_back(stored<float>("loss", {result.loss}));
+    for (const auto& [name, values] : result.by_name)
+      tensors.push_back(stored("grad." + name, values, result.shapes.at(name)));
+  }
+  write_safetensors(flags.at("--out"), tensors);
+}
+
+void write_batches(const TrainSettings& settings, Log& log) {
+  const auto device = open_device("cpu", log);
+  const Job job = Job::prepare(settings, *device, HubSettings::from_environment(), log);
+  DrafterParameters drafter(*device, job.drafter, Precision::choose("fp32", *device));
+  drafter.randomise(settings.machine.seed);
+  export_drafter(drafter, settings.out / "initial");
+
+  BatchPlan::Settings whole_steps = job.batching;
+  whole_steps.micro_batch_tokens = whole_steps.batch_tokens;
+  const BatchPlan plan(job.samples.train, whole_steps);
+  std::vector<TensorToWrite> tensors;
+  for (int64_t step = 1; step <= plan.steps(); ++step) {
+    const Batch batch = plan.micro_batches(step - 1).front();
+    const std::string prefix = std::format("step.{}.", step);
+    tensors.push_back(stored(prefix + "tokens", batch.tokens));
+    tensors.push_back(stored(prefix + "document_offsets", batch.document_offsets));
+    tensors.push_back(stored<int32_t>(prefix + "supervised", {batch.supervised.begin(), batch.supervised.end()}));
+    tensors.push_back(stored(prefix + "anchors", batch.anchors));
+    tensors.push_back(stored<float>(prefix + "learning_rate",
+                                    {learning_rate_at(step, plan.steps(), job.learning_rate, settings.warm_up)}));
+  }
+  write_safetensors(settings.out / "batches.safetensors", tensors);
+}
+
+}  // namespace
+}  // namespace draftsmith::testing
+
+int main(int argc, char** argv) try {
+  using namespace draftsmith;
+  DS_CHECK(argc > 1);
+  Log log(std::cerr);
+  const std::string command = argv[1];
+  const std::vector<std::string> arguments(argv + 2, argv + argc);
+  if (command != "batches") {
+    testing::write_model_results(command, arguments, log);
+  } else if (const auto flags = cli::TrainFlags::parse(arguments, std::cout)) {
+    testing::write_batches(flags->settings, log);
+  }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
