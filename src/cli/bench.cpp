@@ -1,6 +1,8 @@
 #include <format>
 #include <nlohmann/json.hpp>
 
+#include "bench/kernels.h"
+#include "bench/step.h"
 #include "cli/flags.h"
 
 namespace draftsmith::cli {
@@ -35,6 +37,12 @@ void print(const StepTimes& times, int64_t tokens, std::ostream& out) {
   }
 }
 
+void print(const KernelTime& time, std::ostream& out) {
+  out << std::format("{:<44}{:>9.3f} ms{:>9.4g} GB/s", time.name, 1e3 * time.seconds, time.bytes / time.seconds / 1e9);
+  if (time.flops > 0) out << std::format("{:>9.4g} TFLOP/s", time.flops / time.seconds / 1e12);
+  out << '\n';
+}
+
 }  // namespace
 
 void run_bench(Arguments arguments, const Console& console) {
@@ -46,12 +54,19 @@ void run_bench(Arguments arguments, const Console& console) {
       flags->target.empty()
           ? TargetConfig::qwen3_6_27b()
           : TargetConfig::read(locate_model(flags->target, ModelFiles::kWithoutWeights, console.hub, console.log));
-  const StepTimes times = benchmark_step(*device, target, precision, flags->workload, flags->machine.seed);
-  if (!flags->json) {
-    print(times, flags->workload.tokens, console.out);
-    return;
+  Json result;
+  if (flags->subject == "step") {
+    const StepTimes times = benchmark_step(*device, target, precision, flags->workload, flags->machine.seed);
+    if (!flags->json) print(times, flags->workload.tokens, console.out);
+    result = to_json(times, flags->workload.tokens);
+  } else {
+    for (const KernelTime& time : benchmark_kernels(*device, target, precision, flags->workload, flags->machine.seed)) {
+      if (!flags->json) print(time, console.out);
+      result["kernels"][time.name] = {
+          {"ms", 1e3 * time.seconds}, {"gflop", time.flops / 1e9}, {"gb", time.bytes / 1e9}};
+    }
   }
-  Json result = to_json(times, flags->workload.tokens);
+  if (!flags->json) return;
   result["device"] = device->description();
   result["precision"] = precision.name;
   console.out << result.dump() << '\n';

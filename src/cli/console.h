@@ -16,6 +16,7 @@ struct Console {
   std::ostream& out;
   Log& log;
   HubSettings hub;
+  std::filesystem::path cache;  // Draftsmith's own
 };
 
 // `arguments` leaves out the program's name. Returns the exit status.

@@ -40,6 +40,7 @@ void add_common_flags(CLI::App& app, MachineSettings& machine, bool& json) {
   app.add_option("--kernels", machine.kernels, "portable leaves out the kernels that only Hopper runs")
       ->check(CLI::IsMember({"auto", "portable"}))
       ->capture_default_str();
+  app.add_flag("!--no-tune", machine.tune, "Take each kernel's first candidate instead of timing them");
   app.add_option("--seed", machine.seed, "Decides every random draw")->capture_default_str();
   app.add_flag("--json", json, "Print one JSON object on standard output");
   app.set_config("--config", "", "A TOML file of flags, such as `lr = 1e-3`; the command line overrides it");
@@ -122,7 +123,9 @@ bool parse_or_help(CLI::App& app, Arguments arguments, std::ostream& out) {
 }  // namespace
 
 std::unique_ptr<Device> open_machine(const MachineSettings& machine, const Console& console) {
-  return open_device(machine.device, console.log, {.portable = machine.kernels == "portable"});
+  return open_device(
+      machine.device, console.log,
+      {.portable = machine.kernels == "portable", .tune = machine.tune, .tuning_cache = console.cache / "tuning"});
 }
 
 std::optional<TrainFlags> TrainFlags::parse(Arguments arguments, std::ostream& out) {
@@ -143,9 +146,10 @@ std::optional<TrainFlags> TrainFlags::parse(Arguments arguments, std::ostream& o
 
 std::optional<BenchFlags> BenchFlags::parse(Arguments arguments, std::ostream& out) {
   BenchFlags flags;
-  StepWorkload& workload = flags.workload;
-  CLI::App app("Time a training step on random weights at a model's true shapes.", "draftsmith bench");
-  app.add_option("subject", flags.subject, "What to time")->required()->check(CLI::IsMember({"step"}));
+  Workload& workload = flags.workload;
+  CLI::App app("Time a training step, or its main kernels, on random weights at a model's true shapes.",
+               "draftsmith bench");
+  app.add_option("subject", flags.subject, "What to time")->required()->check(CLI::IsMember({"step", "kernels"}));
   CLI::Option* preset =
       app.add_option("--preset", "Built-in shapes [qwen3.6-27b]")->check(CLI::IsMember({"qwen3.6-27b"}));
   app.add_option("--target", flags.target, "Take the shapes from this model folder or Hugging Face id")

@@ -2,9 +2,9 @@
 
 #include <optional>
 
+#include "bench/workload.h"
 #include "cli/console.h"
 #include "train/settings.h"
-#include "train/step_benchmark.h"
 
 // Every command's flags. Each parser returns nothing when it has printed the help instead.
 namespace draftsmith::cli {
@@ -22,7 +22,7 @@ struct BenchFlags {
   std::string subject;
   std::string target;  // empty: the preset
   MachineSettings machine;
-  StepWorkload workload;
+  Workload workload;
   bool json = false;
 
   static std::optional<BenchFlags> parse(Arguments arguments, std::ostream& out);

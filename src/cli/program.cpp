@@ -13,8 +13,9 @@ constexpr std::string_view kUsage = R"(Draftsmith trains DFlash drafters for spe
 Usage: draftsmith COMMAND [FLAGS]
 
 Commands:
-  train       Train a drafter for a target model on conversations
-  bench step  Time a training step on random weights
+  train          Train a drafter for a target model on conversations
+  bench step     Time a training step on random weights
+  bench kernels  Time the step's main kernels, one layer each
 
 Example:
   draftsmith train --target HuggingFaceTB/SmolLM2-135M-Instruct --data chat.jsonl --out run

@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <fstream>
-#include <initializer_list>
 #include <sstream>
 
+#include "io/environment.h"
 #include "io/hub.h"
 
 // The variables and their order of precedence are huggingface_hub's.
@@ -14,20 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The first of `names` that is set and not empty.
-std::string variable(std::initializer_list<const char*> names, const std::string& otherwise = "") {
-  for (const char* name : names) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
-  }
-  return otherwise;
-}
-
-// Container and job files pass `~` on unexpanded.
-fs::path path_variable(std::initializer_list<const char*> names, const fs::path& otherwise) {
-  const std::string path = variable(names, otherwise);
-  return path.starts_with("~/") ? variable({"HOME"}, ".") + path.substr(1) : path;
-}
-
 bool is_true(std::string text) {
   std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
   return text == "1" || text == "true" || text == "yes" || text == "on";
@@ -36,7 +21,7 @@ bool is_true(std::string text) {
 }  // namespace
 
 HubSettings HubSettings::from_environment() {
-  const fs::path home = path_variable({"HF_HOME"}, path_variable({"XDG_CACHE_HOME"}, "~/.cache") / "huggingface");
+  const fs::path home = path_variable({"HF_HOME"}, user_cache_folder() / "huggingface");
   HubSettings hub{.endpoint = variable({"HF_ENDPOINT"}, "https://huggingface.co"),
                   .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
                   .ca_bundle = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}),

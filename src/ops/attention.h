@@ -1,6 +1,8 @@
 #pragma once
 
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "core/tensor.h"
 
@@ -18,6 +20,13 @@ struct alignas(16) KeySpans {
     return (key >= context_begin && key < context_end) || (key >= block_begin && key < block_end);
   }
 };
+
+// For packed documents, from each row's position in its own.
+inline std::vector<KeySpans> causal_spans(std::span<const int32_t> positions) {
+  std::vector<KeySpans> spans(positions.size());
+  for (int32_t row = 0; row < std::ssize(positions); ++row) spans[row] = {row - positions[row], row + 1};
+  return spans;
+}
 
 // Softmax attention with scale 1 / sqrt(head_dim) and grouped key/value heads. No score matrix is stored.
 struct Attention {

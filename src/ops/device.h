@@ -22,7 +22,8 @@ using Memory = std::shared_ptr<std::byte>;
 class Event {
  public:
   virtual ~Event() = default;
-  // Waits until the device has passed this point.
+  // Both wait until the device has passed this point.
+  virtual void wait() const = 0;
   virtual double seconds_since(const Event& earlier) const = 0;
 };
 
@@ -73,12 +74,12 @@ class Device {
   void upload(std::span<const std::byte> host, const Tensor& to);
   void download(const Tensor& from, std::span<std::byte> host);
 
-  // Copies a table of I32 or F32 values onto the stack.
+  // Copies a table of I32 or F32 values onto the stack, without waiting for earlier operations.
   template <typename T>
   Tensor push(const std::vector<T>& values, DType dtype, int64_t rows = 1) {
     const auto bytes = std::as_bytes(std::span(values));
     const Tensor tensor = stack_.take(dtype, rows, std::ssize(bytes) / size_of(dtype) / rows);
-    upload(bytes, tensor);
+    if (!rehearsing_) queue_copy(tensor.data, bytes);
     return tensor;
   }
   template <typename T>
@@ -113,6 +114,8 @@ class Device {
   void release_stack();
   // Either side may be host memory.
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  // `from` may be freed as soon as this returns.
+  virtual void queue_copy(std::byte* to, std::span<const std::byte> from) { copy(to, from.data(), std::ssize(from)); }
 
  private:
   void dispatch(std::string_view name, const void* op, double flops);

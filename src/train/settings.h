@@ -15,6 +15,7 @@ struct MachineSettings {
   std::string device = "auto";
   std::string precision = "auto";
   std::string kernels = "auto";
+  bool tune = true;
   uint64_t seed = 0;
 };
 

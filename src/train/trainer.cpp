@@ -15,7 +15,6 @@ Trainer::Trainer(FeatureSource& target, const DrafterParameters& drafter, const 
 
 void Trainer::add_gradients(const Batch& batch, double total_weight, bool accumulate, const Tensor& loss) {
   const Stack::Scope scope(device_.stack());
-  // Uploads wait for the device, so they all come before the long run of operations.
   DrafterPass pass(drafter_, batch, batch.anchors, drafter_.trains_in_fp8());
   std::vector<float> weights = pass.blocks().label_weights;
   for (float& weight : weights) weight = static_cast<float>(weight / total_weight);

@@ -18,6 +18,7 @@ namespace {
 struct CpuEvent final : Event {
   std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
 
+  void wait() const override {}
   double seconds_since(const Event& earlier) const override {
     return std::chrono::duration<double>(time - static_cast<const CpuEvent&>(earlier).time).count();
   }

@@ -10,9 +10,10 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-linein
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
 add_library(draftsmith_cuda MODULE ${sources})
-target_link_libraries(draftsmith_cuda PRIVATE ds_ops CUDA::cublasLt CUDA::cudart_static)
+target_link_libraries(draftsmith_cuda PRIVATE ds_ops ds_tune CUDA::cublasLt CUDA::cudart_static)
 string(REPLACE ";" ", " architecture_list "${DRAFTSMITH_CUDA_ARCHITECTURES}")
 target_compile_definitions(draftsmith_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:DRAFTSMITH_ARCHITECTURES=\"${architecture_list}\">")
+set_source_files_properties(cuda_device.cpp PROPERTIES COMPILE_DEFINITIONS DRAFTSMITH_VERSION="${PROJECT_VERSION}")
 
 if(90 IN_LIST DRAFTSMITH_CUDA_ARCHITECTURES)
   file(GLOB hopper_sources CONFIGURE_DEPENDS sm90/*.cpp sm90/*.cu)

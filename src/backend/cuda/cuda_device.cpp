@@ -1,5 +1,7 @@
 #include "backend/cuda/cuda_device.h"
 
+#include <algorithm>
+#include <cstring>
 #include <format>
 
 #include "backend/cuda/module.h"
@@ -21,9 +23,10 @@ class CudaEvent final : public Event {
   CudaEvent& operator=(const CudaEvent&) = delete;
   ~CudaEvent() override { cudaEventDestroy(event_); }
 
+  void wait() const override { check(cudaEventSynchronize(event_)); }
   double seconds_since(const Event& earlier) const override {
     float milliseconds = 0;
-    check(cudaEventSynchronize(event_));
+    wait();
     check(cudaEventElapsedTime(&milliseconds, static_cast<const CudaEvent&>(earlier).event_, event_));
     return milliseconds / 1e3;
   }
@@ -69,6 +72,10 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
                                       : std::format("build with `make build CUDA=1 CUDA_ARCHS={}`", capability()));
   }
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+  uploads_.emplace(*this);
+  autotuner_.emplace(Autotuner::Settings{
+      kernels_.tuning_cache, std::format("{}, {} multiprocessors, cuBLASLt {}, Draftsmith {}", properties_.name,
+                                         multiprocessors(), matmul_library_version(), DRAFTSMITH_VERSION)});
   for (const auto offer_family :
        {offer_attention, offer_attention_backward, offer_causal_conv, offer_delta_rule, offer_loss, offer_norm,
         offer_optimizer, offer_quantise, offer_rope, offer_rows, offer_swiglu}) {
@@ -79,12 +86,14 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
   if (uses_hopper_features()) {
     sm90::offer_attention(*this);
     sm90::offer_attention_backward(*this);
+    sm90::offer_delta_rule(*this);
   }
 #endif
 }
 
 CudaDevice::~CudaDevice() {
   release_stack();
+  uploads_.reset();
   cudaStreamDestroy(stream_);
 }
 
@@ -134,6 +143,15 @@ std::unique_ptr<Event> CudaDevice::record() { return std::make_unique<CudaEvent>
 void CudaDevice::copy(void* to, const void* from, int64_t bytes) {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()));
   check(cudaStreamSynchronize(stream_));
+}
+
+void CudaDevice::queue_copy(std::byte* to, std::span<const std::byte> from) {
+  for (int64_t first = 0; first < std::ssize(from); first += UploadQueue::kHalfBytes) {
+    const int64_t bytes = std::min(UploadQueue::kHalfBytes, std::ssize(from) - first);
+    std::byte* pinned = uploads_->take(bytes);
+    std::memcpy(pinned, from.data() + first, bytes);
+    check(cudaMemcpyAsync(to + first, pinned, bytes, cudaMemcpyHostToDevice, stream()));
+  }
 }
 
 void CudaDevice::launch_kernel(const void* kernel, const Launch& shape, void** arguments) {

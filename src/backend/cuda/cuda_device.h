@@ -2,10 +2,13 @@
 
 #include <cuda_runtime.h>
 
+#include <optional>
 #include <unordered_set>
 
+#include "backend/cuda/upload_queue.h"
 #include "backend/kernel_settings.h"
 #include "ops/device.h"
+#include "tune/autotuner.h"
 
 namespace draftsmith::cuda {
 
@@ -34,6 +37,7 @@ class CudaDevice final : public Device {
   int multiprocessors() const { return properties_.multiProcessorCount; }
   bool uses_hopper_features() const { return capability() == 90 && !kernels_.portable; }
   const KernelSettings& kernels() const { return kernels_; }
+  Autotuner& autotuner() { return *autotuner_; }
   // Also makes this the calling thread's GPU.
   cudaStream_t stream() const;
 
@@ -50,17 +54,21 @@ class CudaDevice final : public Device {
  private:
   int capability() const { return 10 * properties_.major + properties_.minor; }
   void copy(void* to, const void* from, int64_t bytes) override;
+  void queue_copy(std::byte* to, std::span<const std::byte> from) override;
   void launch_kernel(const void* kernel, const Launch& shape, void** arguments);
 
   int index_;
   KernelSettings kernels_;
   cudaDeviceProp properties_{};
   cudaStream_t stream_ = nullptr;
+  std::optional<UploadQueue> uploads_;
+  std::optional<Autotuner> autotuner_;
   std::unordered_set<const void*> kernels_with_large_shared_memory_;
 };
 
 // False where the module holds no machine code for the current GPU.
 bool has_kernels_for_this_gpu();
+size_t matmul_library_version();
 
 void offer_attention(Device& device);
 void offer_attention_backward(Device& device);
@@ -78,6 +86,7 @@ void offer_swiglu(Device& device);
 namespace sm90 {
 void offer_attention(Device& device);
 void offer_attention_backward(Device& device);
+void offer_delta_rule(Device& device);
 }  // namespace sm90
 
 }  // namespace draftsmith::cuda

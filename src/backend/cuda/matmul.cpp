@@ -6,15 +6,20 @@
 #include <array>
 #include <format>
 #include <map>
+#include <sstream>
+#include <utility>
 
 #include "backend/cuda/cuda_device.h"
 #include "backend/cuda/scale_product.h"
+#include "backend/cuda/tuning.h"
 
 // cuBLASLt is column-major, so it computes outᵀ = bᵀ · aᵀ: its A is our b.
 namespace draftsmith::cuda {
 namespace {
 
 constexpr int64_t kWorkspaceBytes = int64_t{64} << 20U;
+constexpr int kCandidates = 6;
+constexpr double kLeastTunedFlops = 1e10;
 
 using cuda::check;
 void check(cublasStatus_t status) {
@@ -93,18 +98,25 @@ class Multiplier {
   using Key = std::array<int64_t, 12>;
 
   void multiply(const ops::Matmul& op) {
-    const Tensor workspace = gpu_.stack().take(DType::kI32, 1, kWorkspaceBytes / 4);
-    if (gpu_.rehearsing()) return;
-    cudaStream_t stream = gpu_.stream();
+    workspace_ = gpu_.stack().take(DType::kI32, 1, kWorkspaceBytes / 4);
+    // Trial runs must not add to the real output.
+    ops::Matmul trial = op;
+    if (is_tuned(op) && op.addend.data == op.out.data) trial.out = gpu_.stack().take_like(op.out);
+    if (!gpu_.rehearsing()) launch(op, algorithm_for(op, trial));
+  }
+
+  bool is_tuned(const ops::Matmul& op) const { return gpu_.kernels().tune && op.flops() >= kLeastTunedFlops; }
+
+  void launch(const ops::Matmul& op, const cublasLtMatmulAlgo_t& algorithm) {
     Problem problem(op);
     const float alpha = 1;
     const float beta = op.addend ? 1 : 0;
     check(cublasLtMatmul(handle_, &problem.description, &alpha, op.b.data, &problem.first, op.a.data, &problem.second,
                          &beta, op.addend ? op.addend.data : op.out.data, &problem.addend, op.out.data, &problem.out,
-                         &algorithm_for(op, problem), workspace.data, kWorkspaceBytes, stream));
+                         &algorithm, workspace_.data, kWorkspaceBytes, gpu_.stream()));
   }
 
-  const cublasLtMatmulAlgo_t& algorithm_for(const ops::Matmul& op, Problem& problem) {
+  cublasLtMatmulAlgo_t algorithm_for(const ops::Matmul& op, const ops::Matmul& trial) {
     const Key key{static_cast<int64_t>(op.form),
                   static_cast<int64_t>(op.a.dtype),
                   static_cast<int64_t>(op.out.dtype),
@@ -120,10 +132,44 @@ class Multiplier {
     if (const auto known = algorithms_.find(key); known != algorithms_.end()) return known->second;
     // Batches come in ever new sizes.
     if (algorithms_.size() > 4096) algorithms_.clear();
-    return algorithms_[key] = suggest(op, problem);
+    if (is_tuned(op)) {
+      // It was chosen for another size of the same bucket, and may not take this one.
+      const cublasLtMatmulAlgo_t tuned = tune(trial);
+      if (can_run(op, tuned)) return algorithms_[key] = tuned;
+    }
+    return algorithms_[key] = suggest(op, 1).front();
   }
 
-  cublasLtMatmulAlgo_t suggest(const ops::Matmul& op, Problem& problem) {
+  cublasLtMatmulAlgo_t tune(const ops::Matmul& op) {
+    const std::string key =
+        std::format("matmul form {}, {} to {}, {} by {} by {}, bias {}, addend {}, row scales {}, fast {}",
+                    static_cast<int>(op.form), name_of(op.a.dtype), name_of(op.out.dtype), size_bucket(op.out.rows),
+                    op.out.cols, size_bucket(op.depth()), static_cast<bool>(op.bias), static_cast<bool>(op.addend),
+                    op.a.scales != nullptr, op.fast_accumulation);
+    // cuBLASLt documents an algorithm's bytes as fit to be stored, for the same version of the library.
+    std::istringstream words(gpu_.autotuner().choose(key, [&] {
+      const std::vector<cublasLtMatmulAlgo_t> candidates = suggest(op, kCandidates);
+      const size_t fastest =
+          time_candidates(gpu_, candidates.size(), [&](size_t index) { launch(op, candidates[index]); });
+      std::string text;
+      for (const uint64_t word : candidates[fastest].data) text += std::format("{} ", word);
+      return text;
+    }));
+    cublasLtMatmulAlgo_t algorithm{};
+    for (uint64_t& word : algorithm.data) words >> word;
+    return algorithm;
+  }
+
+  bool can_run(const ops::Matmul& op, const cublasLtMatmulAlgo_t& algorithm) {
+    Problem problem(op);
+    cublasLtMatmulHeuristicResult_t result{};
+    return cublasLtMatmulAlgoCheck(handle_, &problem.description, &problem.first, &problem.second, &problem.addend,
+                                   &problem.out, &algorithm, &result) == CUBLAS_STATUS_SUCCESS &&
+           std::cmp_less_equal(result.workspaceSize, kWorkspaceBytes);
+  }
+
+  std::vector<cublasLtMatmulAlgo_t> suggest(const ops::Matmul& op, int count) {
+    Problem problem(op);
     cublasLtMatmulPreferenceOpaque_t preference{};
     check(cublasLtMatmulPreferenceInit(&preference));
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -137,25 +183,30 @@ class Multiplier {
           CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
       prefer(operand, uint32_t{16});
     }
-    cublasLtMatmulHeuristicResult_t result{};
+    std::vector<cublasLtMatmulHeuristicResult_t> results(count);
     int found = 0;
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(handle_, &problem.description, &problem.first, &problem.second, &problem.addend,
-                                       &problem.out, &preference, 1, &result, &found);
+                                       &problem.out, &preference, count, results.data(), &found);
     if (found == 0) {
       throw std::runtime_error(std::format("cuBLASLt has no algorithm for {} by {} by {}, {} to {}: {}", op.out.rows,
                                            op.out.cols, op.depth(), name_of(op.a.dtype), name_of(op.out.dtype),
                                            cublasLtGetStatusString(status)));
     }
-    return result.algo;
+    std::vector<cublasLtMatmulAlgo_t> algorithms(found);
+    for (int i = 0; i < found; ++i) algorithms[i] = results[i].algo;
+    return algorithms;
   }
 
   CudaDevice& gpu_;
   cublasLtHandle_t handle_ = nullptr;
+  Tensor workspace_;
   std::map<Key, cublasLtMatmulAlgo_t> algorithms_;
 };
 
 }  // namespace
+
+size_t matmul_library_version() { return cublasLtGetVersion(); }
 
 void offer_matmul(CudaDevice& device) {
   device.offer<ops::Matmul>(

@@ -48,12 +48,10 @@ void Target::randomise(uint64_t seed) {
 
 void Target::compute_features(const Batch& batch, const Tensor& features) {
   const Stack::Scope scope(device_.stack());
-  std::vector<ops::KeySpans> spans(batch.rows());
-  for (int32_t row = 0; row < batch.rows(); ++row) spans[row] = {row - batch.positions[row], row + 1};
   const Tensor tokens = device_.push(batch.tokens, DType::kI32);
   Packing packing{.positions = device_.push(batch.positions, DType::kI32),
                   .document_offsets = device_.push(batch.document_offsets, DType::kI32),
-                  .spans = device_.push(spans, DType::kI32, batch.rows())};
+                  .spans = device_.push(ops::causal_spans(batch.positions), DType::kI32, batch.rows())};
   packing.rope_table = config_.rope.table(device_, packing.positions);
 
   const Tensor x = device_.stack().take(dtype_, batch.rows(), config_.hidden);

@@ -17,10 +17,13 @@ __device__ inline void give_up_registers() { asm volatile("setmaxnreg.dec.sync.a
 __device__ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 240;"); }
 __device__ inline void sync_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup_index()) : "memory"); }
 
+// Orders this thread's own accesses to shared memory before later ones by wgmma or the TMA.
+__device__ inline void fence_for_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // Makes the copies that this warpgroup's threads started readable by its wgmma.
 __device__ inline void wait_for_warpgroup_copies() {
   wait_for_own_copies();
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  fence_for_async_units();
   sync_warpgroup();
 }
 
@@ -49,7 +52,7 @@ struct Ring {
       asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(filled(item)) : "memory");
       asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(read(item)), "n"(kConsumerThreads / 32) : "memory");
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    fence_for_async_units();
   }
 
   __device__ static int stage(unsigned item) { return item % kStages; }

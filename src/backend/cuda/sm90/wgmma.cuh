@@ -43,7 +43,27 @@ __device__ inline void multiply_step(Strip<128>& out, uint64_t a, uint64_t b, in
       : "l"(a), "l"(b), "r"(accumulate));
 }
 
-// The same with the left operand in registers, and the depth down the right one's columns.
+// The same with the left operand in registers.
+__device__ inline void multiply_step(Strip<64>& out, const Fragment& a, uint64_t b, int accumulate) {
+  asm volatile(
+      "{\n.reg .pred add;\nsetp.ne.b32 add, %37, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "
+      "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+      "}, {%32, %33, %34, %35}, %36, add, 1, 1, 0;\n}"
+      : DS_64_COLUMNS(out, 0)
+      : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "l"(b), "r"(accumulate));
+}
+
+// From here on the depth runs down the right operand's columns. This one makes the 16 columns from 16 · step on.
+__device__ inline void multiply_square(Strip<64>& out, int step, const Fragment& a, uint64_t b, int accumulate) {
+  asm volatile(
+      "{\n.reg .pred add;\nsetp.ne.b32 add, %13, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 {%0, %1, %2, %3, %4, %5, %6, %7}, "
+      "{%8, %9, %10, %11}, %12, add, 1, 1, 1;\n}"
+      : DS_8_COLUMNS(out, 2 * step), DS_8_COLUMNS(out, 2 * step + 1)
+      : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "l"(b), "r"(accumulate));
+}
 __device__ inline void add_step(Strip<128>& out, const Fragment& a, uint64_t b) {
   asm volatile(
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
@@ -80,6 +100,11 @@ __device__ uint64_t describe(const TileType& tile, int offset) {
   constexpr uint32_t kHigh = 1024 >> 4 | 1U << 30;
   const uint32_t low = ((tile.base & 0x3ffff) >> 4 | TileType::kPanelBytes >> 4 << 16) + (offset >> 4);
   return uint64_t{kHigh} << 32 | low;
+}
+
+// A 16 by 16 square without a swizzle: its 8 by 8 matrices lie 128 bytes apart in depth, and 256 across.
+__device__ inline uint64_t describe_square(uint32_t base, int offset) {
+  return uint64_t{256 >> 4} << 32 | (((base & 0x3ffff) >> 4 | 128 >> 4 << 16) + (offset >> 4));
 }
 
 // Keeps the compiler from moving its own uses of the sums across a wait or a start.
@@ -123,6 +148,17 @@ __device__ void start_product_with_transposed(Strip<kCols>& out, const Left& a, 
   for (int step = 0; step < Left::kCols / 16; ++step) {
     multiply_step(out, describe(rows, step / 4 * Left::kPanelBytes + step % 4 * 32),
                   describe(b, step / 4 * Right::kPanelBytes + step % 4 * 32), step > 0);
+  }
+  end_product();
+}
+
+template <int kCols, int kDepth, typename Right>
+__device__ void start_product_with_transposed(Strip<kCols>& out, const Operand<kDepth>& a, const Right& b) {
+  static_assert(Right::kRows == kCols && Right::kCols == kDepth);
+  begin_product();
+#pragma unroll
+  for (int step = 0; step < kDepth / 16; ++step) {
+    multiply_step(out, a.steps[step], describe(b, step / 4 * Right::kPanelBytes + step % 4 * 32), step > 0);
   }
   end_product();
 }

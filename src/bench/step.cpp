@@ -1,10 +1,9 @@
-#include "train/step_benchmark.h"
+#include "bench/step.h"
 
 #include <algorithm>
 #include <format>
 #include <map>
 
-#include "core/random.h"
 #include "core/stopwatch.h"
 #include "model/target/target.h"
 #include "train/settings.h"
@@ -37,22 +36,6 @@ class TimedTarget final : public FeatureSource {
   std::unique_ptr<Event> start_;
   std::unique_ptr<Event> end_;
 };
-
-std::vector<Sample> random_documents(const StepWorkload& workload, int64_t vocabulary, uint64_t seed) {
-  std::vector<Sample> samples;
-  for (int64_t token = 0; token < workload.tokens; ++token) {
-    if (token % workload.document_length == 0) samples.emplace_back();
-    samples.back().tokens.push_back(
-        static_cast<int32_t>(random_key(seed, RandomStream::kBenchmark, token) % vocabulary));
-    samples.back().supervised.push_back(1);
-  }
-  return samples;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
 
 std::vector<StepTimes::Operation> profile(Device& device, const TimedTarget& target,
                                           const std::function<void()>& step) {
@@ -87,17 +70,11 @@ std::vector<StepTimes::Operation> profile(Device& device, const TimedTarget& tar
 }  // namespace
 
 StepTimes benchmark_step(Device& device, const TargetConfig& config, const Precision& precision,
-                         const StepWorkload& workload, uint64_t seed) {
-  DrafterConfig drafter_config =
-      DrafterConfig::for_target(config, {.layer_types = {"sliding", "sliding", "sliding", "sliding", "full"}});
-  drafter_config.mask_token = config.vocabulary - 1;
-  const std::vector<Sample> samples = random_documents(workload, config.vocabulary, seed);
+                         const Workload& workload, uint64_t seed) {
+  const DrafterConfig drafter_config = benchmark_drafter(config);
+  const std::vector<Sample> samples = workload.documents(config.vocabulary, seed);
+  const BatchPlan plan(samples, workload.batching(seed));
   const int64_t steps = workload.warm_up_steps + workload.steps;
-  const BatchPlan plan(samples, {.batch_tokens = workload.tokens,
-                                 .micro_batch_tokens = workload.tokens,
-                                 .anchor_rate = workload.anchor_rate,
-                                 .steps = steps + 1,
-                                 .seed = seed});
 
   Target target(device, config, drafter_config.taps, precision);
   TimedTarget timed_target(device, target);

@@ -3,20 +3,10 @@
 #include <string>
 #include <vector>
 
+#include "bench/workload.h"
 #include "model/precision.h"
-#include "model/target/config.h"
 
 namespace draftsmith {
-
-// The defaults are the reference workload: see docs/performance.md.
-struct StepWorkload {
-  int64_t tokens = 8192;
-  int64_t document_length = 4096;
-  double anchor_rate = 1.0 / 16;
-  int64_t warm_up_steps = 3;
-  int64_t steps = 10;
-  bool profile = false;
-};
 
 struct StepTimes {
   struct Operation {
@@ -38,6 +28,6 @@ struct StepTimes {
 
 // Times the step that `train` runs, on random weights and tokens.
 StepTimes benchmark_step(Device& device, const TargetConfig& config, const Precision& precision,
-                         const StepWorkload& workload, uint64_t seed);
+                         const Workload& workload, uint64_t seed);
 
 }  // namespace draftsmith

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "backend/cuda/device/mma.cuh"
+#include "ops/delta_net.h"
+
+// The gated delta rule in chunks of 64 tokens. With G the running sum of the gates in a chunk and D_ij = e^(G_i − G_j)
+// for i ≥ j, a chunk maps its values V and the state S before it to
+//   V' = T (V − e^G ⊙ K S),   O = e^G ⊙ Q S + P V',   S ← e^(G_last) S + Kᵀ (e^(G_last − G) ⊙ V'),
+// where P = D ⊙ Q Kᵀ and T = (D ⊙ (I + β ⊙ strictLower(K Kᵀ))⁻¹) diag(β). The gates stay outside the inverse, so only
+// differences that are at most 0 are exponentiated. The first kernel makes T and P for all chunks at once; the second
+// walks each document. Q and K are never normalised in memory: their lengths are folded into the factors.
+namespace draftsmith::cuda {
+
+constexpr int kChunk = 64;
+constexpr int kHeadDim = 128;  // a narrower head is padded with zeros
+
+using HeadTile = Tile<kChunk, kHeadDim>;
+
+// The ten 16 by 16 squares on and below the diagonal. In a square, entry j + 16 h holds rows 8 h to 8 h + 7 of column
+// j, so that lane l of ldmatrix reads entry l.
+struct Triangle {
+  uint4 entries[10][32];
+
+  __device__ static constexpr int square(int row_step, int col_step) {
+    return row_step * (row_step + 1) / 2 + col_step;
+  }
+};
+
+struct ChunkRecord {
+  Triangle t;
+  Triangle p;
+  float key_factor[kChunk];    // e^G / |k|
+  float query_factor[kChunk];  // e^G / (|q| sqrt(key_dim))
+  float carry_factor[kChunk];  // e^(G_last − G) / |k|
+  float decay;                 // e^(G_last)
+};
+
+struct DeltaRule {
+  Rows<const bf16> q, k, v, a, b;
+  Rows<bf16> out;
+  const float* a_log;
+  const float* dt_bias;
+  const int32_t* offsets;
+  ChunkRecord* records;  // [slots, value heads]
+  int documents, key_heads, value_heads, key_dim, value_dim;
+
+  // Queues the first kernel, which fills the records on the stack.
+  static DeltaRule prepare(CudaDevice& gpu, const ops::GatedDeltaRule& op);
+
+  // Chunks start with their document. This numbers them without a table, leaving at most one slot a document unused.
+  __device__ int first_slot(int document) const { return offsets[document] / kChunk + document; }
+  __device__ ChunkRecord& record(int slot, int head) const { return records[int64_t{slot} * value_heads + head]; }
+};
+
+__device__ inline void scale_columns(Strip<kChunk>& strip, const float* factors) {
+  strip.for_each([&](float& sum, int group, int element) {
+    const float2 pair = *reinterpret_cast<const float2*>(factors + strip.col(group, 0));
+    sum *= element % 2 == 0 ? pair.x : pair.y;
+  });
+}
+
+// (K S)ᵀ becomes (V − e^G ⊙ K S)ᵀ, for the warp's 16 columns of `values`.
+template <typename TileType>
+__device__ void subtract_from_values(Strip<kChunk>& residual, const ChunkRecord& record, const TileType& values) {
+  scale_columns(residual, record.key_factor);
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+    const Fragment v = load_left_transposed(values, 16 * step, warp_index());
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      float* pair = &residual.sums[2 * step + i / 2][i % 2 * 2];
+      pair[0] = low_of(v.pairs[i]) - pair[0];
+      pair[1] = high_of(v.pairs[i]) - pair[1];
+    }
+  }
+}
+
+void portable_scan(CudaDevice& gpu, const DeltaRule& p);
+
+}  // namespace draftsmith::cuda

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <bit>
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+
+namespace draftsmith {
+
+// Sizes that differ from batch to batch go into a key through this.
+constexpr int64_t size_bucket(int64_t size) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(size))); }
+
+// Remembers which candidate was fastest for each key, in memory and on disk. Any number of threads and processes may
+// share it. Trouble with the disk is never an error: it only means tuning again.
+class Autotuner {
+ public:
+  struct Settings {
+    std::filesystem::path folder;  // empty: nothing is kept on disk
+    std::string machine;           // all that a choice depends on besides its key: the GPU and the libraries' versions
+    // For another process that is tuning the same key, and may have been stopped.
+    std::chrono::milliseconds patience{30000};
+  };
+
+  explicit Autotuner(Settings settings) : settings_(std::move(settings)) {}
+
+  // Calls `tune` only if nobody has for this key.
+  std::string choose(const std::string& key, const std::function<std::string()>& tune);
+
+ private:
+  struct Entry {
+    std::mutex mutex;
+    std::optional<std::string> choice;
+  };
+
+  std::string load_or_tune(const std::string& key, const std::function<std::string()>& tune) const;
+
+  Settings settings_;
+  std::mutex mutex_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace draftsmith
