@@ -9,7 +9,27 @@
 
 namespace draftsmith {
 
+Fp8Head::Fp8Head(Device& device, const Tensor& head) : device_(device), head_(head) {
+  const auto lay_out = [&](Stack memory) {
+    forward_ = memory.take(DType::kFP8, head.rows, head.cols);
+    transposed_ = memory.take(DType::kFP8, head.cols, head.rows);
+    return memory.peak();
+  };
+  const int64_t bytes = lay_out(Stack::counting());
+  memory_ = device.allocate(bytes);
+  lay_out({memory_.get(), bytes});
+}
+
+void Fp8Head::prepare() {
+  if (prepared_) return;
+  device_.run(ops::Quantise{.x = head_, .out = forward_});
+  device_.run(ops::Quantise{.x = head_, .transposed = true, .out = transposed_});
+  prepared_ = !device_.rehearsing();
+}
+
 void HeadLoss::run(Device& device) const {
+  const bool fp8 = fp8_head != nullptr;
+  if (fp8) fp8_head->prepare();
   // Enough rows that reading the head again for each chunk costs little.
   const int64_t most_rows = std::min<int64_t>(device.is_gpu() ? 2048 : 512, round_up(states.rows, 128));
   const int64_t chunk_rows = round_up(ceil_div(states.rows, ceil_div(states.rows, most_rows)), 128);
@@ -19,8 +39,8 @@ void HeadLoss::run(Device& device) const {
   const Tensor chunk = device.stack().take_padded(states.dtype, most_rows, head.rows);
   const Tensor gradient_chunk = fp8 ? device.stack().take(DType::kFP8, most_rows, head.rows) : chunk;
   const Tensor inputs = fp8 ? ops::quantised(device, states) : states;
-  const Tensor forward_head = fp8 ? ops::quantised(device, head) : head;
-  const Tensor backward_head = fp8 ? ops::quantised(device, head, true) : head;
+  const Tensor forward_head = fp8 ? fp8_head->forward() : head;
+  const Tensor backward_head = fp8 ? fp8_head->transposed() : head;
   for (int64_t first = 0; first < states.rows; first += chunk_rows) {
     const int64_t count = std::min(chunk_rows, states.rows - first);
     const auto part = [&](const Tensor& by_row) { return by_row.col_range(first, count); };

@@ -5,13 +5,14 @@
 
 #include "model/drafter/pass.h"
 #include "ops/rows.h"
-#include "train/head_loss.h"
 
 namespace draftsmith {
 
 Trainer::Trainer(FeatureSource& target, const DrafterParameters& drafter, const OptimizerSettings& settings,
                  float noise)
-    : device_(drafter.device()), target_(target), drafter_(drafter), optimizer_(drafter, settings), noise_(noise) {}
+    : device_(drafter.device()), target_(target), drafter_(drafter), optimizer_(drafter, settings), noise_(noise) {
+  if (drafter.trains_in_fp8()) fp8_head_ = std::make_unique<Fp8Head>(device_, target.head());
+}
 
 void Trainer::add_gradients(const Batch& batch, double total_weight, bool accumulate, const Tensor& loss) {
   const Stack::Scope scope(device_.stack());
@@ -23,7 +24,7 @@ void Trainer::add_gradients(const Batch& batch, double total_weight, bool accumu
                      .weights = device_.push(weights, DType::kF32),
                      .total = loss,
                      .predictions = device_.stack().take(DType::kI32, 1, std::ssize(weights)),
-                     .fp8 = drafter_.trains_in_fp8()};
+                     .fp8_head = fp8_head_.get()};
   const Tensor noise_keys = device_.push(batch.noise_keys, DType::kI32, batch.rows());
 
   const Tensor features =

@@ -4,6 +4,7 @@
 
 #include "data/batch_plan.h"
 #include "model/feature_source.h"
+#include "train/head_loss.h"
 #include "train/optimizer.h"
 
 namespace draftsmith {
@@ -35,6 +36,7 @@ class Trainer {
   const DrafterParameters& drafter_;
   Optimizer optimizer_;
   float noise_;
+  std::unique_ptr<Fp8Head> fp8_head_;
 };
 
 // A batch that needs at least the memory of any within `bounds`. Good for rehearsals only.

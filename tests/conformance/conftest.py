@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from huggingface_hub import snapshot_download
 
 HERE = Path(__file__).resolve().parent
 sys.path[:0] = [str(HERE), str(HERE.parent / "oracle")]
@@ -39,3 +40,9 @@ def report(request, capsys):
             print(f"\n  {request.node.name}: {figures}", end=" ", flush=True)
 
     return write
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))

@@ -18,7 +18,7 @@ each_back_end = pytest.mark.parametrize(
 )
 
 
-def _probe(command, batch, scratch, **options):
+def probe(command, batch, scratch, **options):
     save_file(batch.to_tensors(), scratch / "batch.safetensors")
     run("model_probe", command, batch=scratch / "batch.safetensors", out=scratch / "out.safetensors", **options)
     return load_file(scratch / "out.safetensors")
@@ -43,7 +43,7 @@ class TapsCase:
         self.features, self.bf16_errors = reference_features(self.target, self.batch, self.taps, self.reference_device)
 
     def check(self, scratch, device, precision, report):
-        ours = _probe(
+        ours = probe(
             "taps", self.batch, scratch, target=self.target, taps=self.taps, device=device, precision=precision
         )
         names = [f"tap {tap}" for tap in self.taps]
@@ -62,7 +62,7 @@ class GradientsCase:
 
     def check(self, scratch, device, precision, report):
         folders = {"target": self.target, "drafter": self.drafter}
-        ours = _probe("gradients", self.batch, scratch, **folders, device=device, precision=precision)
+        ours = probe("gradients", self.batch, scratch, **folders, device=device, precision=precision)
         assert set(ours) == {"loss"} | {f"grad.{name}" for name in self.exact.by_name}
         errors = {name: relative_error(ours[f"grad.{name}"], exact) for name, exact in self.exact.by_name.items()}
         _check(errors | {"loss": relative_error(ours["loss"], self.exact.loss)}, self.bf16_errors, precision, report)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,20 +9,13 @@ from batches import ragged_batch
 from chat_target import read_conversations
 from dflash.model import dflash_generate
 from drafters import drafter_config, load_drafter, save_random_drafter
-from huggingface_hub import snapshot_download
 from probe import GradientsCase, TapsCase, each_back_end
-from programs import EXAMPLES, train
+from programs import EXAMPLES, SMALL_RUN, train
 from targets import load_target
 from transformers import AutoConfig, AutoTokenizer
 
-TAPS = [1, 14, 27]
+TAPS = SMALL_RUN["taps"]
 QUESTIONS = 16
-
-
-@pytest.fixture(scope="module")
-def smollm2():
-    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
-    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
 
 
 @pytest.fixture(scope="module")
@@ -83,9 +75,7 @@ def acceptance_length(target_folder, drafter_folder, questions):
 def test_dflash_decodes_faster_with_our_drafter(smollm2, tmp_path, monkeypatch, report):
     """The same recipe in PyTorch gave 1.481 on the first 16 GSM8K test questions."""
     data, questions = training_file_and_questions(tmp_path)
-    drafter = {"layers": 2, "taps": TAPS, "block_size": 8, "mask_token": 16, "window": 0}
-    recipe = {"steps": 400, "batch_tokens": 840, "anchor_rate": 0.2, "lr": 2e-3, "noise": 0, "held_out": 24}
-    summary, _ = train(tmp_path / "run", target=smollm2, data=data, **drafter, **recipe, device="cpu")
+    summary, _ = train(tmp_path / "run", target=smollm2, data=data, **SMALL_RUN, device="cpu")
 
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)  # The package's statistics assume a GPU.
     measured = acceptance_length(smollm2, tmp_path / "run" / "drafter", questions)

@@ -2,6 +2,8 @@
 //   model_probe taps      --target DIR --batch FILE --taps 1,3   --device D --precision P --out FILE
 //   model_probe gradients --target DIR --batch FILE --drafter DIR --device D --precision P --out FILE
 //   model_probe batches   FLAGS OF draftsmith train
+//   model_probe evaluate  FLAGS OF draftsmith train, whose run has ended; prints the held-out loss and acceptance
+//   length
 #include <format>
 #include <iostream>
 #include <sstream>
@@ -9,8 +11,9 @@
 #include "backend/open_device.h"
 #include "cli/flags.h"
 #include "model/drafter/files.h"
+#include "model/target/target.h"
 #include "support/cases.h"
-#include "train/job.h"
+#include "train/run_folder.h"
 
 namespace draftsmith::testing {
 namespace {
@@ -74,6 +77,19 @@ void write_batches(const TrainSettings& settings, Log& log) {
   write_safetensors(settings.out / "batches.safetensors", tensors);
 }
 
+void print_evaluation(const TrainSettings& settings, Log& log) {
+  const auto device = open_device(settings.machine.device, log);
+  const Job job = Job::prepare(settings, *device, HubSettings::from_environment(), log);
+  Target target(*device, job.target, job.drafter.taps, job.precision);
+  target.load(job.checkpoint.value(), log);
+  DrafterParameters drafter(*device, job.drafter, job.precision);
+  drafter.load(settings.out / "drafter", log);
+  Evaluator evaluator(target, drafter, job.samples.held_out, BatchPlan(job.samples.train, job.batching).bounds());
+  device->reserve_stack(Trainer(target, drafter, {}, 0).rehearse(evaluator.bounds()).stack_bytes);
+  const Evaluator::Result result = evaluator.evaluate();
+  std::cout << std::format("{} {}\n", result.loss, result.acceptance_length);
+}
+
 }  // namespace
 }  // namespace draftsmith::testing
 
@@ -83,10 +99,10 @@ int main(int argc, char** argv) try {
   Log log(std::cerr);
   const std::string command = argv[1];
   const std::vector<std::string> arguments(argv + 2, argv + argc);
-  if (command != "batches") {
+  if (command != "batches" && command != "evaluate") {
     testing::write_model_results(command, arguments, log);
   } else if (const auto flags = cli::TrainFlags::parse(arguments, std::cout)) {
-    testing::write_batches(flags->settings, log);
+    (command == "batches" ? testing::write_batches : testing::print_evaluation)(flags->settings, log);
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

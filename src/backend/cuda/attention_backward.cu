@@ -105,13 +105,14 @@ __global__ void __launch_bounds__(kThreads) key_kernel(const __grid_constant__ A
   Strip<kDim> d_k[1] = {};
   Strip<kDim> d_v[1] = {};
   int stage = 0;
+  uint32_t hidden = 0;
   for (Keys::Visit visit = keys.begin(); keys.has(visit); visit = keys.after(visit), stage ^= 1) {
     load_queries(keys.after(visit), stage ^ 1);
-    const bool sees_all = keys.sees_all(visit, strip_key);
+    if (keys.starts_rows(visit)) hidden = keys.hidden_scores(visit, strip_key);
     Strip<kSide> weights[1];
     Strip<kSide> d_scores[1];
     multiply_by_transposed(weights, k, strip_key, q(stage));
-    keys.weigh(weights[0], visit, strip_key, sees_all, statistics(stage));
+    keys.weigh(weights[0], hidden, statistics(stage));
     multiply_by_transposed(d_scores, v, strip_key, d_out(stage));
     Keys::through_softmax(d_scores[0], weights[0], statistics(stage));
     add_product(d_v, weights, d_out(stage));

@@ -91,22 +91,34 @@ class KeyTile {
     return {kv_head_ * p_.forward.group, visit.first_row + kRows};
   }
 
-  // Whether every row of the visit sees all the keys of a warp's strip.
-  __device__ bool sees_all(Visit visit, int strip_key) const {
-    bool all = true;
+  // Which of a lane's scores are hidden, as bits that weigh() reads. The heads of a tile of rows all share them.
+  __device__ bool starts_rows(Visit visit) const { return visit.head == kv_head_ * p_.forward.group; }
+  __device__ uint32_t hidden_scores(Visit visit, int strip_key) const {
+    static_assert(kRows == 64);
+    const auto keys_between = [&](int begin, int end) {
+      const auto below = [&](int key) { return (1U << min(max(key - first_ - strip_key, 0), 16)) - 1; };
+      return below(end) & ~below(begin);
+    };
+    const auto keys_seen_by = [&](int row) {
+      const ops::KeySpans seen = spans(visit, row);
+      return keys_between(seen.context_begin, seen.context_end) | keys_between(seen.block_begin, seen.block_end);
+    };
+    const uint32_t from_two_rows = ~(keys_seen_by(lane_index()) | keys_seen_by(lane_index() + 32) << 16);
+    if (!__any_sync(kWholeWarp, from_two_rows != 0)) return 0;
+    uint32_t hidden = 0;
 #pragma unroll
-    for (int row = 0; row < kRows; row += 32) {
-      const int2 context = *reinterpret_cast<const int2*>(&spans(visit, min(row + lane_index(), kRows - 1)));
-      all &= context.x <= first_ + strip_key && first_ + strip_key + 16 <= context.y;
+    for (int i = 0; i < 8; ++i) {
+      hidden |=
+          (__shfl_sync(kWholeWarp, from_two_rows, Strip<kRows>::col(i / 2, i % 2)) >> lane_index() / 4 & 0x01010101U)
+          << i;
     }
-    return __all_sync(kWholeWarp, all);
+    return hidden;
   }
 
-  __device__ void weigh(Strip<kRows>& scores, Visit visit, int strip_key, bool sees_all, uint32_t statistics) const {
-    if (!sees_all) {
+  __device__ void weigh(Strip<kRows>& scores, uint32_t hidden, uint32_t statistics) const {
+    if (__any_sync(kWholeWarp, hidden != 0)) {
       scores.for_each([&](float& score, int group, int element) {
-        if (!spans(visit, scores.col(group, element)).contains(first_ + strip_key + scores.row(element)))
-          score = -INFINITY;
+        if ((hidden >> (group / 4 * 16 + element / 2 * 8 + group % 4 * 2 + element % 2) & 1) != 0) score = -INFINITY;
       });
     }
     const float factor = p_.forward.scale * kLog2E;

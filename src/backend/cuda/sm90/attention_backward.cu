@@ -106,6 +106,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     Strip<kDim> d_k{};
     Strip<kDim> d_v{};
     const Turns turns;
+    uint32_t hidden = 0;
     own_keys.wait(0);
     for (Keys::Visit visit = keys.begin(); keys.has(visit); visit = keys.after(visit), ++item) {
       Strip<kRows> weights;
@@ -117,9 +118,9 @@ __global__ void __launch_bounds__(kThreads, 1)
       start_product_with_transposed(weights, k, group_key, q(item));
       start_product_with_transposed(d_scores, v, group_key, d_out(item));
       Turns::pass();
-      const bool sees_all = keys.sees_all(visit, strip_key);
+      if (keys.starts_rows(visit)) hidden = keys.hidden_scores(visit, strip_key);
       finish_products<1>(weights);
-      keys.weigh(weights, visit, strip_key, sees_all, statistics(item));
+      keys.weigh(weights, hidden, statistics(item));
       finish_products<0>(d_scores);
       Keys::through_softmax(d_scores, weights, statistics(item));
       weight_operand.take(weights);
