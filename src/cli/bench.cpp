@@ -49,11 +49,12 @@ void run_bench(Arguments arguments, const Console& console) {
   const std::optional<BenchFlags> flags = BenchFlags::parse(arguments, console.out);
   if (!flags) return;
   const std::unique_ptr<Device> device = open_machine(flags->machine, console);
-  const Precision precision = Precision::choose(flags->machine.precision, *device);
   const TargetConfig target =
       flags->target.empty()
           ? TargetConfig::qwen3_6_27b()
           : TargetConfig::read(locate_model(flags->target, ModelFiles::kWithoutWeights, console.hub, console.log));
+  const Precision precision = Precision::choose(flags->machine.precision, *device, target);
+  console.log.info(std::format("precision: {}", precision.name));
   Json result;
   if (flags->subject == "step") {
     const StepTimes times = benchmark_step(*device, target, precision, flags->workload, flags->machine.seed);

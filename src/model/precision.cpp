@@ -8,11 +8,28 @@
 
 namespace draftsmith {
 
-Precision Precision::choose(std::string_view name, const Device& device) {
+namespace {
+
+// Below this the products are too small to repay quantising their operands.
+constexpr int64_t kLeastHiddenForFp8 = 2048;
+
+// A side of some matrix that FP8 products cannot take, or 0. The drafter's sides are among the target's.
+int64_t unsuitable_side(const Precision& precision, const TargetConfig& target) {
+  if (!precision.fp8_target) return 0;
+  for (const int64_t side :
+       {target.hidden, target.intermediate, target.attention.q_width(), target.delta_net.value_width(),
+        2 * target.delta_net.value_heads, precision.fp8_drafter ? target.vocabulary : 0}) {
+    if (side % ops::kFp8Multiple != 0) return side;
+  }
+  return 0;
+}
+
+}  // namespace
+
+Precision Precision::named(std::string_view name, const Device& device) {
   static constexpr std::array kAll{Precision{"fp32", DType::kF32}, Precision{"bf16"},
                                    Precision{.name = "fp8-target", .fp8_target = true},
                                    Precision{.name = "fp8", .fp8_target = true, .fp8_drafter = true}};
-  if (name == "auto") name = device.preferred_dtype() == DType::kBF16 ? "bf16" : "fp32";
   const auto* chosen = std::ranges::find(kAll, name, &Precision::name);
   if (chosen == kAll.end()) {
     throw UserError("--precision", std::format("'{}' is not a precision", name),
@@ -28,14 +45,22 @@ Precision Precision::choose(std::string_view name, const Device& device) {
   return *chosen;
 }
 
-void Precision::require_fp8_sides(std::initializer_list<int64_t> sides) const {
-  for (const int64_t side : sides) {
-    if (side % ops::kFp8Multiple == 0) continue;
+Precision Precision::choose(std::string_view name, const Device& device, const TargetConfig& target) {
+  if (name == "auto") {
+    if (device.is_gpu() && device.computes_fp8() && target.hidden >= kLeastHiddenForFp8) {
+      const Precision fastest = named("fp8", device);
+      if (unsuitable_side(fastest, target) == 0) return fastest;
+    }
+    return named(device.preferred_dtype() == DType::kBF16 ? "bf16" : "fp32", device);
+  }
+  const Precision precision = named(name, device);
+  if (const int64_t side = unsuitable_side(precision, target); side != 0) {
     throw UserError("--precision",
                     std::format("{} needs sizes that are multiples of {}, and this model has one of {}", name,
                                 ops::kFp8Multiple, side),
                     "pass --precision bf16");
   }
+  return precision;
 }
 
 }  // namespace draftsmith

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <initializer_list>
 #include <string_view>
 
+#include "model/target/config.h"
 #include "ops/device.h"
 
 namespace draftsmith {
@@ -13,12 +13,12 @@ struct Precision {
   bool fp8_target = false;   // the target's projections
   bool fp8_drafter = false;  // in training, the drafter's projections and the head
 
-  // `name` may be auto. Refuses what the device cannot compute.
-  static Precision choose(std::string_view name, const Device& device);
+  // Refuses what the device cannot compute.
+  static Precision named(std::string_view name, const Device& device);
+  // Also takes auto, and refuses FP8 for a target whose sizes do not suit it.
+  static Precision choose(std::string_view name, const Device& device, const TargetConfig& target);
 
   DType target_operands() const { return fp8_target ? DType::kFP8 : activations; }
-  // Refuses matrices with a side that FP8 products cannot take.
-  void require_fp8_sides(std::initializer_list<int64_t> sides) const;
 };
 
 }  // namespace draftsmith

@@ -34,9 +34,10 @@ void read_data(const TrainSettings& settings, const std::filesystem::path& folde
 }  // namespace
 
 Job Job::prepare(const TrainSettings& settings, const Device& device, const HubSettings& hub, Log& log) {
-  Job job{.precision = Precision::choose(settings.machine.precision, device)};
+  Job job;
   const std::filesystem::path folder = locate_model(settings.target, ModelFiles::kWithoutWeights, hub, log);
   job.target = TargetConfig::read(folder);
+  job.precision = Precision::choose(settings.machine.precision, device, job.target);
   job.drafter = DrafterConfig::for_target(job.target, settings.drafter);
   if (settings.mask_token && *settings.mask_token >= job.target.vocabulary) {
     throw UserError("--mask-token",

@@ -62,7 +62,7 @@ def test_drafters_trained_in_fp8_are_accepted_as_often(smollm2, tmp_path, report
         train(out, **options, precision=precision, eval_every=0)
         return float(run("model_probe", "evaluate", out=out, **options, precision="bf16").split()[1])
 
-    with ThreadPoolExecutor(3 if torch.cuda.is_available() else 1) as pool:
+    with ThreadPoolExecutor(4 if torch.cuda.is_available() else 1) as pool:
         lengths = {
             precision: list(pool.map(acceptance_length, [precision] * SEEDS, range(SEEDS)))
             for precision in ("bf16", "fp8-target", "fp8")

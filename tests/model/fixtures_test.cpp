@@ -11,8 +11,8 @@ namespace {
 constexpr double kFp32Limit = 1e-4;
 
 std::vector<Precision> precisions_of(const Device& device) {
-  std::vector precisions{Precision::choose("bf16", device)};
-  if (!device.is_gpu()) precisions.push_back(Precision::choose("fp32", device));
+  std::vector precisions{Precision::named("bf16", device)};
+  if (!device.is_gpu()) precisions.push_back(Precision::named("fp32", device));
   return precisions;
 }
 

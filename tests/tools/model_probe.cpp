@@ -32,7 +32,7 @@ void write_model_results(const std::string& command, cli::Arguments arguments, L
   std::map<std::string, std::string> flags;
   for (size_t i = 0; i + 1 < arguments.size(); i += 2) flags[arguments[i]] = arguments[i + 1];
   const auto device = open_device(flags.at("--device"), log, {.portable = flags["--kernels"] == "portable"});
-  const Precision precision = Precision::choose(flags.at("--precision"), *device);
+  const Precision precision = Precision::named(flags.at("--precision"), *device);
   const Batch batch = read_batch(TensorFiles::open_file(flags.at("--batch")));
   std::vector<TensorToWrite> tensors;
   if (command == "taps") {
@@ -56,7 +56,7 @@ void write_model_results(const std::string& command, cli::Arguments arguments, L
 void write_batches(const TrainSettings& settings, Log& log) {
   const auto device = open_device("cpu", log);
   const Job job = Job::prepare(settings, *device, HubSettings::from_environment(), log);
-  DrafterParameters drafter(*device, job.drafter, Precision::choose("fp32", *device));
+  DrafterParameters drafter(*device, job.drafter, Precision::named("fp32", *device));
   drafter.randomise(settings.machine.seed);
   export_drafter(drafter, settings.out / "initial");
 

@@ -1,5 +1,7 @@
 #include "backend/cuda/device/attention_backward.cuh"
 
+// Two kernels, so that no sum needs atomics: one owns queries and makes dQ, one owns keys and makes dK and dV. Each
+// computes the scores again.
 namespace draftsmith::cuda {
 namespace {
 
@@ -7,17 +9,20 @@ constexpr int kThreads = 128;
 constexpr int kSide = 64;  // of a tile of scores
 
 __global__ void statistics_kernel(AttentionView view, Rows<const bf16> d_out, int heads, int lanes,
-                                  Rows<float2> statistics) {
+                                  Rows<float2> statistics, Rows<float> lengths) {
   const int64_t index = global_thread() / lanes;
   const int64_t row = index / heads;
   const int head = index % heads;
   const int dim = threadIdx.x % lanes * 8;
   const int col = head * view.head_dim + dim;
   const bool real = row < view.rows;
-  const float along_out = reduce_lanes(
-      real && dim < view.head_dim ? dot(load8(d_out[row] + col), load8(view.out[row] + col)) : 0, lanes, Sum());
-  if (dim == 0 && row < statistics.stride)
-    statistics[head][row] = {real ? -kLog2E * view.log_sum_exp[row][head] : -INFINITY, along_out};
+  const bool inside = real && dim < view.head_dim;
+  const Float8 gradient = inside ? load8(d_out[row] + col) : Float8{};
+  const float along_out = reduce_lanes(dot(gradient, inside ? load8(view.out[row] + col) : Float8{}), lanes, Sum());
+  const float squares = reduce_lanes(dot(gradient, gradient), lanes, Sum());
+  if (dim != 0 || row >= statistics.stride) return;
+  statistics[head][row] = {real ? -kLog2E * view.log_sum_exp[row][head] : -INFINITY, along_out};
+  lengths[head][row] = sqrtf(squares);
 }
 
 __global__ void find_rows_kernel(const ops::KeySpans* spans, int rows, int tile_keys, int2* rows_of_key_tile) {
@@ -35,8 +40,48 @@ __global__ void find_rows_kernel(const ops::KeySpans* spans, int rows, int tile_
   // Row numbers are exact as floats.
   first = -reduce_block(-first, Max());
   end = reduce_block(end, Max());
-  if (threadIdx.x == 0) rows_of_key_tile[blockIdx.x] = {first / 2 * 2, end};
+  if (threadIdx.x == 0) rows_of_key_tile[blockIdx.x] = end > 0 ? int2{first / 16 * 16, end} : int2{};
 }
+
+// For the kernel that owns queries: a lane's two rows.
+class QueryGradient {
+ public:
+  template <typename Queries>
+  __device__ QueryGradient(const AttentionGradients& p, const Queries& queries, int first_query)
+      : factor_(p.forward.scale * kLog2E) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int query = first_query + Strip<8>::row(2 * half);
+      statistics_[half] = p.statistics[queries.head(query)][queries.row(query)];
+    }
+  }
+
+  template <int kKeys>
+  __device__ void weigh(Strip<kKeys>& scores) const {
+    scores.for_each(
+        [&](float& score, int, int element) { score = fast_exp2(fmaf(score, factor_, statistics_[element / 2].x)); });
+  }
+  // The weights' gradient becomes the scores', less the softmax's scale.
+  template <int kKeys>
+  __device__ void through_softmax(Strip<kKeys>& d_weights, const Strip<kKeys>& weights) const {
+    d_weights.for_each(
+        [&](float& d, int group, int element) { d = weights.sums[group][element] * (d - statistics_[element / 2].y); });
+  }
+
+  template <int kDim, typename Queries, typename TileType>
+  __device__ static void finish(Strip<kDim>& d_q, const AttentionGradients& p, const Queries& queries, int first_query,
+                                const TileType& staging) {
+    d_q.for_each([&](float& sum, int, int) { sum *= p.forward.scale; });
+    write_strip(d_q, staging, first_query, queries.size(), p.forward.head_dim,
+                [&](int query, int col, int, uint4 packed) {
+                  *reinterpret_cast<uint4*>(queries.find(p.d_q, query) + col) = packed;
+                });
+  }
+
+ private:
+  float factor_;
+  float2 statistics_[2];
+};
 
 template <int kDim>
 __global__ void __launch_bounds__(kThreads) query_kernel(const __grid_constant__ AttentionGradients p) {
@@ -138,9 +183,10 @@ AttentionGradients AttentionGradients::prepare(CudaDevice& gpu, const ops::Atten
   const int lanes = lanes_for_head(forward.head_dim);
   const int64_t padded_rows = round_up(forward.q.rows + 128, 2);
   const Tensor pairs = gpu.stack().take(DType::kF32, forward.heads(), 2 * padded_rows);
+  const Tensor lengths = gpu.stack().take(DType::kF32, forward.heads(), padded_rows);
   const Tensor ranges = gpu.stack().take(DType::kI32, blocks_for(forward.k.rows, tile_keys), 2);
   gpu.launch(statistics_kernel, {blocks_for(padded_rows * forward.heads() * lanes)}, forward, op.d_out, forward.heads(),
-             lanes, {pairs.row<float2>(), padded_rows});
+             lanes, {pairs.row<float2>(), padded_rows}, lengths);
   gpu.launch(find_rows_kernel, {static_cast<unsigned>(ranges.rows), 512}, forward.spans.row<ops::KeySpans>(),
              forward.q.rows, tile_keys, ranges.row<int2>());
   return {forward,
@@ -149,6 +195,7 @@ AttentionGradients AttentionGradients::prepare(CudaDevice& gpu, const ops::Atten
           op.d_k,
           op.d_v,
           {pairs.row<float2>(), padded_rows},
+          lengths,
           ranges.row<int2>(),
           static_cast<int>(forward.kv_heads())};
 }

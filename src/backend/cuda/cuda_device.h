@@ -48,6 +48,11 @@ class CudaDevice final : public Device {
     launch_kernel(reinterpret_cast<const void*>(kernel), shape, pointers);
   }
 
+  // Queues the zeroing of a contiguous tensor.
+  void clear(const Tensor& tensor) const {
+    if (!rehearsing()) check(cudaMemsetAsync(tensor.data, 0, tensor.bytes(), stream()));
+  }
+
   // Refuses a model whose `what` is larger than the kernels take.
   static void require_at_most(int64_t limit, int64_t value, std::string_view what);
 

@@ -79,7 +79,7 @@ void quantise(CudaDevice& gpu, const ops::Quantise& op) {
     return;
   }
   const Tensor maxima = gpu.stack().take(DType::kF32, 1, x.cols);
-  if (!gpu.rehearsing()) check(cudaMemsetAsync(maxima.data, 0, maxima.bytes(), gpu.stream()));
+  gpu.clear(maxima);
   gpu.launch(column_maxima_kernel, {{blocks_for(x.cols), blocks_for(x.rows, kStripRows)}}, x, x.rows, x.cols,
              maxima.row<int>());
   gpu.launch(quantise_transposed_kernel, {{blocks_for(x.cols, 64), blocks_for(op.out.cols, 128)}}, x, x.rows, x.cols,

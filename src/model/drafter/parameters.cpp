@@ -6,10 +6,6 @@ namespace draftsmith {
 
 DrafterParameters::DrafterParameters(Device& device, DrafterConfig config, const Precision& precision)
     : device_(device), config_(std::move(config)), trains_in_fp8_(precision.fp8_drafter) {
-  if (trains_in_fp8_) {
-    precision.require_fp8_sides(
-        {config_.vocabulary, config_.hidden, config_.intermediate, config_.attention.q_width()});
-  }
   const DType dtype = precision.activations;
   const DrafterWeights::Sizes sizes = DrafterWeights::sizes(config_);
   masters_ = DrafterWeights::view(config_, device.allocate_vector(DType::kF32, sizes.total(), master_memory_));

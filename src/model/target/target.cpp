@@ -20,10 +20,6 @@ Target::Target(Device& device, TargetConfig config, std::vector<int64_t> taps, c
       taps_(std::move(taps)),
       precision_(precision),
       dtype_(precision.activations) {
-  if (precision.fp8_target) {
-    precision.require_fp8_sides(
-        {config_.hidden, config_.intermediate, config_.attention.q_width(), config_.delta_net.value_width()});
-  }
   Stack nowhere = Stack::counting();
   lay_out("", nowhere);
   memory_ = device.allocate(nowhere.peak());

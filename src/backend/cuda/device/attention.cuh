@@ -161,6 +161,13 @@ class OnlineSoftmax {
   template <int kDim, typename Queries, typename TileType>
   __device__ void finish(Strip<kDim>& out, const AttentionView& view, const Queries& queries, int first_query,
                          const TileType& staging) {
+    // All asked for at once, so that their latencies overlap.
+    uint4 packed_gates[kDim / 16];
+    if (view.gate) {
+      for_each_written_chunk<kDim>(first_query, [&](int query, int col, int slot) {
+        packed_gates[slot] = load_packed(queries.find(view.gate, query) + min(col, view.head_dim - 8));
+      });
+    }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float total = reduce_lanes(total_[half], 4, Sum());
@@ -171,14 +178,15 @@ class OnlineSoftmax {
       total_[half] = 1 / total;
     }
     out.for_each([&](float& sum, int, int element) { sum *= total_[element / 2]; });
-    write_strip(out, staging, first_query, queries.size(), view.head_dim, [&](int query, int col, uint4 packed) {
-      if (view.gate) {
-        const Float8 values = unpack(packed);
-        const Float8 gates = unpack(__ldg(reinterpret_cast<const uint4*>(queries.find(view.gate, query) + col)));
-        packed = pack(make_float8([&](int i) { return values[i] * sigmoid(gates[i]); }));
-      }
-      *reinterpret_cast<uint4*>(queries.find(view.out, query) + col) = packed;
-    });
+    write_strip(out, staging, first_query, queries.size(), view.head_dim,
+                [&](int query, int col, int slot, uint4 packed) {
+                  if (view.gate) {
+                    const Float8 values = unpack(packed);
+                    const Float8 gates = unpack(packed_gates[slot]);
+                    packed = pack(make_float8([&](int i) { return values[i] * sigmoid(gates[i]); }));
+                  }
+                  *reinterpret_cast<uint4*>(queries.find(view.out, query) + col) = packed;
+                });
   }
 
  private:

@@ -2,8 +2,7 @@
 
 #include "backend/cuda/device/attention.cuh"
 
-// The backward pass is two kernels, so that no sum needs atomics: one owns queries and makes dQ, one owns keys and
-// makes dK and dV. Each computes the scores again.
+// What the portable and the Hopper backward passes share.
 namespace draftsmith::cuda {
 
 struct AttentionGradients {
@@ -14,53 +13,15 @@ struct AttentionGradients {
   Rows<bf16> d_v;
   // [heads, rows and padding]: x is −log₂ Σ exp(scores), or −∞ in the padding; y is d_out · out.
   Rows<const float2> statistics;
-  // For each tile of keys, the half-open range of rows that see it. It starts on an even row.
+  Rows<const float> d_out_lengths;  // likewise
+  // For each tile of keys, the half-open range of rows that see it. It starts on a multiple of 16.
   const int2* rows_of_key_tile;
   int kv_heads;
 
-  // Queues the kernels that fill the last two, on the stack.
+  // Queues the kernels that fill the tables, on the stack.
   static AttentionGradients prepare(CudaDevice& gpu, const ops::AttentionBackward& op, int tile_keys);
 
   dim3 key_grid(int tile_keys) const { return blocks_for(forward.keys, tile_keys) * kv_heads; }
-};
-
-// For the kernel that owns queries: a lane's two rows.
-class QueryGradient {
- public:
-  template <typename Queries>
-  __device__ QueryGradient(const AttentionGradients& p, const Queries& queries, int first_query)
-      : factor_(p.forward.scale * kLog2E) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int query = first_query + Strip<8>::row(2 * half);
-      statistics_[half] = p.statistics[queries.head(query)][queries.row(query)];
-    }
-  }
-
-  template <int kKeys>
-  __device__ void weigh(Strip<kKeys>& scores) const {
-    scores.for_each(
-        [&](float& score, int, int element) { score = fast_exp2(fmaf(score, factor_, statistics_[element / 2].x)); });
-  }
-  // The weights' gradient becomes the scores', less the softmax's scale.
-  template <int kKeys>
-  __device__ void through_softmax(Strip<kKeys>& d_weights, const Strip<kKeys>& weights) const {
-    d_weights.for_each(
-        [&](float& d, int group, int element) { d = weights.sums[group][element] * (d - statistics_[element / 2].y); });
-  }
-
-  template <int kDim, typename Queries, typename TileType>
-  __device__ static void finish(Strip<kDim>& d_q, const AttentionGradients& p, const Queries& queries, int first_query,
-                                const TileType& staging) {
-    d_q.for_each([&](float& sum, int, int) { sum *= p.forward.scale; });
-    write_strip(d_q, staging, first_query, queries.size(), p.forward.head_dim, [&](int query, int col, uint4 packed) {
-      *reinterpret_cast<uint4*>(queries.find(p.d_q, query) + col) = packed;
-    });
-  }
-
- private:
-  float factor_;
-  float2 statistics_[2];
 };
 
 // For the kernel that owns keys. It visits tiles of kRows query rows, one head at a time; scores are [key, row].
@@ -74,21 +35,24 @@ class KeyTile {
     int first_row;
   };
 
-  __device__ explicit KeyTile(const AttentionGradients& p)
+  __device__ explicit KeyTile(const AttentionGradients& p, bool backwards = false)
       : p_(p),
         kv_head_(blockIdx.x % p.kv_heads),
         first_(blockIdx.x / p.kv_heads * kKeys),
-        rows_(p.rows_of_key_tile[blockIdx.x / p.kv_heads]) {}
+        rows_(p.rows_of_key_tile[blockIdx.x / p.kv_heads]),
+        step_(backwards ? -kRows : kRows) {}
 
   __device__ int first_key() const { return first_; }
   __device__ int size() const { return min(kKeys, p_.forward.keys - first_); }
   __device__ int key_col() const { return kv_head_ * p_.forward.head_dim; }
 
-  __device__ Visit begin() const { return {kv_head_ * p_.forward.group, rows_.x}; }
-  __device__ bool has(Visit visit) const { return visit.first_row < rows_.y; }
+  __device__ Visit begin() const {
+    return {kv_head_ * p_.forward.group, rows_.x + (step_ < 0 ? (rows_.y - 1 - rows_.x) / kRows * kRows : 0)};
+  }
+  __device__ bool has(Visit visit) const { return visit.first_row >= rows_.x && visit.first_row < rows_.y; }
   __device__ Visit after(Visit visit) const {
     if (visit.head + 1 < (kv_head_ + 1) * p_.forward.group) return {visit.head + 1, visit.first_row};
-    return {kv_head_ * p_.forward.group, visit.first_row + kRows};
+    return {kv_head_ * p_.forward.group, visit.first_row + step_};
   }
 
   // Which of a lane's scores are hidden, as bits that weigh() reads. The heads of a tile of rows all share them.
@@ -138,7 +102,7 @@ class KeyTile {
   __device__ void finish(Strip<kDim>& d_k, Strip<kDim>& d_v, int strip_key, const TileType& staging) const {
     d_k.for_each([&](float& sum, int, int) { sum *= p_.forward.scale; });
     const auto write = [&](const Strip<kDim>& strip, const Rows<bf16>& to) {
-      write_strip(strip, staging, strip_key, size(), p_.forward.head_dim, [&](int key, int col, uint4 packed) {
+      write_strip(strip, staging, strip_key, size(), p_.forward.head_dim, [&](int key, int col, int, uint4 packed) {
         *reinterpret_cast<uint4*>(to[first_ + key] + key_col() + col) = packed;
       });
     };
@@ -158,6 +122,7 @@ class KeyTile {
   int kv_head_;
   int first_;
   int2 rows_;
+  int step_;
 };
 
 void portable_attention_backward(CudaDevice& gpu, const ops::AttentionBackward& op);

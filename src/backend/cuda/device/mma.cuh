@@ -135,8 +135,19 @@ __device__ void add_product(Strip<kCols> (&out)[kStrips], const Strip<kDepth> (&
   }
 }
 
-// Calls write(row, col, eight packed values) for the strip's rows below `rows` and columns below `cols`, with whole
-// cache lines in neighbouring lanes. Rows count within `staging`, of which the warp overwrites its own 16.
+// Calls body(row, col, slot) for a lane's kCols / 16 chunks of a strip, with whole cache lines in neighbouring lanes.
+template <int kCols, typename Body>
+__device__ void for_each_written_chunk(int first_row, Body body) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+#pragma unroll
+    for (int panel = 0; panel < kCols / 64; ++panel)
+      body(first_row + 4 * i + lane_index() / 8, panel * 64 + lane_index() % 8 * 8, panel * 4 + i);
+  }
+}
+
+// Calls write(row, col, slot, eight packed values) for the strip's rows below `rows` and columns below `cols`.
+// Rows count within `staging`, of which the warp overwrites its own 16.
 template <int kCols, typename TileType, typename Write>
 __device__ void write_strip(const Strip<kCols>& strip, const TileType& staging, int first_row, int rows, int cols,
                             Write write) {
@@ -150,16 +161,9 @@ __device__ void write_strip(const Strip<kCols>& strip, const TileType& staging, 
     }
   }
   __syncwarp();
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int row = first_row + 4 * i + lane_index() / 8;
-#pragma unroll
-    for (int panel = 0; panel < kCols / 64; ++panel) {
-      const int index = panel * 8 + lane_index() % 8;
-      if (row < rows && index * 8 < cols)
-        write(row, index * 8, *shared_pointer<const uint4>(staging.chunk(row, index)));
-    }
-  }
+  for_each_written_chunk<kCols>(first_row, [&](int row, int col, int slot) {
+    if (row < rows && col < cols) write(row, col, slot, *shared_pointer<const uint4>(staging.chunk(row, col / 8)));
+  });
 }
 
 }  // namespace draftsmith::cuda

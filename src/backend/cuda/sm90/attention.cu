@@ -34,8 +34,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     queries.mask(scores, first_query, 0);
     softmax.weigh(scores, view.scale);
     weights.take(scores);
+    if (queries.key_tiles() > 1) keys.k_ring.wait(1);
     for (int tile = 1; tile < queries.key_tiles(); ++tile) {
-      keys.k_ring.wait(tile);
       Turns::take();
       start_product_with_transposed(scores, q, group_query, keys.k(tile));
       keys.v_ring.wait(tile - 1);
@@ -45,6 +45,9 @@ __global__ void __launch_bounds__(kThreads, 1)
       keys.k_ring.release(tile);
       queries.mask(scores, first_query, tile);
       softmax.weigh(scores, view.scale);
+      pin(scores);
+      // Placed here, this wait's loop keeps the assembler from lifting the next wait above the softmax.
+      if (tile + 1 < queries.key_tiles()) keys.k_ring.wait(tile + 1);
       finish_products<0>(out);
       keys.v_ring.release(tile - 1);
       softmax.rescale(out);

@@ -1,136 +1,156 @@
 #include "backend/cuda/device/attention_backward.cuh"
-#include "backend/cuda/sm90/queries.cuh"
+#include "backend/cuda/sm90/pipeline.cuh"
+#include "backend/cuda/sm90/query_sums.cuh"
 #include "backend/cuda/sm90/wgmma.cuh"
 
+// One kernel makes all three gradients from one set of scores. A block owns 128 keys, and each consumer keeps dK and dV
+// for 64 of them. dQ needs both consumers' dS, so each makes half its columns, a visit late so that neither waits.
 namespace draftsmith::cuda::sm90 {
 namespace {
 
-constexpr int kDim = 128;
+constexpr int kDim = QuerySums::kDim;
 constexpr int kKeys = 128;
-using Square = Tile<128, kDim>;
-
-__global__ void __launch_bounds__(kThreads, 1)
-    query_kernel(const __grid_constant__ AttentionGradients p, const __grid_constant__ CUtensorMap k_map,
-                 const __grid_constant__ CUtensorMap v_map) {
-  const Square q{dynamic_shared_memory()};
-  const Square d_out = q + 1;
-  const QueryTile<kQueries, kKeys> queries(p.forward);
-  if (!is_producer()) {
-    load_own_queries(q, p.forward.q, queries);
-    load_own_queries(d_out, p.d_out, queries);
-  }
-  const KeyStream<kKeys, kDim> keys(d_out.end());
-  if (is_producer()) {
-    give_up_registers();
-    keys.produce(queries, k_map, v_map);
-  } else {
-    take_registers();
-    const int first_query = warp_index() * 16;
-    const int group_query = warpgroup_index() * 64;
-    const QueryGradient gradient(p, queries, first_query);
-    Strip<kDim> d_q{};
-    const Turns turns;
-    wait_for_warpgroup_copies();
-    for (int tile = 0; tile < queries.key_tiles(); ++tile) {
-      Strip<kKeys> weights;
-      Strip<kKeys> d_scores;
-      Operand<kKeys> operand;
-      keys.k_ring.wait(tile);
-      Turns::take();
-      start_product_with_transposed(weights, q, group_query, keys.k(tile));
-      keys.v_ring.wait(tile);
-      start_product_with_transposed(d_scores, d_out, group_query, keys.v(tile));
-      Turns::pass();
-      finish_products<1>(weights);
-      queries.mask(weights, first_query, tile);
-      gradient.weigh(weights);
-      finish_products<0>(d_scores);
-      keys.v_ring.release(tile);
-      gradient.through_softmax(d_scores, weights);
-      operand.take(d_scores);
-      start_added_product(d_q, operand, keys.k(tile));
-      finish_products<0>(d_q);
-      keys.k_ring.release(tile);
-    }
-    QueryGradient::finish(d_q, p, queries, first_query, q);
-  }
-}
-
 constexpr int kRows = 64;
-constexpr int kStages = 4;
-using Keys = KeyTile<kKeys, kRows>;
-using RowTile = Tile<kRows, kDim>;
-constexpr int kStageBytes = 2 * RowTile::kBytes + Keys::kStatisticsBytes;
-constexpr int kKeyKernelBytes = 2 * Square::kBytes + kStages * kStageBytes + Ring<kStages>::kBytes + Ring<1>::kBytes;
+constexpr int kStages = 3;
 
-struct KeyKernelMaps {
+using Keys = KeyTile<kKeys, kRows>;
+using Square = Tile<kKeys, kDim>;
+using RowTile = Tile<kRows, kDim>;
+using Panel = Tile<kKeys, 64>;
+
+struct SharedPlan {
+  static constexpr int kStageBytes = 2 * RowTile::kBytes + Keys::kStatisticsBytes;
+  static constexpr int kBytes = 2 * Square::kBytes + 2 * Panel::kBytes + QuerySums::kStagingBytes +
+                                kStages * kStageBytes + Ring<kStages>::kBytes + Ring<1>::kBytes + Ring<2>::kBytes;
+  static_assert(kBytes <= 227 * 1024);
+
+  Square k{dynamic_shared_memory()};
+  Square v = k + 1;
+  Panel score_buffers{v.end()};
+  uint32_t staging = (score_buffers + 2).base;
+  RowTile row_buffers{staging + QuerySums::kStagingBytes};
+  Ring<kStages, true> rows{row_buffers.base + kStages * kStageBytes};
+  Ring<1> own_keys{rows.base + Ring<kStages>::kBytes};
+  Ring<2> scores{own_keys.base + Ring<1>::kBytes};
+
+  __device__ RowTile q(int item) const { return row_buffers + rows.stage(item); }
+  __device__ RowTile d_out(int item) const { return q(item) + kStages; }
+  __device__ uint32_t statistics(int item) const {
+    return (row_buffers + 2 * kStages).base + rows.stage(item) * Keys::kStatisticsBytes;
+  }
+  __device__ Panel d_scores(int item) const { return score_buffers + scores.stage(item); }
+};
+
+struct Maps {
   CUtensorMap k, v, q, d_out;
 };
 
+__device__ void produce(const AttentionGradients& p, const Maps& maps, const SharedPlan& shared, const Keys& keys) {
+  shared.own_keys.acquire(0, 2 * Square::kBytes);
+  shared.own_keys.copy(0, shared.k, maps.k, keys.first_key(), keys.key_col());
+  shared.own_keys.copy(0, shared.v, maps.v, keys.first_key(), keys.key_col());
+  int item = 0;
+  for (Keys::Visit visit = keys.begin(); keys.has(visit); visit = keys.after(visit), ++item) {
+    shared.rows.acquire(item, SharedPlan::kStageBytes);
+    shared.rows.copy(item, shared.q(item), maps.q, visit.first_row, visit.head * kDim);
+    shared.rows.copy(item, shared.d_out(item), maps.d_out, visit.first_row, visit.head * kDim);
+    shared.rows.copy(item, shared.statistics(item), p.statistics[visit.head] + visit.first_row, Keys::kStatisticsBytes);
+  }
+}
+
+__device__ void share_d_scores(const SharedPlan& shared, int item, const Operand<kRows>& d_scores) {
+  shared.scores.wait_until_free(item);
+#pragma unroll
+  for (int step = 0; step < kRows / 16; ++step) {
+    store_matrices<false>(
+        shared.d_scores(item).chunk(warp_index() * 16 + lane_index() % 16, 2 * step + lane_index() / 16),
+        d_scores.steps[step]);
+  }
+  fence_for_async_units();
+  shared.scores.announce(item);
+}
+
+__device__ void start_query_gradient(Strip<64>& d_q, const SharedPlan& shared, int item) {
+  shared.scores.wait(item);
+  start_transposed_product(d_q, shared.d_scores(item), Panel{shared.k.base + warpgroup_index() * Panel::kBytes});
+}
+
+__device__ void consume(const AttentionGradients& p, const QuerySums& sums, const SharedPlan& shared,
+                        const Keys& keys) {
+  const int strip_key = warp_index() * 16;
+  const int group_key = warpgroup_index() * 64;
+  const float bound = sums.bound_by_length();
+  Strip<kDim> d_k{};
+  Strip<kDim> d_v{};
+  const Turns turns;
+  uint32_t hidden = 0;
+  int item = 0;
+  Keys::Visit earlier = keys.begin();
+  shared.own_keys.wait(0);
+  for (Keys::Visit visit = earlier; keys.has(visit); earlier = visit, visit = keys.after(visit), ++item) {
+    Strip<kRows> weights{};
+    Strip<kRows> d_scores{};
+    const float2 lengths = QuerySums::lengths(p, earlier.head, earlier.first_row);
+    shared.rows.wait(item);
+    Turns::take();
+    start_product_with_transposed(weights, shared.k, group_key, shared.q(item));
+    start_product_with_transposed(d_scores, shared.v, group_key, shared.d_out(item));
+    Turns::pass();
+    if (keys.starts_rows(visit)) hidden = keys.hidden_scores(visit, strip_key);
+    finish_products<1>(weights);
+    keys.weigh(weights, hidden, shared.statistics(item));
+    finish_products<0>(d_scores);
+    Keys::through_softmax(d_scores, weights, shared.statistics(item));
+
+    Operand<kRows> weight_operand;
+    Operand<kRows> d_score_operand;
+    weight_operand.take(weights);
+    d_score_operand.take(d_scores);
+    share_d_scores(shared, item, d_score_operand);
+    // The first visit has no earlier one. It makes its own dQ and drops it, since a branch would serialise wgmma.
+    Strip<64> d_q{};
+    start_query_gradient(d_q, shared, max(item - 1, 0));
+    start_added_product(d_v, weight_operand, shared.d_out(item));
+    start_added_product(d_k, d_score_operand, shared.q(item));
+    finish_products<2>(d_q);
+    if (item > 0) {
+      shared.scores.release(item - 1);
+      sums.add(d_q, lengths, bound, earlier.head, earlier.first_row, shared.staging);
+    }
+    finish_products<0>(d_k, d_v);
+    shared.rows.release(item);
+  }
+  if (item > 0) {
+    Strip<64> d_q{};
+    start_query_gradient(d_q, shared, item - 1);
+    finish_products<0>(d_q);
+    sums.add(d_q, QuerySums::lengths(p, earlier.head, earlier.first_row), bound, earlier.head, earlier.first_row,
+             shared.staging);
+  }
+  // The other consumer may still be reading K, but not this one's rows of V.
+  keys.finish(d_k, d_v, strip_key, shared.v);
+  QuerySums::wait_until_staging_is_read();
+}
+
 __global__ void __launch_bounds__(kThreads, 1)
-    key_kernel(const __grid_constant__ AttentionGradients p, const __grid_constant__ KeyKernelMaps maps) {
-  const Square k{dynamic_shared_memory()};
-  const Square v = k + 1;
-  const RowTile buffers{v.end()};
-  const auto q = [&](int item) { return buffers + Ring<kStages>::stage(item); };
-  const auto d_out = [&](int item) { return q(item) + kStages; };
-  const auto statistics = [&](int item) {
-    return (buffers + 2 * kStages).base + Ring<kStages>::stage(item) * Keys::kStatisticsBytes;
-  };
-  const Ring<kStages> ring{buffers.base + kStages * kStageBytes};
-  const Ring<1> own_keys{ring.base + Ring<kStages>::kBytes};
-  const Keys keys(p);
+    backward_kernel(const __grid_constant__ AttentionGradients p, const __grid_constant__ QuerySums sums,
+                    const __grid_constant__ Maps maps, int multiprocessors) {
+  const SharedPlan shared;
+  // Neighbouring keys are seen from ever later rows, up to the same last one. A wave of blocks that start together
+  // stays in step by walking backwards. They end one by one, and so the next wave stays in step by walking forwards.
+  const Keys keys(p, blockIdx.x / multiprocessors % 2 == 0);
   if (threadIdx.x == 0) {
-    ring.initialise();
-    own_keys.initialise();
+    shared.rows.initialise();
+    shared.own_keys.initialise();
+    shared.scores.initialise(kConsumerWarps);
   }
   __syncthreads();
-
-  int item = 0;
   if (is_producer()) {
     give_up_registers();
-    if (threadIdx.x != kConsumerThreads) return;
-    own_keys.acquire(0, 2 * Square::kBytes);
-    own_keys.copy(0, k, maps.k, keys.first_key(), keys.key_col());
-    own_keys.copy(0, v, maps.v, keys.first_key(), keys.key_col());
-    for (Keys::Visit visit = keys.begin(); keys.has(visit); visit = keys.after(visit), ++item) {
-      ring.acquire(item, kStageBytes);
-      ring.copy(item, q(item), maps.q, visit.first_row, visit.head * kDim);
-      ring.copy(item, d_out(item), maps.d_out, visit.first_row, visit.head * kDim);
-      ring.copy(item, statistics(item), p.statistics[visit.head] + visit.first_row, Keys::kStatisticsBytes);
-    }
+    if (threadIdx.x == kConsumerThreads) produce(p, maps, shared, keys);
   } else {
     take_registers();
-    const int strip_key = warp_index() * 16;
-    const int group_key = warpgroup_index() * 64;
-    Strip<kDim> d_k{};
-    Strip<kDim> d_v{};
-    const Turns turns;
-    uint32_t hidden = 0;
-    own_keys.wait(0);
-    for (Keys::Visit visit = keys.begin(); keys.has(visit); visit = keys.after(visit), ++item) {
-      Strip<kRows> weights;
-      Strip<kRows> d_scores;
-      Operand<kRows> weight_operand;
-      Operand<kRows> d_score_operand;
-      ring.wait(item);
-      Turns::take();
-      start_product_with_transposed(weights, k, group_key, q(item));
-      start_product_with_transposed(d_scores, v, group_key, d_out(item));
-      Turns::pass();
-      if (keys.starts_rows(visit)) hidden = keys.hidden_scores(visit, strip_key);
-      finish_products<1>(weights);
-      keys.weigh(weights, hidden, statistics(item));
-      finish_products<0>(d_scores);
-      Keys::through_softmax(d_scores, weights, statistics(item));
-      weight_operand.take(weights);
-      d_score_operand.take(d_scores);
-      start_added_product(d_v, weight_operand, d_out(item));
-      start_added_product(d_k, d_score_operand, q(item));
-      finish_products<0>(d_k, d_v);
-      ring.release(item);
-    }
-    keys.finish(d_k, d_v, strip_key, k);
+    consume(p, sums, shared, keys);
   }
 }
 
@@ -141,12 +161,11 @@ void attention_backward(CudaDevice& gpu, const ops::AttentionBackward& op) {
     return;
   }
   const AttentionGradients p = AttentionGradients::prepare(gpu, op, kKeys);
-  const KeyKernelMaps maps{panel_map(gpu, forward.k, kKeys), panel_map(gpu, forward.v, kKeys),
-                           panel_map(gpu, forward.q, kRows), panel_map(gpu, op.d_out, kRows)};
-  gpu.launch(key_kernel, {p.key_grid(kKeys), kThreads, kKeyKernelBytes}, p, maps);
-  gpu.launch(query_kernel,
-             {p.forward.query_grid(forward, kQueries), kThreads, 2 * Square::kBytes + KeyStream<kKeys, kDim>::kBytes},
-             p, maps.k, maps.v);
+  const QuerySums sums = QuerySums::start(gpu, p);
+  const Maps maps{panel_map(gpu, forward.k, kKeys), panel_map(gpu, forward.v, kKeys), panel_map(gpu, forward.q, kRows),
+                  panel_map(gpu, op.d_out, kRows)};
+  gpu.launch(backward_kernel, {p.key_grid(kKeys), kThreads, SharedPlan::kBytes}, p, sums, maps, gpu.multiprocessors());
+  sums.finish(gpu, p);
 }
 
 }  // namespace

@@ -39,11 +39,8 @@ __device__ void write_output(const Strip<kChunk>& out, const HeadTile& staging, 
   const int lane = lane_index();
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
-    const Fragment f = as_operand(out, step);
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                     staging.chunk(16 * step + lane % 8 + lane / 16 * 8, 2 * warp_index() + lane / 8 % 2)),
-                 "r"(f.pairs[0]), "r"(f.pairs[1]), "r"(f.pairs[2]), "r"(f.pairs[3])
-                 : "memory");
+    store_matrices<true>(staging.chunk(16 * step + lane % 8 + lane / 16 * 8, 2 * warp_index() + lane / 8 % 2),
+                         as_operand(out, step));
   }
   __syncwarp();
   const int index = 2 * warp_index() + lane % 2;
@@ -71,7 +68,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const auto record_at = [&](int item) -> uint32_t {
     return (buffers + 3 * kStages).base + Ring<kStages>::stage(item) * sizeof(ChunkRecord);
   };
-  const Ring<kStages> ring{buffers.base + kStages * kStageBytes};
+  const Ring<kStages, true> ring{buffers.base + kStages * kStageBytes};
   if (threadIdx.x == 0) ring.initialise();
   __syncthreads();
 

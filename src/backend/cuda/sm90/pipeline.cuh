@@ -8,6 +8,7 @@ namespace draftsmith::cuda::sm90 {
 
 constexpr int kWarpgroup = 128;
 constexpr int kConsumerThreads = 2 * kWarpgroup;
+constexpr int kConsumerWarps = kConsumerThreads / 32;
 constexpr int kThreads = 3 * kWarpgroup;
 
 // Through a shuffle, so that the compiler knows it to be the same across the warp.
@@ -41,25 +42,32 @@ struct Turns {
 };
 
 // A ring of kStages buffers, each with a barrier for "filled" and one for "read". Items are numbered from 0.
-template <int kStages>
+// Where threads read a buffer themselves, and not through wgmma alone, each of them releases it.
+template <int kStages, bool kReadByThreads = false>
 struct Ring {
   static constexpr int kBytes = 16 * kStages;
   uint32_t base;
 
   // By one thread, before a __syncthreads.
-  __device__ void initialise() const {
+  __device__ void initialise(int fillers = 1) const {
     for (int item = 0; item < kStages; ++item) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(filled(item)) : "memory");
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(read(item)), "n"(kConsumerThreads / 32) : "memory");
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(filled(item)), "r"(fillers) : "memory");
+      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(read(item)),
+                   "n"(kReadByThreads ? kConsumerThreads : kConsumerWarps)
+                   : "memory");
     }
     fence_for_async_units();
   }
 
   __device__ static int stage(unsigned item) { return item % kStages; }
 
+  __device__ void wait_until_free(unsigned item) const { wait_for_phase(read(item), (item / kStages + 1) % 2); }
+  // By each of the warps that fill a buffer themselves.
+  __device__ void announce(unsigned item) const { arrive(filled(item), false); }
+
   // Producer: waits for the buffer, and says how many bytes the copies that follow will bring.
   __device__ void acquire(unsigned item, int bytes) const {
-    wait_for_phase(read(item), (item / kStages + 1) % 2);
+    wait_until_free(item);
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(filled(item)), "r"(bytes) : "memory");
   }
   template <typename TileType>
@@ -81,12 +89,14 @@ struct Ring {
 
   // Consumers, by whole warps.
   __device__ void wait(unsigned item) const { wait_for_phase(filled(item), item / kStages % 2); }
-  __device__ void release(unsigned item) const {
-    __syncwarp();
-    if (lane_index() == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(read(item)) : "memory");
-  }
+  __device__ void release(unsigned item) const { arrive(read(item), kReadByThreads); }
 
  private:
+  __device__ static void arrive(uint32_t barrier, bool every_lane) {
+    __syncwarp();
+    if (every_lane || lane_index() == 0)
+      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+  }
   __device__ uint32_t filled(unsigned item) const { return base + 16 * stage(item); }
   __device__ uint32_t read(unsigned item) const { return filled(item) + 8; }
   __device__ static void wait_for_phase(uint32_t barrier, uint32_t parity) {

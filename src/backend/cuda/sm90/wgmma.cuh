@@ -9,16 +9,18 @@ namespace draftsmith::cuda::sm90 {
 #define DS_32_COLUMNS(s, g) DS_8_COLUMNS(s, g), DS_8_COLUMNS(s, g + 1), DS_8_COLUMNS(s, g + 2), DS_8_COLUMNS(s, g + 3)
 #define DS_64_COLUMNS(s, g) DS_32_COLUMNS(s, g), DS_32_COLUMNS(s, g + 4)
 
-// Sixteen of a product's depth, with both operands in shared memory and the depth along their rows.
-__device__ inline void multiply_step(Strip<64>& out, uint64_t a, uint64_t b, int accumulate) {
+// Sixteen of a product's depth, with both operands in shared memory and the depth along their rows, or down their
+// columns if kTransposed.
+template <int kTransposed = 0>
+__device__ void multiply_step(Strip<64>& out, uint64_t a, uint64_t b, int accumulate) {
   asm volatile(
       "{\n.reg .pred add;\nsetp.ne.b32 add, %34, 0;\n"
       "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
       "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "
       "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-      "}, %32, %33, add, 1, 1, 0, 0;\n}"
+      "}, %32, %33, add, 1, 1, %35, %35;\n}"
       : DS_64_COLUMNS(out, 0)
-      : "l"(a), "l"(b), "r"(accumulate));
+      : "l"(a), "l"(b), "r"(accumulate), "n"(kTransposed));
 }
 __device__ inline void multiply_step(Strip<80>& out, uint64_t a, uint64_t b, int accumulate) {
   asm volatile(
@@ -123,6 +125,20 @@ __device__ void finish_products(Strips&... results) {
   (pin(results), ...);
 }
 
+// The reverse of load_matrices().
+template <bool kTransposed>
+__device__ void store_matrices(uint32_t address, const Fragment& f) {
+  if constexpr (kTransposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+                 "r"(f.pairs[0]), "r"(f.pairs[1]), "r"(f.pairs[2]), "r"(f.pairs[3])
+                 : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(f.pairs[0]),
+                 "r"(f.pairs[1]), "r"(f.pairs[2]), "r"(f.pairs[3])
+                 : "memory");
+  }
+}
+
 // A strip rounded to BF16. It must stay as it is until the product that reads it has finished.
 template <int kDepth>
 struct Operand {
@@ -160,6 +176,16 @@ __device__ void start_product_with_transposed(Strip<kCols>& out, const Operand<k
   for (int step = 0; step < kDepth / 16; ++step) {
     multiply_step(out, a.steps[step], describe(b, step / 4 * Right::kPanelBytes + step % 4 * 32), step > 0);
   }
+  end_product();
+}
+
+// Starts out = aᵀ · b.
+template <int kDepth>
+__device__ void start_transposed_product(Strip<64>& out, const Tile<kDepth, 64>& a, const Tile<kDepth, 64>& b) {
+  begin_product();
+#pragma unroll
+  for (int step = 0; step < kDepth / 16; ++step)
+    multiply_step<1>(out, describe(a, step * 16 * 128), describe(b, step * 16 * 128), step > 0);
   end_product();
 }
 

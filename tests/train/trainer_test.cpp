@@ -1,0 +1,99 @@
+#include "train/trainer.h"
+
+#include "bench/workload.h"
+#include "model/target/target.h"
+#include "support/back_ends.h"
+#include "support/cases.h"
+#include "support/files.h"
+#include "train/evaluation.h"
+
+namespace draftsmith::testing {
+namespace {
+
+TEST(Schedule, WarmsUpThenFollowsACosine) {
+  const auto rate = [](int64_t step) { return learning_rate_at(step, 100, 2, 0.04); };
+  EXPECT_FLOAT_EQ(rate(1), 0.5);
+  EXPECT_FLOAT_EQ(rate(4), 2);
+  EXPECT_FLOAT_EQ(rate(37), 1.5);
+  EXPECT_FLOAT_EQ(rate(53), 1);
+  EXPECT_GT(rate(100), 0);
+  EXPECT_LT(rate(100), 1e-3);
+  EXPECT_FLOAT_EQ(learning_rate_at(1, 1, 2, 0.04), 2);
+}
+
+TEST(Acceptance, FollowsDecodingFromBlockToBlock) {
+  Batch batch;
+  batch.add({std::vector<int32_t>(12), {0, 1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 1}}, {});
+  // From row 1: 3 tokens, then 1 from row 4 and the last 2 from row 5. From row 9: 1 and 1.
+  const Acceptance acceptance = walk_answers(batch, std::vector{0, 2, 9, 9, 0, 2, 9, 0, 0, 0, 1, 0});
+  EXPECT_EQ(acceptance.committed_tokens, 8);
+  EXPECT_EQ(acceptance.verify_passes, 5);
+}
+
+// Its sizes suit FP8.
+TargetConfig small_hybrid() {
+  TargetConfig config = TargetConfig::qwen3_6_27b();
+  config.vocabulary = 272;
+  config.hidden = 128;
+  config.intermediate = 208;
+  config.layers.resize(6);
+  config.attention = {.heads = 2, .kv_heads = 1, .head_dim = 256};
+  config.delta_net = {.key_heads = 1, .key_dim = 128, .value_heads = 8, .value_dim = 16};
+  return config;
+}
+
+// The gradient of one step on 2,500 labels, which is more than one chunk of logits.
+std::vector<float> gradient(Device& device, std::string_view precision_name, int64_t micro_batch_tokens) {
+  const Precision precision = Precision::named(precision_name, device);
+  const TargetConfig config = small_hybrid();
+  const DrafterConfig drafter_config = DrafterConfig::for_target(config, {.layers = 2});
+  const Workload workload{.tokens = 371, .document_length = 150, .anchor_rate = 0.5};
+  const std::vector<Sample> samples = workload.documents(config.vocabulary, 0);
+  BatchPlan::Settings batching = workload.batching(0);
+  batching.micro_batch_tokens = micro_batch_tokens;
+  const BatchPlan plan(samples, batching);
+
+  Target target(device, config, drafter_config.taps, precision);
+  DrafterParameters drafter(device, drafter_config, precision);
+  Trainer trainer(target, drafter, {}, 0.01F);
+  device.reserve_stack(trainer.rehearse(plan.bounds()).stack_bytes);
+  target.randomise(0);
+  drafter.randomise(0);
+  // The first step leaves the weights alone, and gradients behind that the second must not add to.
+  trainer.step(plan.micro_batches(1), 1, 0);
+  trainer.step(plan.micro_batches(0), 2, 0);
+  std::vector<float> values = device.fetch<float>(trainer.gradients().matrices);
+  std::ranges::copy(device.fetch<float>(trainer.gradients().norms), std::back_inserter(values));
+  return values;
+}
+
+TEST(Accumulation, GivesTheWholeBatchsGradient) {
+  const auto cpu = open_cpu();
+  EXPECT_LE(relative_error(gradient(*cpu, "fp32", 150), gradient(*cpu, "fp32", 371)), 1e-5);
+}
+
+DS_ON_EACH_BACK_END(Precisions);
+
+TEST_P(Precisions, TheDefaultIsFp8OnlyWhereItIsFaster) {
+  const auto automatic = [&](const TargetConfig& target) { return Precision::choose("auto", device(), target); };
+  TargetConfig large = TargetConfig::qwen3_6_27b();
+  EXPECT_EQ(automatic(large).name == "fp8", device().is_gpu() && device().computes_fp8());
+  EXPECT_FALSE(automatic(small_hybrid()).fp8_target);
+  large.delta_net.value_heads = 3;
+  EXPECT_FALSE(automatic(large).fp8_target);
+}
+
+// FP8 has four bits fewer than BF16, whose error the fixtures hold to PyTorch's, and fewer tensors are rounded to it.
+TEST_P(Precisions, Fp8ErrsByAtMostSixteenTimesAsMuchAsBf16) {
+  if (!device().computes_fp8()) GTEST_SKIP() << "no FP8";
+  const std::vector<float> exact = gradient(*open_cpu(), "fp32", 371);
+  const double of_bf16 = relative_error(gradient(*open_cpu(), "bf16", 230), exact);
+  const double of_fp8_target = relative_error(gradient(device(), "fp8-target", 230), exact);
+  const double of_fp8 = relative_error(gradient(device(), "fp8", 230), exact);
+  EXPECT_GT(of_fp8_target, 2 * of_bf16) << "the target is not in FP8";
+  EXPECT_GT(of_fp8, 1.1 * of_fp8_target) << "the drafter is not in FP8";
+  EXPECT_LE(of_fp8, 16 * of_bf16);
+}
+
+}  // namespace
+}  // namespace draftsmith::testing
