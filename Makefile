@@ -40,7 +40,8 @@ test: configure ## Build everything and run the tests
 	$(IN_ENV) cmake --build $(BUILD) --parallel $(JOBS)
 	OMP_WAIT_POLICY=passive $(IN_ENV) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 
-demo: build ## Train a drafter for SmolLM2-135M-Instruct into runs/demo
+demo: build ## Train a drafter for SmolLM2-135M-Instruct into runs/demo, replacing it
+	rm -rf runs/demo
 	$(BUILD)/bin/draftsmith train --config examples/demo.toml --out runs/demo
 
 lint: configure ## Check formatting, then run ruff, mypy and clang-tidy

@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 import torch
-from transformers import AutoModel, Qwen3_5TextConfig
+from transformers import AutoModel, LlamaConfig, PreTrainedConfig, Qwen3_5TextConfig
 from transformers.models.qwen3_5 import modeling_qwen3_5
 from workload import Workload
 
@@ -26,28 +26,37 @@ def use_fused_convolution() -> None:
     vars(modeling_qwen3_5)["causal_conv1d_fn"] = convolve
 
 
+def target_config(workload: Workload) -> PreTrainedConfig:
+    sizes: dict[str, Any] = {
+        "vocab_size": workload.vocabulary,
+        "hidden_size": workload.hidden,
+        "intermediate_size": workload.intermediate,
+        "num_hidden_layers": workload.target_layers,
+        "num_attention_heads": workload.target_heads[0],
+        "num_key_value_heads": workload.target_heads[1],
+        "head_dim": workload.target_heads[2],
+    }
+    rope = {"rope_type": "default", "rope_theta": workload.rope_theta}
+    if not workload.hybrid:
+        return LlamaConfig(**sizes, rope_parameters=rope)
+    return Qwen3_5TextConfig(
+        **sizes,
+        linear_num_key_heads=workload.linear_heads[0],
+        linear_num_value_heads=workload.linear_heads[1],
+        linear_key_head_dim=workload.linear_heads[2],
+        linear_value_head_dim=workload.linear_heads[2],
+        rope_parameters=rope | {"partial_rotary_factor": 0.25},
+    )
+
+
 class TargetPass:
     """Runs every layer, as transformers does, and joins the tapped states."""
 
     def __init__(self, workload: Workload, device: torch.device) -> None:
         if uses_flash_linear_attention():
             use_fused_convolution()
-        config = Qwen3_5TextConfig(
-            vocab_size=workload.vocabulary,
-            hidden_size=workload.hidden,
-            intermediate_size=workload.intermediate,
-            num_hidden_layers=workload.target_layers,
-            num_attention_heads=workload.target_heads[0],
-            num_key_value_heads=workload.target_heads[1],
-            head_dim=workload.target_heads[2],
-            linear_num_key_heads=workload.linear_heads[0],
-            linear_num_value_heads=workload.linear_heads[1],
-            linear_key_head_dim=workload.linear_heads[2],
-            linear_value_head_dim=workload.linear_heads[2],
-            rope_parameters={"rope_type": "default", "rope_theta": workload.rope_theta, "partial_rotary_factor": 0.25},
-        )
         with device:
-            self.model = AutoModel.from_config(config, dtype=torch.bfloat16).eval()
+            self.model = AutoModel.from_config(target_config(workload), dtype=torch.bfloat16).eval()
             self.tokens = torch.randint(workload.vocabulary, (workload.documents, workload.document_length))
         self.taps = workload.taps
 

@@ -4,6 +4,7 @@ Needs torch, transformers and dflash. Without flash-linear-attention the target 
 """
 
 import argparse
+import dataclasses
 import gc
 import json
 import statistics
@@ -20,7 +21,9 @@ from workload import PRESETS
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", choices=PRESETS, default="qwen3.6-27b", help="tiny is for trying the script")
+    parser.add_argument("--preset", choices=PRESETS, default="qwen3.6-27b")
+    parser.add_argument("--tokens", type=int, default=8192, help="tokens a step")
+    parser.add_argument("--document-length", type=int, default=4096)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--only", choices=["target", "drafter"], help="time one part alone")
     parser.add_argument("--eager", action="store_true", help="compile only the drafter's attention, to start sooner")
@@ -29,8 +32,10 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.warm_up < 1 or arguments.steps < 1:
         parser.error("--warm-up and --steps must be at least 1")
+    if arguments.document_length < 16 or arguments.tokens < 1 or arguments.tokens % arguments.document_length:
+        parser.error("--tokens must be a multiple of --document-length, which must be at least 16")
     if arguments.device == "cuda" and not torch.cuda.is_available():
-        parser.error("PyTorch sees no GPU; to try the script, use --device cpu --preset tiny")
+        parser.error("PyTorch sees no GPU; use --device cpu --preset smollm2-135m")
     return arguments
 
 
@@ -58,7 +63,10 @@ def measure(part: str, step: Callable[[], torch.Tensor], arguments: argparse.Nam
 
 def main() -> None:
     arguments = parse_arguments()
-    workload, device = PRESETS[arguments.preset], torch.device(arguments.device)
+    length, device = arguments.document_length, torch.device(arguments.device)
+    workload = dataclasses.replace(
+        PRESETS[arguments.preset], documents=arguments.tokens // length, document_length=length
+    )
     torch.manual_seed(0)
     setting: dict[str, object] = {
         "preset": arguments.preset,

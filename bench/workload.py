@@ -12,6 +12,7 @@ class Workload:
     intermediate: int = 17408
     rope_theta: float = 1e7
 
+    hybrid: bool = True  # A qwen3_5; otherwise a llama.
     target_layers: int = 64
     target_heads: tuple[int, int, int] = (24, 4, 256)  # Query heads, KV heads, width.
     linear_heads: tuple[int, int, int] = (16, 48, 128)  # Key heads, value heads, width.
@@ -22,8 +23,11 @@ class Workload:
     window: int = 2048
     block_size: int = 16
     decay: float = 7.0
-    anchors_per_document: int = 256
     mask_token: int = 248070
+
+    @property
+    def anchors_per_document(self) -> int:
+        return self.document_length // 16
 
     @property
     def tokens(self) -> int:
@@ -32,19 +36,16 @@ class Workload:
 
 PRESETS = {
     "qwen3.6-27b": Workload(),
-    # For trying the script on a CPU. Its times mean nothing.
-    "tiny": Workload(
-        document_length=128,
-        vocabulary=512,
-        hidden=64,
-        intermediate=128,
-        target_layers=8,
-        target_heads=(2, 1, 32),
-        linear_heads=(1, 3, 16),
-        taps=(1, 3, 5),
-        drafter_heads=(4, 2, 16),
-        window=48,
-        anchors_per_document=8,
-        mask_token=511,
+    "smollm2-135m": Workload(
+        vocabulary=49152,
+        hidden=576,
+        intermediate=1536,
+        rope_theta=1e5,
+        hybrid=False,
+        target_layers=30,
+        target_heads=(9, 3, 64),
+        taps=(1, 8, 14, 20, 27),
+        drafter_heads=(9, 3, 64),
+        mask_token=16,
     ),
 }

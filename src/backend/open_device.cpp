@@ -50,7 +50,7 @@ std::unique_ptr<Device> open_device(std::string_view name, Log& log, const Kerne
       device = open_cuda(0, kernels);
       reason = ", the first GPU";
     } catch (const UserError& error) {
-      reason = std::format(", since no GPU can be used. {}", error.what());
+      reason = std::format(", since no GPU can be used ({})", error.fault());
     }
   } else if (name != "cpu") {
     device = open_cuda(cuda_index(name), kernels);

@@ -100,9 +100,6 @@ void add_schedule_flags(CLI::App& app, TrainSettings& settings) {
   app.add_option("--weight-decay", settings.optimizer.weight_decay, "On matrices")
       ->check(between(0, 1))
       ->capture_default_str();
-  app.add_option("--beta2", settings.optimizer.beta2, "How slowly AdamW forgets the gradient's size")
-      ->check(between(0, 0.99999))
-      ->capture_default_str();
   app.add_option("--clip", settings.optimizer.max_gradient_norm, "Largest gradient norm; 0 is no limit")
       ->check(between(0, kHuge))
       ->capture_default_str();

@@ -12,6 +12,12 @@ class UserError : public std::runtime_error {
  public:
   // `where` is a file, flag or device; `problem` says what was found there and what was expected.
   UserError(std::string_view where, std::string_view problem, std::string_view remedy);
+
+  // The message without its remedy.
+  std::string_view fault() const { return {what(), fault_length_}; }
+
+ private:
+  size_t fault_length_;
 };
 
 [[noreturn]] void fail_check(std::string_view condition, std::source_location place = std::source_location::current());

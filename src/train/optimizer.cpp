@@ -23,16 +23,17 @@ Optimizer::Optimizer(const DrafterParameters& parameters, const OptimizerSetting
 
 void Optimizer::apply(int64_t step, float learning_rate, const Tensor& squared_norm) {
   constexpr double kBeta1 = 0.9;
+  constexpr double kBeta2 = 0.999;
   Device& device = parameters_.device();
   device.run(ops::AddDot{.a = gradient_vector_, .b = gradient_vector_, .total = squared_norm});
   const auto update = [&](Tensor DrafterWeights::* part, float weight_decay, const Tensor& rounded) {
     device.run(ops::AdamW{.rule = {.learning_rate = learning_rate,
                                    .beta1 = static_cast<float>(kBeta1),
-                                   .beta2 = static_cast<float>(settings_.beta2),
+                                   .beta2 = static_cast<float>(kBeta2),
                                    .epsilon = 1e-8F,
                                    .weight_decay = weight_decay,
                                    .first_correction = static_cast<float>(1 / (1 - std::pow(kBeta1, step))),
-                                   .second_correction = static_cast<float>(1 / (1 - std::pow(settings_.beta2, step))),
+                                   .second_correction = static_cast<float>(1 / (1 - std::pow(kBeta2, step))),
                                    .max_norm = settings_.max_gradient_norm},
                           .gradient = gradients_.*part,
                           .master = parameters_.masters().*part,

@@ -7,7 +7,6 @@ namespace draftsmith {
 struct OptimizerSettings {
   float weight_decay = 0;  // of the matrices alone
   float max_gradient_norm = 1;
-  double beta2 = 0.999;
 };
 
 // AdamW on the FP32 masters, with the gradients that it applies.

@@ -15,8 +15,9 @@ namespace {
 void describe(const Job& job, const BatchPlan& plan, Log& log) {
   std::string taps;
   for (const int64_t tap : job.drafter.taps) taps += std::format("{}{}", taps.empty() ? "" : ",", tap);
-  log.info(std::format("target: {}, {} of {} layers in {}{}", job.target.model_type, job.drafter.taps.back() + 1,
-                       job.target.layers.size(), job.precision.name, job.checkpoint ? "" : ", with random weights"));
+  log.info(std::format("target: {}, {} of {} layers{}; precision {}", job.target.model_type,
+                       job.drafter.taps.back() + 1, job.target.layers.size(),
+                       job.checkpoint ? "" : ", with random weights", job.precision.name));
   log.info(std::format("drafter: {} layers, {:.1f} M parameters, taps {}, block {}, mask token {}",
                        job.drafter.layers.size(), static_cast<double>(DrafterWeights::sizes(job.drafter).total()) / 1e6,
                        taps, job.drafter.block_size, job.drafter.mask_token));

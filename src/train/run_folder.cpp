@@ -32,7 +32,6 @@ Json settings_by_flag(const TrainSettings& settings, const Job& job) {
                 {"lr", job.learning_rate},
                 {"warm-up", settings.warm_up},
                 {"weight-decay", shortest(settings.optimizer.weight_decay)},
-                {"beta2", settings.optimizer.beta2},
                 {"clip", shortest(settings.optimizer.max_gradient_norm)},
                 {"precision", job.precision.name},
                 {"seed", settings.machine.seed}};

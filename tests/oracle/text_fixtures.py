@@ -12,7 +12,16 @@ from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-TEMPLATES = ["qwen2_5", "qwen3", "qwen3_5_nothink", "qwen3_6", "llama3_1", "smollm2", "deepseek_r1_distill", "deepseek_r1_distill_v2"]
+TEMPLATES = [
+    "qwen2_5",
+    "qwen3",
+    "qwen3_5_nothink",
+    "qwen3_6",
+    "llama3_1",
+    "smollm2",
+    "deepseek_r1_distill",
+    "deepseek_r1_distill_v2",
+]
 
 
 def write_lines(file, rows):

@@ -123,9 +123,9 @@ TEST(Train, ItsConfigFileRepeatsTheRunAsWindowsSavesItToo) {
   const std::string chat_template =
       project.folder.write("odd \"name\" #1, é\\.jinja", read_text_file(project.target() / "chat_template.jinja"));
   ASSERT_EQ(project
-                .train({"--seed", "7", "--layers", "2", "--window", "9", "--causal", "--noise", "0.3", "--beta2", "0.9",
-                        "--weight-decay", "0.1", "--chat-template", chat_template, "--template-arg",
-                        "enable_thinking=false", "--template-arg", R"(unused={"a": [1, "b"]})"})
+                .train({"--seed", "7", "--layers", "2", "--window", "9", "--causal", "--noise", "0.3", "--weight-decay",
+                        "0.1", "--chat-template", chat_template, "--template-arg", "enable_thinking=false",
+                        "--template-arg", R"(unused={"a": [1, "b"]})"})
                 .status,
             0);
   std::string saved = "\xEF\xBB\xBF";

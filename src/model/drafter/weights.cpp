@@ -1,5 +1,7 @@
 #include "model/drafter/weights.h"
 
+#include <algorithm>
+#include <cmath>
 #include <format>
 
 namespace draftsmith {
@@ -9,13 +11,18 @@ namespace {
 DrafterWeights::Sizes carve(const DrafterConfig& config, DrafterWeights& weights) {
   DrafterWeights::Sizes used;
   std::string prefix;
+  // The published 0.02 suits wide models. A narrow one learns faster from a start that keeps its activations' size.
+  const float deviation = std::max(0.02F, 1 / std::sqrt(static_cast<float>(config.hidden)));
   const auto matrix = [&](std::initializer_list<std::string_view> names, int64_t rows, int64_t cols) {
     const int64_t all_rows = std::ssize(names) * rows;
     const Tensor whole = weights.matrices.col_range(used.matrices, all_rows * cols).reshaped(all_rows, cols);
     used.matrices += whole.size();
     int64_t first = 0;
     for (const std::string_view name : names) {
-      weights.table.push_back({std::format("{}{}.weight", prefix, name), {rows, cols}, whole.row_range(first, rows)});
+      weights.table.push_back({.name = std::format("{}{}.weight", prefix, name),
+                               .shape = {rows, cols},
+                               .destination = whole.row_range(first, rows),
+                               .random_deviation = deviation});
       first += rows;
     }
     return whole;

@@ -24,7 +24,6 @@ __global__ void __launch_bounds__(kThreads, 1)
     Strip<kKeys> scores;
     Operand<kKeys> weights;
     OnlineSoftmax softmax;
-    const Turns turns;
     wait_for_warpgroup_copies();
 
     keys.k_ring.wait(0);
@@ -36,11 +35,9 @@ __global__ void __launch_bounds__(kThreads, 1)
     weights.take(scores);
     if (queries.key_tiles() > 1) keys.k_ring.wait(1);
     for (int tile = 1; tile < queries.key_tiles(); ++tile) {
-      Turns::take();
       start_product_with_transposed(scores, q, group_query, keys.k(tile));
       keys.v_ring.wait(tile - 1);
       start_added_product(out, weights, keys.v(tile - 1));
-      Turns::pass();
       finish_products<1>(scores);
       keys.k_ring.release(tile);
       queries.mask(scores, first_query, tile);

@@ -82,7 +82,6 @@ __device__ void consume(const AttentionGradients& p, const QuerySums& sums, cons
   const float bound = sums.bound_by_length();
   Strip<kDim> d_k{};
   Strip<kDim> d_v{};
-  const Turns turns;
   uint32_t hidden = 0;
   int item = 0;
   Keys::Visit earlier = keys.begin();
@@ -92,10 +91,8 @@ __device__ void consume(const AttentionGradients& p, const QuerySums& sums, cons
     Strip<kRows> d_scores{};
     const float2 lengths = QuerySums::lengths(p, earlier.head, earlier.first_row);
     shared.rows.wait(item);
-    Turns::take();
     start_product_with_transposed(weights, shared.k, group_key, shared.q(item));
     start_product_with_transposed(d_scores, shared.v, group_key, shared.d_out(item));
-    Turns::pass();
     if (keys.starts_rows(visit)) hidden = keys.hidden_scores(visit, strip_key);
     finish_products<1>(weights);
     keys.weigh(weights, hidden, shared.statistics(item));

@@ -28,19 +28,6 @@ __device__ inline void wait_for_warpgroup_copies() {
   sync_warpgroup();
 }
 
-// Lets the two consumers queue their products in turns, so that one's softmax runs under the other's products.
-struct Turns {
-  __device__ Turns() {
-    if (warpgroup_index() == 1) pass();
-  }
-  __device__ static void take() { asm volatile("bar.sync %0, 256;" ::"r"(3 + warpgroup_index()) : "memory"); }
-  __device__ static void pass() { asm volatile("bar.arrive %0, 256;" ::"r"(4 - warpgroup_index()) : "memory"); }
-  // Uses up the last pass.
-  __device__ ~Turns() {
-    if (warpgroup_index() == 0) take();
-  }
-};
-
 // A ring of kStages buffers, each with a barrier for "filled" and one for "read". Items are numbered from 0.
 // Where threads read a buffer themselves, and not through wgmma alone, each of them releases it.
 template <int kStages, bool kReadByThreads = false>
