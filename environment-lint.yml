@@ -6,5 +6,6 @@ dependencies:
   - clang-tools=22
   # For the compiler's own headers, which clang-tidy needs.
   - clang-22
+  - llvm-openmp
   - ruff
   - mypy

@@ -105,7 +105,7 @@ class Device {
     offer<Op>([this, function](const Op& op) { function(static_cast<Backend&>(*this), op); });
   }
   template <typename Op, std::invocable<const Op&> Function>
-  void offer(Function function) {
+  void offer(const Function& function) {
     operations_[Op::kName] = [function](const void* op) { function(*static_cast<const Op*>(op)); };
   }
 

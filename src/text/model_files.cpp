@@ -9,7 +9,7 @@ namespace {
 
 using jinja::Value;
 
-const Value& text_of_token(const Value& token) { return token.is_dict() ? token["content"] : token; }
+Value text_of_token(const Value& token) { return token.is_dict() ? token["content"] : token; }
 
 }  // namespace
 

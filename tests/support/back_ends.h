@@ -29,6 +29,6 @@ double relative_error(std::span<const float> actual, std::span<const float> expe
 }  // namespace draftsmith::testing
 
 #define DS_ON_EACH_BACK_END(Suite)                                                     \
-  using Suite = OnEachBackEnd;                                                         \
+  using Suite = OnEachBackEnd; /* NOLINT(bugprone-macro-parentheses) */                \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::Values("cpu", "cuda", "cuda_portable"), \
                            [](const auto& run) { return run.param; })

@@ -8,11 +8,10 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int kSide = 64;  // of a tile of scores
 
-__global__ void statistics_kernel(AttentionView view, Rows<const bf16> d_out, int heads, int lanes,
-                                  Rows<float2> statistics, Rows<float> lengths) {
-  const int64_t index = global_thread() / lanes;
-  const int64_t row = index / heads;
-  const int head = index % heads;
+__global__ void statistics_kernel(AttentionView view, Rows<const bf16> d_out, int lanes, Rows<float2> statistics,
+                                  Rows<float> lengths) {
+  const int row = blockIdx.x * (blockDim.x / lanes) + threadIdx.x / lanes;
+  const int head = blockIdx.y;
   const int dim = threadIdx.x % lanes * 8;
   const int col = head * view.head_dim + dim;
   const bool real = row < view.rows;
@@ -153,7 +152,7 @@ __global__ void __launch_bounds__(kThreads) key_kernel(const __grid_constant__ A
   uint32_t hidden = 0;
   for (Keys::Visit visit = keys.begin(); keys.has(visit); visit = keys.after(visit), stage ^= 1) {
     load_queries(keys.after(visit), stage ^ 1);
-    if (keys.starts_rows(visit)) hidden = keys.hidden_scores(visit, strip_key);
+    if (keys.starts_rows(visit)) hidden = keys.hidden_scores(keys.spans(visit), strip_key);
     Strip<kSide> weights[1];
     Strip<kSide> d_scores[1];
     multiply_by_transposed(weights, k, strip_key, q(stage));
@@ -185,8 +184,8 @@ AttentionGradients AttentionGradients::prepare(CudaDevice& gpu, const ops::Atten
   const Tensor pairs = gpu.stack().take(DType::kF32, forward.heads(), 2 * padded_rows);
   const Tensor lengths = gpu.stack().take(DType::kF32, forward.heads(), padded_rows);
   const Tensor ranges = gpu.stack().take(DType::kI32, blocks_for(forward.k.rows, tile_keys), 2);
-  gpu.launch(statistics_kernel, {blocks_for(padded_rows * forward.heads() * lanes)}, forward, op.d_out, forward.heads(),
-             lanes, {pairs.row<float2>(), padded_rows}, lengths);
+  gpu.launch(statistics_kernel, {{blocks_for(padded_rows * lanes), static_cast<unsigned>(forward.heads())}}, forward,
+             op.d_out, lanes, {pairs.row<float2>(), padded_rows}, lengths);
   gpu.launch(find_rows_kernel, {static_cast<unsigned>(ranges.rows), 512}, forward.spans.row<ops::KeySpans>(),
              forward.q.rows, tile_keys, ranges.row<int2>());
   return {forward,

@@ -179,7 +179,7 @@ Value join(const Call& call) {
 
 std::optional<Value> take_first(Arguments& arguments) {
   if (arguments.positional.empty()) return std::nullopt;
-  const Value first = arguments.positional.front();
+  Value first = arguments.positional.front();
   arguments.positional.erase(arguments.positional.begin());
   return first;
 }

@@ -147,7 +147,7 @@ bool is_word_in(std::string_view words, std::string_view word) {
 
 // An attribute of the Python type, which wins over a key of the same name. The sandbox hides those that mutate.
 std::optional<Value> python_attribute(const Value& object, std::string_view name) {
-  const Value method = Value::handle(Type::kBuiltin, -1);
+  Value method = Value::handle(Type::kBuiltin, -1);
   if (object.is_dict()) {
     if (name == "items" || name == "keys" || name == "values" || name == "get" || name == "copy") return method;
     if (name == "update" || name == "pop" || name == "clear" || name == "setdefault") return Value();

@@ -55,19 +55,27 @@ class KeyTile {
     return {kv_head_ * p_.forward.group, visit.first_row + step_};
   }
 
+  // Of a lane's two rows of a visit.
+  struct Spans {
+    ops::KeySpans upper, lower;
+  };
+  __device__ Spans spans(Visit visit) const {
+    const auto of = [&](int row) { return p_.forward.spans[min(max(visit.first_row + row, 0), p_.forward.rows - 1)]; };
+    return {of(lane_index()), of(lane_index() + 32)};
+  }
+
   // Which of a lane's scores are hidden, as bits that weigh() reads. The heads of a tile of rows all share them.
   __device__ bool starts_rows(Visit visit) const { return visit.head == kv_head_ * p_.forward.group; }
-  __device__ uint32_t hidden_scores(Visit visit, int strip_key) const {
+  __device__ uint32_t hidden_scores(const Spans& rows, int strip_key) const {
     static_assert(kRows == 64);
     const auto keys_between = [&](int begin, int end) {
       const auto below = [&](int key) { return (1U << min(max(key - first_ - strip_key, 0), 16)) - 1; };
       return below(end) & ~below(begin);
     };
-    const auto keys_seen_by = [&](int row) {
-      const ops::KeySpans seen = spans(visit, row);
+    const auto keys_seen_by = [&](const ops::KeySpans& seen) {
       return keys_between(seen.context_begin, seen.context_end) | keys_between(seen.block_begin, seen.block_end);
     };
-    const uint32_t from_two_rows = ~(keys_seen_by(lane_index()) | keys_seen_by(lane_index() + 32) << 16);
+    const uint32_t from_two_rows = ~(keys_seen_by(rows.upper) | keys_seen_by(rows.lower) << 16);
     if (!__any_sync(kWholeWarp, from_two_rows != 0)) return 0;
     uint32_t hidden = 0;
 #pragma unroll
@@ -111,9 +119,6 @@ class KeyTile {
   }
 
  private:
-  __device__ const ops::KeySpans& spans(Visit visit, int row) const {
-    return p_.forward.spans[min(visit.first_row + row, p_.forward.rows - 1)];
-  }
   __device__ static float4 two_rows(uint32_t statistics, int group) {
     return shared_pointer<const float4>(statistics)[group * 4 + lane_index() % 4];
   }

@@ -66,12 +66,10 @@ __device__ void share_d_scores(const SharedPlan& shared, int item, const Operand
         shared.d_scores(item).chunk(warp_index() * 16 + lane_index() % 16, 2 * step + lane_index() / 16),
         d_scores.steps[step]);
   }
-  fence_for_async_units();
-  shared.scores.announce(item);
 }
 
 __device__ void start_query_gradient(Strip<64>& d_q, const SharedPlan& shared, int item) {
-  shared.scores.wait(item);
+  if (item >= 0) shared.scores.wait(item);
   start_transposed_product(d_q, shared.d_scores(item), Panel{shared.k.base + warpgroup_index() * Panel::kBytes});
 }
 
@@ -82,7 +80,7 @@ __device__ void consume(const AttentionGradients& p, const QuerySums& sums, cons
   const float bound = sums.bound_by_length();
   Strip<kDim> d_k{};
   Strip<kDim> d_v{};
-  uint32_t hidden = 0;
+  uint32_t hidden = keys.hidden_scores(keys.spans(keys.begin()), strip_key);
   int item = 0;
   Keys::Visit earlier = keys.begin();
   shared.own_keys.wait(0);
@@ -93,27 +91,30 @@ __device__ void consume(const AttentionGradients& p, const QuerySums& sums, cons
     shared.rows.wait(item);
     start_product_with_transposed(weights, shared.k, group_key, shared.q(item));
     start_product_with_transposed(d_scores, shared.v, group_key, shared.d_out(item));
-    if (keys.starts_rows(visit)) hidden = keys.hidden_scores(visit, strip_key);
     finish_products<1>(weights);
     keys.weigh(weights, hidden, shared.statistics(item));
-    finish_products<0>(d_scores);
+    Operand<kRows> weight_operand;
+    weight_operand.take(weights);
+    start_added_product(d_v, weight_operand, shared.d_out(item));
+    finish_products<1>(d_scores);
     Keys::through_softmax(d_scores, weights, shared.statistics(item));
 
-    Operand<kRows> weight_operand;
     Operand<kRows> d_score_operand;
-    weight_operand.take(weights);
     d_score_operand.take(d_scores);
     share_d_scores(shared, item, d_score_operand);
-    // The first visit has no earlier one. It makes its own dQ and drops it, since a branch would serialise wgmma.
+    const Keys::Spans next_spans = keys.spans(keys.after(visit));
+    // The first visit has no earlier one. It makes a dQ of nothing and drops it: a branch would serialise wgmma.
     Strip<64> d_q{};
-    start_query_gradient(d_q, shared, max(item - 1, 0));
-    start_added_product(d_v, weight_operand, shared.d_out(item));
+    start_query_gradient(d_q, shared, item - 1);
     start_added_product(d_k, d_score_operand, shared.q(item));
-    finish_products<2>(d_q);
+    fence_for_async_units();
+    shared.scores.announce(item);
+    finish_products<1>(d_q);
     if (item > 0) {
       shared.scores.release(item - 1);
       sums.add(d_q, lengths, bound, earlier.head, earlier.first_row, shared.staging);
     }
+    if (keys.starts_rows(keys.after(visit))) hidden = keys.hidden_scores(next_spans, strip_key);
     finish_products<0>(d_k, d_v);
     shared.rows.release(item);
   }
