@@ -38,16 +38,21 @@ class TapsCase:
     batch: Batch
     taps: list
     reference_device: str = "cpu"
+    tokens_alike: bool = False
 
     def __post_init__(self):
-        self.features, self.bf16_errors = reference_features(self.target, self.batch, self.taps, self.reference_device)
+        self.features, self.bf16_errors = reference_features(
+            self.target, self.batch, self.taps, self.reference_device, self.tokens_alike
+        )
 
     def check(self, scratch, device, precision, report):
         ours = probe(
             "taps", self.batch, scratch, target=self.target, taps=self.taps, device=device, precision=precision
         )
         names = [f"tap {tap}" for tap in self.taps]
-        errors = dict(zip(names, errors_by_tap(ours["features"], self.features, len(names)), strict=True))
+        errors = dict(
+            zip(names, errors_by_tap(ours["features"], self.features, len(names), self.tokens_alike), strict=True)
+        )
         _check(errors, dict(zip(names, self.bf16_errors, strict=True)), precision, report)
 
 

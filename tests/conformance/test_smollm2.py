@@ -28,7 +28,9 @@ def batch(smollm2):
 
 @pytest.fixture(scope="module")
 def taps_case(smollm2, batch):
-    return TapsCase(smollm2, batch, TAPS)
+    """From layer 11 on, one value of a document's first token is over 90% of the squared norm. Left as it is, the
+    error would be that one value's rounding, and would say nothing of the other tokens."""
+    return TapsCase(smollm2, batch, TAPS, tokens_alike=True)
 
 
 @pytest.fixture(scope="module")

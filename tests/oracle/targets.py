@@ -99,14 +99,18 @@ def tapped_features_padded(target, batch, taps):
     return torch.cat([rows[: len(document)] for rows, document in zip(states, documents, strict=True)])
 
 
-def errors_by_tap(features, reference, tap_count):
-    pairs = zip(features.chunk(tap_count, dim=1), reference.chunk(tap_count, dim=1), strict=True)
-    return [relative_error(*pair) for pair in pairs]
+def errors_by_tap(features, reference, tap_count, tokens_alike=False):
+    """`tokens_alike` first divides each token's state by its length in the reference."""
+    errors = []
+    for value, exact in zip(features.chunk(tap_count, dim=1), reference.chunk(tap_count, dim=1), strict=True):
+        lengths = exact.norm(dim=1, keepdim=True) if tokens_alike else 1
+        errors.append(relative_error(value / lengths, exact / lengths))
+    return errors
 
 
-def reference_features(folder, batch, taps, device="cpu"):
+def reference_features(folder, batch, taps, device="cpu", tokens_alike=False):
     """The FP32 features, and PyTorch's own BF16 error at each tap."""
     target = load_target(folder, device)
     features = tapped_features(target, batch, taps)
     rounded = tapped_features(cast_parameters(target, torch.bfloat16), batch, taps)
-    return features, errors_by_tap(rounded, features, len(taps))
+    return features, errors_by_tap(rounded, features, len(taps), tokens_alike)
