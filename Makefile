@@ -2,6 +2,8 @@
 
 JOBS ?= $(shell nproc)
 WERROR ?= 0
+UNITY ?= 1
+PREFIX ?= $(HOME)/.local
 BUILD := build
 
 # The kernels need compute capability 8.0. Without a working driver nvidia-smi prints prose, which is left out.
@@ -29,11 +31,17 @@ IN_LINT := scripts/in-env lint
 IN_ORACLE := scripts/in-env oracle
 NATIVE_SOURCES = $(shell find src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build test demo lint format conformance clean help configure
+.PHONY: build install package test demo lint format conformance clean help configure
 .NOTPARALLEL:
 
 build: configure ## Build build/bin/draftsmith
 	$(IN_ENV) cmake --build $(BUILD) --parallel $(JOBS) --target draftsmith
+
+install: build ## Install into PREFIX, with the libraries that it needs
+	$(IN_ENV) cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+package: build ## Make an archive in build/ that runs where it is unpacked
+	$(IN_ENV) cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)
 
 # Tests share the cores, so their idle OpenMP threads must sleep and not spin.
 test: configure ## Build everything and run the tests
@@ -50,7 +58,7 @@ lint: configure ## Check formatting, then run ruff, mypy and clang-tidy
 	$(IN_LINT) ruff format --check .
 	$(IN_LINT) ruff check .
 	$(IN_LINT) mypy
-	$(IN_LINT) run-clang-tidy -quiet -p $(BUILD) -j $(JOBS) '/(src|tests)/.*\.cpp$$'
+	$(IN_LINT) run-clang-tidy -quiet -p $(BUILD) -j $(JOBS) '\.(cpp|cxx)$$'
 
 format: ## Format all C++, CUDA and Python code
 	@$(IN_LINT) clang-format -i $(NATIVE_SOURCES)
@@ -58,9 +66,9 @@ format: ## Format all C++, CUDA and Python code
 	$(IN_LINT) ruff format .
 
 # Only dflash's model and trl's chat templates are used, which need none of their other dependencies.
-conformance: configure ## Check against transformers, dflash and huggingface_hub (downloads them and a model)
+conformance: configure ## Check against transformers, dflash, huggingface_hub, TensorBoard and W&B (downloads them and a model)
 	$(IN_ENV) cmake --build $(BUILD) --parallel $(JOBS)
-	$(IN_ORACLE) python -m pip install --quiet transformers==5.17.0
+	$(IN_ORACLE) python -m pip install --quiet transformers==5.17.0 tensorboard wandb
 	$(IN_ORACLE) python -m pip install --quiet --no-deps dflash==0.1.0 trl==1.20.0
 	DRAFTSMITH_BIN="$(CURDIR)/$(BUILD)/bin" $(IN_ORACLE) python -m pytest tests/conformance $(PYTEST_ARGS)
 
@@ -69,7 +77,7 @@ clean: ## Delete build/, keeping .env/ and runs/
 
 help: ## Show this list
 	@awk -F':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
-	@echo 'Settings: CUDA=0|1  CUDA_ARCHS="90;120"|all  JOBS=N  WERROR=1  PYTEST_ARGS="-k NAME"'
+	@echo 'Settings: CUDA=0|1  CUDA_ARCHS="90;120"|all  PREFIX=DIR  JOBS=N  UNITY=0  WERROR=1  PYTEST_ARGS="-k NAME"'
 
 # CMake's cache and the objects belong to one environment, so a different or remade one starts afresh.
 configure:
@@ -77,5 +85,5 @@ configure:
 	@$(IN_ENV) true
 	@cmp -s $(ENV_RECORD) $(BUILD)/made-from && [ $(BUILD)/made-from -nt $(ENV_RECORD) ] || rm -rf $(BUILD)
 	$(IN_ENV) cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DDRAFTSMITH_TESTS=ON \
-	  -DDRAFTSMITH_WERROR=$(WERROR) $(CUDA_OPTIONS)
+	  -DCMAKE_UNITY_BUILD=$(UNITY) -DDRAFTSMITH_WERROR=$(WERROR) $(CUDA_OPTIONS)
 	@cp $(ENV_RECORD) $(BUILD)/made-from

@@ -9,3 +9,4 @@ dependencies:
   - cuda-cuobjdump
   - cuda-nvdisasm
   - libcublas-dev
+  - nccl

@@ -1,4 +1,4 @@
-# The programs that `make conformance` checks against. The Makefile adds transformers, dflash and trl from PyPI.
+# The programs that `make conformance` checks against. The Makefile adds others from PyPI.
 channels:
   - conda-forge
 dependencies:

@@ -13,5 +13,8 @@ dependencies:
   - pcre2-static=10.47
   - libutf8proc
   - libcurl
+  - xxhash
+  # What is built against 4.1 also runs on 5.
+  - openmpi=4.1
   - gtest
   - gmock

@@ -70,7 +70,15 @@ def main() -> None:
             data = Path(scratch) / "data.jsonl"
             write_documents(data, tokenizer, lengths)
             sizes = ["--data", str(data), "--max-length", str(longest), "--batch-tokens", "32768"]
-            command = [arguments.program, "train", "--random-weights", *common, *DRAFTER, *sizes]
+            command = [
+                arguments.program,
+                "train",
+                "--random-weights",
+                "--keep-checkpoints=0",
+                *common,
+                *DRAFTER,
+                *sizes,
+            ]
             figures[name] = train(command, Path(scratch) / "run")
     print(json.dumps(figures))
 

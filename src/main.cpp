@@ -4,12 +4,14 @@
 #include <vector>
 
 #include "cli/console.h"
+#include "cli/signals.h"
 #include "io/environment.h"
 
 int main(int argc, char** argv) {
-  draftsmith::Log log(std::cerr, isatty(STDERR_FILENO) != 0);
+  using namespace draftsmith;
+  Log log(std::cerr, isatty(STDERR_FILENO) != 0);
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  return draftsmith::cli::run_program(
-      arguments, {std::cout, log, draftsmith::HubSettings::from_environment(),
-                  draftsmith::path_variable({"DRAFTSMITH_CACHE"}, draftsmith::user_cache_folder() / "draftsmith")});
+  return cli::run_program(arguments, {std::cout, log, HubSettings::from_environment(),
+                                      path_variable({"DRAFTSMITH_CACHE"}, user_cache_folder() / "draftsmith"),
+                                      cli::stop_on_signals(), Launch::from_environment()});
 }

@@ -1,5 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
+# Tests take longer to optimise than to run.
+add_compile_options(-O0)
 
 add_library(ds_test_support STATIC support/files.cpp)
 target_include_directories(ds_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -37,9 +39,21 @@ target_link_libraries(ds_back_end_support PUBLIC ds_test_support ds_backend)
 add_library(ds_model_support STATIC support/cases.cpp)
 target_include_directories(ds_model_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(ds_model_support PUBLIC ds_cli)
-add_suite(ops ds_back_end_support)
+add_suite(ops ds_back_end_support ds_doctor)
 add_suite(model ds_model_support ds_back_end_support)
-add_suite(train ds_model_support ds_back_end_support)
+
+find_program(DRAFTSMITH_MPIRUN mpirun REQUIRED)
+add_library(ds_program_support STATIC support/process.cpp support/project.cpp)
+target_compile_definitions(ds_program_support PRIVATE DRAFTSMITH_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
+                                                      DRAFTSMITH_MPIRUN="${DRAFTSMITH_MPIRUN}")
+target_link_libraries(ds_program_support PUBLIC ds_model_support ds_back_end_support)
+add_library(mock_driver SHARED tools/mock_driver.cpp)
+set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 VERSION 550.54.15
+                                             LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mock)
+add_dependencies(ds_program_support draftsmith mock_driver)
+add_suite(train ds_program_support)
+add_suite(dist ds_program_support)
+add_suite(doctor ds_program_support)
 
 add_executable(model_probe tools/model_probe.cpp)
 target_link_libraries(model_probe PRIVATE ds_model_support)

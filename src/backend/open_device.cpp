@@ -1,32 +1,23 @@
 #include "backend/open_device.h"
 
-#include <dlfcn.h>
-
 #include <charconv>
-#include <filesystem>
 #include <format>
 
 #include "backend/cpu/cpu_device.h"
 #include "backend/cuda/module.h"
+#include "io/library.h"
 
 namespace draftsmith {
 namespace {
 
 std::unique_ptr<Device> open_cuda(int index, const KernelSettings& kernels) {
-  const std::filesystem::path module =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / "libdraftsmith_cuda.so";
-  if (!std::filesystem::exists(module)) {
-    throw UserError("CUDA", std::format("this build has no CUDA back end ({} is missing)", module.string()),
-                    "build with `make build CUDA=1`, or pass --device cpu");
+  const Library module = Library::open_module("cuda");
+  if (!module) {
+    throw UserError("CUDA", std::format("the back end does not load: {}", module.fault()),
+                    "build with `make build CUDA=1`, which installs CUDA's libraries, or pass --device cpu");
   }
-  void* library = dlopen(module.c_str(), RTLD_NOW);
-  if (library == nullptr) {
-    throw UserError("CUDA", std::format("the back end does not load: {}", dlerror()),
-                    "build again with `make build CUDA=1`, which installs CUDA's libraries, or pass --device cpu");
-  }
-  const auto open = reinterpret_cast<decltype(&draftsmith_open_cuda)>(dlsym(library, "draftsmith_open_cuda"));
-  DS_CHECK(open != nullptr);
-  return std::unique_ptr<Device>(open(index, kernels));
+  return std::unique_ptr<Device>(
+      module.function<decltype(draftsmith_open_cuda)>("draftsmith_open_cuda")(index, kernels));
 }
 
 int cuda_index(std::string_view name) {
@@ -42,7 +33,7 @@ int cuda_index(std::string_view name) {
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(std::string_view name, Log& log, const KernelSettings& kernels) {
+std::unique_ptr<Device> open_device(std::string_view name, Log& log, const KernelSettings& kernels, int ranks_on_host) {
   std::unique_ptr<Device> device;
   std::string reason;
   if (name == "auto") {
@@ -55,7 +46,7 @@ std::unique_ptr<Device> open_device(std::string_view name, Log& log, const Kerne
   } else if (name != "cpu") {
     device = open_cuda(cuda_index(name), kernels);
   }
-  if (!device) device = std::make_unique<cpu::CpuDevice>();
+  if (!device) device = std::make_unique<cpu::CpuDevice>(ranks_on_host);
   log.info(std::format("device: {}{}", device->description(), reason));
   return device;
 }

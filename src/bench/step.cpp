@@ -80,15 +80,18 @@ StepTimes benchmark_step(Device& device, const TargetConfig& config, const Preci
   TimedTarget timed_target(device, target);
   DrafterParameters drafter(device, drafter_config, precision);
   const TrainSettings defaults;
-  Trainer trainer(timed_target, drafter, defaults.optimizer, defaults.noise);
-  const Device::Needs needs = trainer.rehearse(plan.bounds());
+  Group alone(device);
+  Trainer trainer(timed_target, drafter, alone, {.optimizer = defaults.optimizer, .noise = defaults.noise});
+  const Device::Needs needs = device.rehearse(
+      [&] { trainer.compute_gradients(std::vector{largest_batch(plan.bounds(), drafter_config.block_size)}); });
   device.reserve_stack(needs.stack_bytes);
   target.randomise(seed);
   drafter.randomise(seed);
 
   StepTimes times{.flops = needs.flops};
   const auto run_step = [&](int64_t index) {
-    times.last_loss = trainer.step(plan.micro_batches(index), index + 1, 1e-5F).loss;
+    times.last_loss = trainer.step(plan.micro_batches(index), 1e-5F).loss;
+    device.record()->wait();
   };
   std::vector<double> step_seconds;
   std::vector<double> target_seconds;

@@ -45,10 +45,10 @@ void print(const KernelTime& time, std::ostream& out) {
 
 }  // namespace
 
-void run_bench(Arguments arguments, const Console& console) {
+int run_bench(Arguments arguments, const Console& console) {
   const std::optional<BenchFlags> flags = BenchFlags::parse(arguments, console.out);
-  if (!flags) return;
-  const std::unique_ptr<Device> device = open_machine(flags->machine, console);
+  if (!flags) return 0;
+  const std::unique_ptr<Device> device = open_machine(flags->machine, console, console.log);
   const TargetConfig target =
       flags->target.empty()
           ? TargetConfig::qwen3_6_27b()
@@ -67,10 +67,11 @@ void run_bench(Arguments arguments, const Console& console) {
           {"ms", 1e3 * time.seconds}, {"gflop", time.flops / 1e9}, {"gb", time.bytes / 1e9}};
     }
   }
-  if (!flags->json) return;
+  if (!flags->json) return 0;
   result["device"] = device->description();
   result["precision"] = precision.name;
   console.out << result.dump() << '\n';
+  return 0;
 }
 
 }  // namespace draftsmith::cli

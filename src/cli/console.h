@@ -5,6 +5,8 @@
 #include <string>
 
 #include "core/log.h"
+#include "core/stop_request.h"
+#include "dist/launch.h"
 #include "io/hub.h"
 
 namespace draftsmith::cli {
@@ -17,12 +19,15 @@ struct Console {
   Log& log;
   HubSettings hub;
   std::filesystem::path cache;  // Draftsmith's own
+  StopRequest& stop;
+  Launch launch;
 };
 
 // `arguments` leaves out the program's name. Returns the exit status.
 int run_program(Arguments arguments, const Console& console);
 
-void run_train(Arguments arguments, const Console& console);
-void run_bench(Arguments arguments, const Console& console);
+int run_train(Arguments arguments, const Console& console);
+int run_bench(Arguments arguments, const Console& console);
+int run_doctor(Arguments arguments, const Console& console);
 
 }  // namespace draftsmith::cli

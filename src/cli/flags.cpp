@@ -7,6 +7,7 @@
 
 #include "backend/open_device.h"
 #include "core/error.h"
+#include "train/identity.h"
 
 namespace draftsmith::cli {
 namespace {
@@ -32,17 +33,21 @@ class ConfigFile final : public CLI::ConfigTOML {
   }
 };
 
-void add_common_flags(CLI::App& app, MachineSettings& machine, bool& json) {
+void add_device_flags(CLI::App& app, MachineSettings& machine, bool& json) {
   app.option_defaults()->group("Machine and output");
   app.add_option("--device", machine.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
-  app.add_option("--precision", machine.precision, "auto, fp32 (CPU only), bf16, fp8-target or fp8")
-      ->capture_default_str();
   app.add_option("--kernels", machine.kernels, "portable leaves out the kernels that only Hopper runs")
       ->check(CLI::IsMember({"auto", "portable"}))
       ->capture_default_str();
+  app.add_flag("--json", json, "Print one JSON object on standard output");
+}
+
+void add_common_flags(CLI::App& app, MachineSettings& machine, bool& json) {
+  add_device_flags(app, machine, json);
+  app.add_option("--precision", machine.precision, "auto, fp32 (CPU only), bf16, fp8-target or fp8")
+      ->capture_default_str();
   app.add_flag("!--no-tune", machine.tune, "Take each kernel's first candidate instead of timing them");
   app.add_option("--seed", machine.seed, "Decides every random draw")->capture_default_str();
-  app.add_flag("--json", json, "Print one JSON object on standard output");
   app.set_config("--config", "", "A TOML file of flags, such as `lr = 1e-3`; the command line overrides it");
   app.config_formatter(std::make_shared<ConfigFile>());
   app.allow_config_extras(CLI::config_extras_mode::error);
@@ -84,7 +89,11 @@ void add_schedule_flags(CLI::App& app, TrainSettings& settings) {
   app.add_option("--epochs", settings.epochs, "Passes over the data")->check(between(1, 1e4))->capture_default_str();
   app.add_option("--batch-tokens", settings.batch_tokens, "Tokens a step [1,024 to 65,536, by the data's size]")
       ->check(between(1, kHuge));
-  app.add_option("--micro-batch-tokens", settings.micro_batch_tokens, "Tokens a pass [8,192 on a GPU, else 2,048]")
+  app.add_option("--micro-batch-tokens", settings.micro_batch_tokens,
+                 "Tokens a pass [8,192 on a GPU, else 2,048; fewer to fit]")
+      ->check(between(1, 1 << 20));
+  app.add_option("--micro-batch-anchors", settings.micro_batch_anchors,
+                 "Anchors a pass of the drafter [as many as fit]")
       ->check(between(1, 1 << 20));
   app.add_option("--anchor-rate", settings.anchor_rate, "Anchors a supervised token")
       ->check(between(1e-6, 1))
@@ -108,12 +117,56 @@ void add_schedule_flags(CLI::App& app, TrainSettings& settings) {
       ->check(between(0, kHuge));
 }
 
-bool parse_or_help(CLI::App& app, Arguments arguments, std::ostream& out) {
+void add_safety_flags(CLI::App& app, TrainSettings& settings) {
+  SaveSettings& saving = settings.saving;
+  app.option_defaults()->group("Checkpoints and guards");
+  app.add_option("--checkpoint-every", saving.every_steps, "Steps between checkpoints; 0 is never by step")
+      ->check(between(0, kHuge))
+      ->capture_default_str();
+  app.add_option("--checkpoint-minutes", saving.every_minutes, "Minutes between checkpoints; 0 is never by time")
+      ->check(between(0, kHuge))
+      ->capture_default_str();
+  app.add_option("--keep-checkpoints", saving.kept, "How many of the newest stay; 0 writes none [2]")
+      ->check(between(0, 1e5));
+  app.add_flag("!--no-background-saves", saving.in_background,
+               "Wait for the disk, instead of copying to the host's memory first");
+  app.add_option("--allow-change", settings.allowed_changes,
+                 "Resume although these settings differ from the checkpoint's")
+      ->delimiter(',')
+      ->check(CLI::IsMember(changeable_settings()));
+  app.add_flag("!--no-target-check", settings.check_target,
+               "Train although the target's states or perplexity look broken");
+}
+
+void add_rank_flags(CLI::App& app, TrainFlags& flags) {
+  TrainSettings& settings = flags.settings;
+  app.option_defaults()->group("Memory and several GPUs");
+  app.add_flag("--dry-run", flags.dry_run, "Print the plan of steps, memory and disk, without the weights, and stop");
+  app.add_option_function<double>(
+         "--gpu-memory", [&](double bytes) { settings.gpu_bytes = std::llround(bytes); },
+         "GB to use of each GPU; with --dry-run, plan for such a card. Also takes 80GiB or 81559MiB")
+      ->check(between(1e6, 1e15))
+      ->transform(CLI::AsNumberWithUnit(std::map<std::string, double>{
+                                            {"gb", 1e9}, {"g", 1e9}, {"gib", 0x1p30}, {"mb", 1e6}, {"mib", 0x1p20}})
+                      .description(""))
+      ->transform([](const std::string& text) {
+        return !text.empty() && std::isdigit(static_cast<unsigned char>(text.back())) != 0 ? text + "GB" : text;
+      });
+  app.add_option("--devices", flags.devices, "GPUs to train on, such as 0,1,2,3, or all")->delimiter(',');
+  app.add_option("--layout", settings.layout,
+                 "auto, data, or split:T+D: T ranks run the target, and D train the drafter")
+      ->capture_default_str();
+  app.add_option("--rank-timeout", settings.rank_timeout_seconds, "Seconds after which a stalled rank ends the job")
+      ->check(between(1, 1e6))
+      ->capture_default_str();
+}
+
+bool parse_or_help(CLI::App& app, Arguments arguments, std::string_view examples, std::ostream& out) {
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
     return true;
   } catch (const CLI::CallForHelp&) {
-    out << app.help();
+    out << app.help() << "\nExamples:\n" << examples;
     return false;
   } catch (const CLI::ParseError& error) {
     throw UserError(app.get_name(), error.what(), std::format("see `{} --help`", app.get_name()));
@@ -122,10 +175,12 @@ bool parse_or_help(CLI::App& app, Arguments arguments, std::ostream& out) {
 
 }  // namespace
 
-std::unique_ptr<Device> open_machine(const MachineSettings& machine, const Console& console) {
+std::unique_ptr<Device> open_machine(const MachineSettings& machine, const Console& console, Log& log,
+                                     int ranks_on_host) {
   return open_device(
-      machine.device, console.log,
-      {.portable = machine.kernels == "portable", .tune = machine.tune, .tuning_cache = console.cache / "tuning"});
+      machine.device, log,
+      {.portable = machine.kernels == "portable", .tune = machine.tune, .tuning_cache = console.cache / "tuning"},
+      ranks_on_host);
 }
 
 std::optional<TrainFlags> TrainFlags::parse(Arguments arguments, std::ostream& out) {
@@ -140,8 +195,17 @@ std::optional<TrainFlags> TrainFlags::parse(Arguments arguments, std::ostream& o
   add_data_flags(app, settings);
   add_drafter_flags(app, settings);
   add_schedule_flags(app, settings);
+  add_safety_flags(app, settings);
+  add_rank_flags(app, flags);
   add_common_flags(app, settings.machine, flags.json);
-  return parse_or_help(app, arguments, out) ? std::optional(flags) : std::nullopt;
+  constexpr std::string_view kExamples = R"(  Train; after a stop or a crash, the same command resumes:
+    draftsmith train --target Qwen/Qwen3.6-27B --data chat.jsonl --out run
+  See what it would take on four 96 GB cards:
+    draftsmith train --target Qwen/Qwen3.6-27B --data chat.jsonl --out run --dry-run --gpu-memory 96 --devices 0,1,2,3
+  Train on two hosts with eight GPUs each:
+    mpirun -n 16 --host a:8,b:8 --bind-to none draftsmith train --config run.toml --out /shared/run
+)";
+  return parse_or_help(app, arguments, kExamples, out) ? std::optional(flags) : std::nullopt;
 }
 
 std::optional<BenchFlags> BenchFlags::parse(Arguments arguments, std::ostream& out) {
@@ -170,7 +234,21 @@ std::optional<BenchFlags> BenchFlags::parse(Arguments arguments, std::ostream& o
       ->capture_default_str();
   app.add_flag("--profile", workload.profile, "Also time each kind of operation");
   add_common_flags(app, flags.machine, flags.json);
-  return parse_or_help(app, arguments, out) ? std::optional(flags) : std::nullopt;
+  constexpr std::string_view kExamples = R"(  draftsmith bench step --precision fp8 --profile
+  draftsmith bench kernels --kernels portable
+)";
+  return parse_or_help(app, arguments, kExamples, out) ? std::optional(flags) : std::nullopt;
+}
+
+std::optional<DoctorFlags> DoctorFlags::parse(Arguments arguments, std::ostream& out) {
+  DoctorFlags flags;
+  CLI::App app("Check the driver, the GPUs, the libraries, the caches, the disk and the kernels.", "draftsmith doctor");
+  app.add_option("--out", flags.out, "The folder that runs will be written to")->capture_default_str();
+  add_device_flags(app, flags.machine, flags.json);
+  constexpr std::string_view kExamples = R"(  draftsmith doctor
+  draftsmith doctor --device cuda:1 --out /scratch/runs --json
+)";
+  return parse_or_help(app, arguments, kExamples, out) ? std::optional(flags) : std::nullopt;
 }
 
 }  // namespace draftsmith::cli

@@ -9,10 +9,13 @@
 // Every command's flags. Each parser returns nothing when it has printed the help instead.
 namespace draftsmith::cli {
 
-std::unique_ptr<Device> open_machine(const MachineSettings& machine, const Console& console);
+std::unique_ptr<Device> open_machine(const MachineSettings& machine, const Console& console, Log& log,
+                                     int ranks_on_host = 1);
 
 struct TrainFlags {
   TrainSettings settings;
+  std::vector<std::string> devices;
+  bool dry_run = false;
   bool json = false;
 
   static std::optional<TrainFlags> parse(Arguments arguments, std::ostream& out);
@@ -26,6 +29,14 @@ struct BenchFlags {
   bool json = false;
 
   static std::optional<BenchFlags> parse(Arguments arguments, std::ostream& out);
+};
+
+struct DoctorFlags {
+  MachineSettings machine;
+  std::filesystem::path out = ".";
+  bool json = false;
+
+  static std::optional<DoctorFlags> parse(Arguments arguments, std::ostream& out);
 };
 
 }  // namespace draftsmith::cli

@@ -1,4 +1,3 @@
-#include <filesystem>
 #include <format>
 #include <ostream>
 
@@ -14,47 +13,41 @@ Usage: draftsmith COMMAND [FLAGS]
 
 Commands:
   train          Train a drafter for a target model on conversations
+  doctor         Check this machine, and say how to mend what is wrong
   bench step     Time a training step on random weights
   bench kernels  Time the step's main kernels, one layer each
 
-Example:
+Examples:
   draftsmith train --target HuggingFaceTB/SmolLM2-135M-Instruct --data chat.jsonl --out run
+  draftsmith train --target Qwen/Qwen3.6-27B --data chat.jsonl --out run --devices all
+  draftsmith doctor
 
-`draftsmith COMMAND --help` lists a command's flags.
+`draftsmith COMMAND --help` lists a command's flags, and `draftsmith --version` the version.
 )";
 
-void dispatch(Arguments arguments, const Console& console) {
+int dispatch(Arguments arguments, const Console& console) {
   const std::string command = arguments.empty() ? "--help" : arguments.front();
-  if (command == "train") {
-    run_train(arguments.subspan(1), console);
-  } else if (command == "bench") {
-    run_bench(arguments.subspan(1), console);
-  } else if (command == "--version") {
+  if (command == "train") return run_train(arguments.subspan(1), console);
+  if (command == "bench") return run_bench(arguments.subspan(1), console);
+  if (command == "doctor") return run_doctor(arguments.subspan(1), console);
+  if (command == "--version") {
     console.out << "draftsmith " DRAFTSMITH_VERSION "\n";
   } else if (command == "--help" || command == "-h" || command == "help") {
     console.out << kUsage;
   } else {
     throw UserError("draftsmith", std::format("'{}' is not a command", command), "see `draftsmith --help`");
   }
+  return 0;
 }
 
 }  // namespace
 
-int run_program(Arguments arguments, const Console& console) {
-  try {
-    dispatch(arguments, console);
-    return 0;
-  } catch (const UserError& error) {
-    console.log.info(std::format("error: {}", error.what()));
-    return 2;
-  } catch (const std::filesystem::filesystem_error& error) {
-    console.log.info(std::format("error: {}: {}\n  remedy: check the path and its permissions", error.path1().string(),
-                                 error.code().message()));
-    return 2;
-  } catch (const std::exception& error) {
-    console.log.info(std::format("internal error: {}", error.what()));
-    return 1;
-  }
+int run_program(Arguments arguments, const Console& console) try {
+  return dispatch(arguments, console);
+} catch (const std::exception&) {
+  const Failure failure = current_failure();
+  console.log.info(failure.message);
+  return failure.status;
 }
 
 }  // namespace draftsmith::cli

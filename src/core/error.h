@@ -15,10 +15,18 @@ class UserError : public std::runtime_error {
 
   // The message without its remedy.
   std::string_view fault() const { return {what(), fault_length_}; }
+  std::string_view remedy() const;
 
  private:
   size_t fault_length_;
 };
+
+// What the program prints, and exits with, for the exception that is being handled.
+struct Failure {
+  int status = 0;
+  std::string message;
+};
+Failure current_failure();
 
 [[noreturn]] void fail_check(std::string_view condition, std::source_location place = std::source_location::current());
 

@@ -48,7 +48,14 @@ void Log::clear_progress_line() {
   progress_line_open_ = false;
 }
 
+std::string join(std::span<const std::string> words, std::string_view separator) {
+  std::string text;
+  for (const std::string& word : words) text.append(&word == words.data() ? "" : separator).append(word);
+  return text;
+}
+
 std::string format_bytes(double bytes) {
+  if (bytes >= 1e12) return std::format("{:.1f} TB", bytes / 1e12);
   if (bytes >= 1e9) return std::format("{:.1f} GB", bytes / 1e9);
   if (bytes >= 1e6) return std::format("{:.1f} MB", bytes / 1e6);
   if (bytes >= 1e3) return std::format("{:.1f} kB", bytes / 1e3);

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <iosfwd>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -30,6 +31,7 @@ class Log {
   std::mutex mutex_;
 };
 
+std::string join(std::span<const std::string> words, std::string_view separator);
 std::string format_bytes(double bytes);
 std::string format_duration(double seconds);
 

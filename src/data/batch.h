@@ -16,6 +16,7 @@ struct Batch {
   std::vector<uint64_t> noise_keys;
   std::vector<int32_t> document_offsets{0};
   std::vector<int32_t> anchors;  // rows, ascending
+  int64_t lane = 0;              // of n ranks with the same job, rank lane % n takes it
 
   int64_t rows() const { return std::ssize(tokens); }
 

@@ -20,6 +20,8 @@ BatchPlan::BatchPlan(std::span<const Sample> samples, const Settings& settings)
   DS_CHECK(!samples.empty());
   std::vector<int64_t> anchors;
   for (const Sample& sample : samples) anchors.push_back(anchor_count(sample, settings.anchor_rate));
+  // On the reference workload a block takes about as long as six of the target's tokens.
+  const auto cost = [&](int64_t index) { return std::ssize(samples[index].tokens) + 6 * anchors[index]; };
   const auto wants_more = [&](int64_t epoch) {
     return settings.steps > 0 ? steps() < settings.steps : epoch < settings.epochs;
   };
@@ -30,8 +32,9 @@ BatchPlan::BatchPlan(std::span<const Sample> samples, const Settings& settings)
     std::ranges::sort(order, {}, [key](int64_t index) { return mix(key + index); });
     for (SampleIndices& chosen : pack_in_order(samples, std::move(order), settings.batch_tokens)) {
       if (!wants_more(epoch)) break;
-      steps_.push_back({epoch, pack_tightly(samples, std::move(chosen), settings.micro_batch_tokens)});
-      for (const SampleIndices& micro_batch : steps_.back().micro_batches) {
+      steps_.push_back(
+          {epoch, tokens_, deal(samples, std::move(chosen), settings.micro_batch_tokens, settings.lanes, cost)});
+      for (const auto& [lane, micro_batch] : steps_.back().micro_batches) {
         BatchBounds size{.documents = std::ssize(micro_batch)};
         for (const int64_t index : micro_batch) {
           size.rows += std::ssize(samples[index].tokens);
@@ -45,17 +48,27 @@ BatchPlan::BatchPlan(std::span<const Sample> samples, const Settings& settings)
 }
 
 std::vector<Batch> BatchPlan::micro_batches(int64_t step) const {
-  const auto& [epoch, groups] = steps_[step];
   std::vector<Batch> batches;
-  for (const SampleIndices& group : groups) {
-    Batch& batch = batches.emplace_back();
-    for (const int64_t index : group) {
-      const uint64_t anchor_key = random_key(settings_.seed, RandomStream::kAnchors, epoch, index);
-      batch.add(samples_[index], draw_anchors(samples_[index], settings_.anchor_rate, anchor_key),
-                random_key(settings_.seed, RandomStream::kNoise, epoch, index));
-    }
-  }
+  for (const DealtGroup& group : steps_[step].micro_batches) batches.push_back(batch_of(step, group));
   return batches;
+}
+
+SampleIndices BatchPlan::samples_of(int64_t step) const {
+  SampleIndices all;
+  for (const DealtGroup& group : steps_[step].micro_batches) std::ranges::copy(group.samples, std::back_inserter(all));
+  std::ranges::sort(all);
+  return all;
+}
+
+Batch BatchPlan::batch_of(int64_t step, const DealtGroup& group) const {
+  const int64_t epoch = epoch_of(step);
+  Batch batch{.lane = group.lane};
+  for (const int64_t index : group.samples) {
+    const uint64_t anchor_key = random_key(settings_.seed, RandomStream::kAnchors, epoch, index);
+    batch.add(samples_[index], draw_anchors(samples_[index], settings_.anchor_rate, anchor_key),
+              random_key(settings_.seed, RandomStream::kNoise, epoch, index));
+  }
+  return batch;
 }
 
 }  // namespace draftsmith

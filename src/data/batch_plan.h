@@ -28,6 +28,7 @@ class BatchPlan {
     int64_t steps = 0;  // 0: as many as the epochs take
     int64_t epochs = 0;
     uint64_t seed = 0;
+    int64_t lanes = 1;  // changes how a step is shared out, and not what it holds
   };
 
   // Keeps a view of the samples.
@@ -35,15 +36,20 @@ class BatchPlan {
 
   int64_t steps() const { return std::ssize(steps_); }
   int64_t tokens() const { return tokens_; }
+  int64_t tokens_before(int64_t step) const { return step < steps() ? steps_[step].tokens_before : tokens_; }
   const BatchBounds& bounds() const { return bounds_; }
   // Steps and epochs count from 0.
   int64_t epoch_of(int64_t step) const { return steps_[step].epoch; }
   std::vector<Batch> micro_batches(int64_t step) const;
+  SampleIndices samples_of(int64_t step) const;
+  // Some of a step's samples, with the anchors and the noise that they have there.
+  Batch batch_of(int64_t step, const DealtGroup& group) const;
 
  private:
   struct Step {
     int64_t epoch;
-    std::vector<SampleIndices> micro_batches;
+    int64_t tokens_before;
+    std::vector<DealtGroup> micro_batches;
   };
 
   std::span<const Sample> samples_;

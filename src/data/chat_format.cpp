@@ -20,8 +20,6 @@ constexpr const char* kQuestion = "q7319";
 constexpr const char* kAnswer = "a7319";
 constexpr const char* kReasoning = "r7319";
 
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != kNowhere; }
-
 std::string after_last(std::string_view text, std::string_view part) {
   return std::string(text.substr(text.rfind(part) + part.size()));
 }

@@ -32,8 +32,6 @@ Value field(const Value& object, Names names) {
   return empty;
 }
 
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-
 std::string text_of(const Value& value, std::string_view name) {
   if (value.is_missing()) return {};
   if (value.is_string() || value.is_number()) return to_text(value);

@@ -68,6 +68,8 @@ class RoleNames {
 // Reads OpenAI messages, ShareGPT, Alpaca, and prompt and completion. Throws SkipRow.
 Conversation read_conversation(const jinja::Value& row, const RoleNames& roles, Remarks& remarks);
 
+inline bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
 // A field that may have been stored as a string of JSON. Throws SkipRow with `cause`.
 jinja::Value unpack_json(const jinja::Value& field, std::string_view name, const std::string& cause);
 

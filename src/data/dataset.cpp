@@ -78,6 +78,10 @@ void for_each_row(const DatasetOptions& options, const Tokenizer& tokenizer, con
     while (const std::optional<RowText> row = reader.next()) {
       RowResult result = convert(*row, maker);
       result.place = std::format("{}:{}", file.string(), row->line);
+      for (Sample& sample : result.samples) {
+        sample.file = &file - options.files.data();
+        sample.line = row->line;
+      }
       visit(std::move(result));
     }
   }

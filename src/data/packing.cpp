@@ -1,7 +1,7 @@
 #include "data/packing.h"
 
 #include <algorithm>
-#include <functional>
+#include <map>
 
 namespace draftsmith {
 
@@ -37,6 +37,28 @@ std::vector<SampleIndices> pack_tightly(std::span<const Sample> samples, SampleI
     groups[group].push_back(index);
     rooms[group] -= length(index);
   }
+  return groups;
+}
+
+std::vector<DealtGroup> deal(std::span<const Sample> samples, SampleIndices chosen, int64_t capacity, int64_t lanes,
+                             const std::function<int64_t(int64_t index)>& cost) {
+  std::ranges::stable_sort(chosen, std::greater(), cost);
+  std::vector<SampleIndices> shares(lanes);
+  std::vector<int64_t> loads(lanes);
+  for (const int64_t index : chosen) {
+    const auto lightest = std::ranges::min_element(loads);
+    *lightest += cost(index);
+    shares[lightest - loads.begin()].push_back(index);
+  }
+  std::multimap<size_t, DealtGroup> by_round;
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    size_t round = 0;
+    for (SampleIndices& group : pack_tightly(samples, std::move(shares[lane]), capacity))
+      by_round.emplace(round++, DealtGroup{lane, std::move(group)});
+  }
+  std::vector<DealtGroup> groups;
+  groups.reserve(by_round.size());
+  for (auto& [round, group] : by_round) groups.push_back(std::move(group));
   return groups;
 }
 

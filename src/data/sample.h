@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <string>
 #include <vector>
 
 namespace draftsmith {
@@ -12,6 +14,13 @@ struct Sample {
   std::vector<uint8_t> supervised;
   // A hash of the conversation's content: its samples and its duplicates fall on one side of the held-out split.
   uint64_t conversation = 0;
+  // Its row: which of the data files, and the line there.
+  int64_t file = 0;
+  int64_t line = 0;
 };
+
+// For another process of the same program.
+std::string encode_samples(std::span<const Sample> samples);
+void decode_samples(std::string_view bytes, std::span<Sample> samples);
 
 }  // namespace draftsmith

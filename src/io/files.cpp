@@ -10,6 +10,7 @@
 #include <iterator>
 #include <nlohmann/json.hpp>
 #include <random>
+#include <regex>
 #include <system_error>
 
 #include "core/error.h"
@@ -52,6 +53,10 @@ Json parse_json(std::string_view text, std::string_view where) {
   }
 }
 
+std::string json_text(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
 std::string read_text_file(const std::filesystem::path& file) {
   std::ifstream in(file, std::ios::binary);
   if (!in || std::filesystem::is_directory(file)) {
@@ -85,6 +90,18 @@ void AtomicFile::commit() {
   if (rename(partial_.c_str(), file_.c_str()) != 0) {
     throw UserError(file_.string(), std::format("cannot replace it: {}", std::generic_category().message(errno)),
                     "move away what has this name, or choose another");
+  }
+  sync_folder(std::filesystem::absolute(file_).parent_path());
+}
+
+// Some network file systems refuse the call, and need none.
+void sync_folder(const std::filesystem::path& folder) { fsync(Descriptor(folder, O_RDONLY | O_DIRECTORY).get()); }
+
+void remove_partial_files(const std::filesystem::path& folder) {
+  static const std::regex kPartialName(R"(.+\.[0-9a-f]{8}\.partial)");
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, missing)) {
+    if (std::regex_match(entry.path().filename().string(), kPartialName)) std::filesystem::remove(entry);
   }
 }
 

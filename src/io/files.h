@@ -18,6 +18,9 @@ bool is_present(const std::filesystem::path& path);
 // Throws a UserError that names `where`. Refuses nesting so deep that copying or printing would overflow the stack.
 Json parse_json(std::string_view text, std::string_view where);
 
+// Bytes that are not UTF-8, as a path may hold, become U+FFFD.
+std::string json_text(const Json& json, int indent = -1);
+
 // All of these throw a UserError that names the file: missing, unreadable, a Git LFS pointer, not JSON, disk full.
 std::string read_text_file(const std::filesystem::path& file);
 Json read_json_file(const std::filesystem::path& file);
@@ -39,6 +42,11 @@ class AtomicFile {
   Descriptor out_;
   int64_t size_ = 0;
 };
+
+// Makes the names in a folder outlast a power cut.
+void sync_folder(const std::filesystem::path& folder);
+// Deletes what AtomicFile leaves behind when its process is killed.
+void remove_partial_files(const std::filesystem::path& folder);
 
 void write_text_file(const std::filesystem::path& file, std::string_view text);
 

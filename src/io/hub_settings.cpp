@@ -4,7 +4,9 @@
 #include <sstream>
 
 #include "io/environment.h"
+#include "io/files.h"
 #include "io/hub.h"
+#include "io/library.h"
 
 // The variables and their order of precedence are huggingface_hub's.
 
@@ -22,9 +24,12 @@ bool is_true(std::string text) {
 
 HubSettings HubSettings::from_environment() {
   const fs::path home = path_variable({"HF_HOME"}, user_cache_folder() / "huggingface");
+  // The list that libcurl was built to read lies in the build's environment, which an installed copy outlives.
+  const fs::path installed_certificates = library_folder() / "cacert.pem";
   HubSettings hub{.endpoint = variable({"HF_ENDPOINT"}, "https://huggingface.co"),
                   .cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
-                  .ca_bundle = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"}),
+                  .ca_bundle = variable({"SSL_CERT_FILE", "CURL_CA_BUNDLE"},
+                                        is_present(installed_certificates) ? installed_certificates : ""),
                   .offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}))};
   while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
 

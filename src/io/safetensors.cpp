@@ -191,6 +191,9 @@ TensorFiles TensorFiles::open_file(const fs::path& file) {
 
   TensorFiles files;
   for (const StoredTensor& tensor : tensors) files.tensors_.emplace(tensor.name, tensor);
+  for (const Json metadata = header.value(kMetadataKey, Json()); const auto& [key, value] : metadata.items()) {
+    if (value.is_string()) files.metadata_[key] = value;
+  }
   return files;
 }
 
@@ -228,9 +231,10 @@ const StoredTensor* TensorFiles::find(std::string_view name) const {
   return found == tensors_.end() ? nullptr : &found->second;
 }
 
-void write_safetensors(const fs::path& file, std::span<const TensorToWrite> tensors) {
+void write_safetensors(const fs::path& file, std::span<const TensorToWrite> tensors, const Metadata& metadata) {
   Json header;
   header[kMetadataKey]["format"] = "pt";
+  for (const auto& [key, value] : metadata) header[kMetadataKey][key] = value;
   std::vector<int64_t> sizes;
   int64_t end = 0;
   for (const TensorToWrite& tensor : tensors) {

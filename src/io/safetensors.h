@@ -15,6 +15,8 @@
 
 namespace draftsmith {
 
+using Metadata = std::map<std::string, std::string>;
+
 // Where a tensor lies in a file whose header and size have been checked.
 struct StoredTensor {
   std::string name;
@@ -35,11 +37,17 @@ class TensorFiles {
   // Follows model.safetensors.index.json, or else opens model.safetensors.
   static TensorFiles open_model(const std::filesystem::path& folder);
 
+  // Takes over the tensors of another file.
+  void merge(TensorFiles other) { tensors_.merge(other.tensors_); }
+
+  // Of a single file; empty where the key is missing.
+  std::string metadata(const std::string& key) const { return metadata_.contains(key) ? metadata_.at(key) : ""; }
   const StoredTensor* find(std::string_view name) const;
   const std::map<std::string, StoredTensor, std::less<>>& tensors() const { return tensors_; }
 
  private:
   std::map<std::string, StoredTensor, std::less<>> tensors_;
+  Metadata metadata_;
 };
 
 struct TensorToWrite {
@@ -51,6 +59,7 @@ struct TensorToWrite {
 };
 
 // Atomic.
-void write_safetensors(const std::filesystem::path& file, std::span<const TensorToWrite> tensors);
+void write_safetensors(const std::filesystem::path& file, std::span<const TensorToWrite> tensors,
+                       const Metadata& metadata = {});
 
 }  // namespace draftsmith

@@ -63,4 +63,9 @@ Precision Precision::choose(std::string_view name, const Device& device, const T
   return precision;
 }
 
+Precision Precision::smallest(const Device& device, const TargetConfig& target) {
+  const bool fp8 = device.is_gpu() && device.computes_fp8() && unsuitable_side({.fp8_target = true}, target) == 0;
+  return named(fp8 ? "fp8-target" : "bf16", device);
+}
+
 }  // namespace draftsmith

@@ -17,6 +17,8 @@ struct Precision {
   static Precision named(std::string_view name, const Device& device);
   // Also takes auto, and refuses FP8 for a target whose sizes do not suit it.
   static Precision choose(std::string_view name, const Device& device, const TargetConfig& target);
+  // The one that takes least memory. A CPU only emulates FP8, so there it is bf16.
+  static Precision smallest(const Device& device, const TargetConfig& target);
 
   DType target_operands() const { return fp8_target ? DType::kFP8 : activations; }
 };

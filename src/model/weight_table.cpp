@@ -46,6 +46,11 @@ void settle(Device& device, const Piece& piece, const Tensor& landed) {
 
 }  // namespace
 
+WeightTable with_prefix(std::string_view prefix, WeightTable table) {
+  for (WeightPart& part : table) part.name.insert(0, prefix);
+  return table;
+}
+
 void check_weights(const WeightTable& table, const TensorFiles& files, const std::filesystem::path& folder) {
   for (const WeightPart& part : table) const StoredWeight checked(part, files, folder);
 }
@@ -73,7 +78,7 @@ void load_weights(Device& device, const WeightTable& table, const TensorFiles& f
       const std::scoped_lock lock(one_operation);
       settle(device, piece, landed);
       const int64_t done = loaded += landed.size();
-      if (total > 64 * kPieceElements) log.progress(std::format("loading weights: {}%", 100 * done / total));
+      if (total > 256 * kPieceElements) log.progress(std::format("loading weights: {}%", 100 * done / total));
     }
   };
   // Several reads in flight keep a disk, and the bus behind it, busy.

@@ -26,6 +26,8 @@ struct WeightPart {
 // One table a model drives its checks, loading, random start and export.
 using WeightTable = std::vector<WeightPart>;
 
+WeightTable with_prefix(std::string_view prefix, WeightTable table);
+
 // Reads no data, so that a wrong folder is refused at once.
 void check_weights(const WeightTable& table, const TensorFiles& files, const std::filesystem::path& folder);
 void load_weights(Device& device, const WeightTable& table, const TensorFiles& files, Log& log);

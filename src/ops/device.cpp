@@ -6,6 +6,12 @@
 
 namespace draftsmith {
 
+Memory Device::allocate(int64_t bytes) {
+  if (!rehearsing_) return allocate_block(bytes);
+  rehearsed_bytes_ += bytes;
+  return {Stack::counting().take(DType::kF32, 0, 0).data, [](std::byte*) {}};
+}
+
 void Device::upload(std::span<const std::byte> host, const Tensor& to) {
   DS_CHECK(to.contiguous() && std::ssize(host) == to.bytes());
   if (!rehearsing_) copy(to.data, host.data(), to.bytes());
@@ -36,6 +42,7 @@ Device::Needs Device::rehearse(const std::function<void()>& work) {
   const std::unique_ptr<Device, decltype(end_rehearsal)> guard(this, end_rehearsal);
   rehearsing_ = true;
   rehearsed_flops_ = 0;
+  rehearsed_bytes_ = 0;
   work();
   return {.stack_bytes = stack_.peak(), .flops = rehearsed_flops_};
 }

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -25,6 +26,12 @@ class Event {
   // Both wait until the device has passed this point.
   virtual void wait() const = 0;
   virtual double seconds_since(const Event& earlier) const = 0;
+};
+
+// Which kernel an autotuner took for each shape. Another choice rounds differently.
+struct TuningChoices {
+  std::string machine;
+  std::map<std::string, std::string> by_key;
 };
 
 // The seam between the models and a back end. An operation is a struct of named fields with a kName and a check();
@@ -49,9 +56,15 @@ class Device {
   virtual DType preferred_dtype() const = 0;
   virtual bool computes_fp8() const = 0;
   virtual int64_t bytes_in_use() const = 0;
+  virtual int64_t bytes_free() const = 0;
+  virtual TuningChoices tuning_choices() { return {}; }
+  // Ignores choices that were made for another machine.
+  virtual void adopt(const TuningChoices&) {}
+  // A GPU's cudaStream_t, for the transfers between ranks. Also makes it the calling thread's GPU.
+  virtual void* native_stream() const { return nullptr; }
 
   // Memory must not outlive its device. Freeing it waits for the operations that use it.
-  virtual Memory allocate(int64_t bytes) = 0;
+  Memory allocate(int64_t bytes);
   // Host memory that copies to and from this device are fastest with.
   virtual Memory allocate_pinned(int64_t bytes) = 0;
   virtual std::unique_ptr<Event> record() = 0;
@@ -92,9 +105,11 @@ class Device {
   std::vector<float> fetch_floats(const Tensor& from);
 
   Stack& stack() { return stack_; }
-  // Calls `work` with every operation and copy switched off, to learn what it needs.
+  // Calls `work` with every operation, copy and allocation switched off, to learn what it needs.
   Needs rehearse(const std::function<void()>& work);
   bool rehearsing() const { return rehearsing_; }
+  // What the running rehearsal has asked allocate() for so far.
+  int64_t rehearsed_bytes() const { return rehearsed_bytes_; }
   void reserve_stack(int64_t bytes);
 
   void observe(Observer observer) { observer_ = std::move(observer); }
@@ -112,6 +127,7 @@ class Device {
  protected:
   // A back end's destructor calls it, since freeing memory needs the back end.
   void release_stack();
+  virtual Memory allocate_block(int64_t bytes) = 0;
   // Either side may be host memory.
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
   // `from` may be freed as soon as this returns.
@@ -126,6 +142,7 @@ class Device {
   Observer observer_;
   bool rehearsing_ = false;
   double rehearsed_flops_ = 0;
+  int64_t rehearsed_bytes_ = 0;
 };
 
 }  // namespace draftsmith

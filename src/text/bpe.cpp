@@ -23,7 +23,7 @@ constexpr auto kByteOfCharacter = [] {
   return bytes;
 }();
 
-std::optional<std::string> bytes_of(std::string_view spelling) {
+std::optional<std::string> spelled_bytes(std::string_view spelling) {
   std::string bytes;
   while (!spelling.empty()) {
     const Character character = first_character(spelling);
@@ -52,7 +52,7 @@ Bpe::Bpe(const Value& model) : ignore_merges_(model["ignore_merges"].truthy()) {
   }
   for (const auto& [spelling, number] : model["vocab"].entries()) {
     const int32_t id = read_token_id(number);
-    const std::optional<std::string> bytes = bytes_of(spelling);
+    const std::optional<std::string> bytes = spelled_bytes(spelling);
     if (bytes) ids_[*bytes] = id;
     if (static_cast<size_t>(id) >= tokens_.size()) tokens_.resize(id + 1);
     tokens_[id] = bytes.value_or(spelling);
@@ -74,11 +74,11 @@ void Bpe::read_merges(const jinja::List& merges) {
     std::optional<std::string> right;
     if (merge.is_string()) {
       const std::string_view both = merge.text();
-      left = bytes_of(both.substr(0, both.find(' ')));
-      right = bytes_of(both.substr(both.find(' ') + 1));
+      left = spelled_bytes(both.substr(0, both.find(' ')));
+      right = spelled_bytes(both.substr(both.find(' ') + 1));
     } else if (merge.items().size() == 2) {
-      left = bytes_of(merge.items()[0].text());
-      right = bytes_of(merge.items()[1].text());
+      left = spelled_bytes(merge.items()[0].text());
+      right = spelled_bytes(merge.items()[1].text());
     }
     const auto id_of = [&](const std::optional<std::string>& bytes) {
       const std::optional<int32_t> id = bytes ? find(*bytes) : std::nullopt;

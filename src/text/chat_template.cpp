@@ -10,24 +10,25 @@
 #include "text/unicode.h"
 
 namespace draftsmith {
+
+struct TemplateSource {
+  std::string origin;
+  std::string text;
+};
+
 namespace {
 
 using jinja::Value;
 
 constexpr std::string_view kOverrideRemedy = "give another template with --chat-template FILE";
 
-struct Source {
-  std::string origin;
-  std::string text;
-};
-
 // As in transformers, a template named `tool_use` renders the conversations that have tools.
 struct Sources {
-  std::optional<Source> plain;
-  std::optional<Source> with_tools;
+  std::optional<TemplateSource> plain;
+  std::optional<TemplateSource> with_tools;
 };
 
-Source read_jinja_file(const std::filesystem::path& file) {
+TemplateSource read_jinja_file(const std::filesystem::path& file) {
   std::string text = read_text_file(file);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   return {file.string(), std::move(text)};
@@ -35,7 +36,7 @@ Source read_jinja_file(const std::filesystem::path& file) {
 
 Sources read_json_sources(const std::filesystem::path& file) {
   const Value templates = read_optional_json_object(file)["chat_template"];
-  const auto named = [&](std::string_view name) -> std::optional<Source> {
+  const auto named = [&](std::string_view name) -> std::optional<TemplateSource> {
     Value text = templates.is_string() && name == "default" ? templates : templates[name];
     if (templates.is_list()) {
       for (const Value& entry : templates.items()) {
@@ -43,7 +44,7 @@ Sources read_json_sources(const std::filesystem::path& file) {
       }
     }
     if (!text.is_string()) return std::nullopt;
-    return Source{file.string() + " (chat_template)", text.text()};
+    return TemplateSource{file.string() + " (chat_template)", text.text()};
   };
   return {named("default"), named("tool_use")};
 }
@@ -70,22 +71,9 @@ Sources find_sources(const std::filesystem::path& folder, const std::filesystem:
   return sources;
 }
 
-[[noreturn]] void refuse(const Source& source, const jinja::TemplateError& error) {
+[[noreturn]] void refuse(const TemplateSource& source, const jinja::TemplateError& error) {
   throw UserError(source.origin + ", line " + std::to_string(error.line), error.what(), kOverrideRemedy);
 }
-
-struct Compiled {
-  explicit Compiled(Source from) : source(std::move(from)) {
-    try {
-      program = jinja::parse(source.text);
-    } catch (const jinja::TemplateError& error) {
-      refuse(source, error);
-    }
-  }
-
-  Source source;
-  jinja::Program program;
-};
 
 jinja::Dict::value_type parse_argument(const std::string& argument) {
   const std::string where = "--template-arg " + argument;
@@ -106,6 +94,19 @@ jinja::Dict::value_type parse_argument(const std::string& argument) {
 }  // namespace
 
 struct ChatTemplate::Parts {
+  struct Compiled {
+    explicit Compiled(TemplateSource from) : source(std::move(from)) {
+      try {
+        program = jinja::parse(source.text);
+      } catch (const jinja::TemplateError& error) {
+        refuse(source, error);
+      }
+    }
+
+    TemplateSource source;
+    jinja::Program program;
+  };
+
   Compiled plain;
   std::optional<Compiled> with_tools;
   Value variables;
@@ -122,8 +123,9 @@ ChatTemplate ChatTemplate::load(const std::filesystem::path& model_folder, const
 
   const Sources sources = find_sources(model_folder, override_file);
   ChatTemplate result;
-  result.parts_ = std::make_shared<const Parts>(Compiled(*sources.plain), std::optional<Compiled>(sources.with_tools),
-                                                Value::dict(std::move(variables)));
+  result.parts_ =
+      std::make_shared<const Parts>(Parts::Compiled(*sources.plain), std::optional<Parts::Compiled>(sources.with_tools),
+                                    Value::dict(std::move(variables)));
   return result;
 }
 
@@ -133,7 +135,8 @@ std::string ChatTemplate::render(const ChatRequest& request) const {
   variables.emplace_back("tools", request.tools);
   variables.emplace_back("add_generation_prompt", Value::boolean(request.add_generation_prompt));
   if (request.thinking) variables.emplace_back("enable_thinking", Value::boolean(*request.thinking));
-  const Compiled& chosen = parts_->with_tools && !request.tools.is_missing() ? *parts_->with_tools : parts_->plain;
+  const Parts::Compiled& chosen =
+      parts_->with_tools && !request.tools.is_missing() ? *parts_->with_tools : parts_->plain;
   try {
     return jinja::render(chosen.program, variables, {.now = parts_->now});
   } catch (const jinja::TemplateError& error) {
@@ -147,7 +150,7 @@ const std::string& ChatTemplate::origin() const { return parts_->plain.source.or
 const Value& ChatTemplate::variable(std::string_view name) const { return parts_->variables[name]; }
 
 bool ChatTemplate::mentions(std::string_view text) const {
-  const auto in = [&](const Compiled& compiled) {
+  const auto in = [&](const Parts::Compiled& compiled) {
     return compiled.source.text.find(text) != std::string::npos ||
            std::ranges::any_of(compiled.program.variables, [&](const auto& used) {
              return to_text(variable(used.first)).find(text) != std::string::npos;

@@ -1,9 +1,7 @@
 #include "train/evaluation.h"
 
 #include <algorithm>
-#include <numeric>
 
-#include "data/anchors.h"
 #include "model/drafter/pass.h"
 #include "ops/rows.h"
 #include "train/head_loss.h"
@@ -16,21 +14,14 @@ Acceptance walk_answers(const Batch& batch, std::span<const int32_t> correct_run
     const int32_t committed = batch.supervised[row] != 0 ? batch.answer_rows_after(row, correct_runs[row] + 1) : 0;
     acceptance.committed_tokens += committed;
     acceptance.verify_passes += committed > 0 ? 1 : 0;
+    if (committed > 0) {
+      const int32_t accepted = std::min(committed, correct_runs[row]);
+      if (std::ssize(acceptance.accepted_by_slot) < accepted) acceptance.accepted_by_slot.resize(accepted);
+      for (int32_t slot = 0; slot < accepted; ++slot) ++acceptance.accepted_by_slot[slot];
+    }
     row += std::max(committed, 1);
   }
   return acceptance;
-}
-
-Evaluator::Evaluator(FeatureSource& target, const DrafterParameters& drafter, std::span<const Sample> samples,
-                     const BatchBounds& training)
-    : target_(target), drafter_(drafter), bounds_(training) {
-  SampleIndices all(samples.size());
-  std::iota(all.begin(), all.end(), 0);
-  for (const SampleIndices& group : pack_tightly(samples, std::move(all), training.rows)) {
-    Batch& batch = batches_.emplace_back();
-    for (const int64_t index : group) batch.add(samples[index], anchor_candidates(samples[index]));
-    bounds_.include({.rows = batch.rows(), .documents = std::ssize(group)});
-  }
 }
 
 void Evaluator::draft(const Batch& batch, std::span<const int32_t> anchors, const Tensor& features, const Tensor& loss,
@@ -54,12 +45,12 @@ void Evaluator::draft(const Batch& batch, std::span<const int32_t> anchors, cons
   }
 }
 
-Evaluator::Result Evaluator::evaluate() {
+Evaluator::Result Evaluator::evaluate(std::span<const Batch> batches) {
   Device& device = drafter_.device();
-  double loss = 0;
-  double weight = 0;
-  Acceptance total;
-  for (const Batch& batch : batches_) {
+  enum : uint8_t { kLoss, kWeight, kTokens, kPasses, kSlots };
+  std::vector<float> sums(kSlots + drafter_.config().block_size - 1);
+  for (const Batch& batch : batches) {
+    if (!group_.takes(batch.lane)) continue;
     const Stack::Scope scope(device.stack());
     const Tensor batch_loss = device.stack().take(DType::kF32, 1, 1);
     device.run(ops::Fill{.out = batch_loss});
@@ -68,18 +59,23 @@ Evaluator::Result Evaluator::evaluate() {
     target_.compute_features(batch, features);
     std::vector<int32_t> correct_runs(batch.rows());
     for (std::span<const int32_t> left = batch.anchors; !left.empty();) {
-      const size_t count = std::min<size_t>(left.size(), bounds_.anchors);
+      const size_t count = std::min<size_t>(left.size(), anchors_a_pass_);
       draft(batch, left.first(count), features, batch_loss, correct_runs);
       left = left.subspan(count);
     }
-    loss += device.fetch<float>(batch_loss)[0];
-    weight += total_label_weight(batch, drafter_.config().block_size);
+    sums[kLoss] += device.fetch<float>(batch_loss)[0];
+    sums[kWeight] += static_cast<float>(total_label_weight(batch, drafter_.config().block_size));
     const Acceptance acceptance = walk_answers(batch, correct_runs);
-    total.committed_tokens += acceptance.committed_tokens;
-    total.verify_passes += acceptance.verify_passes;
+    sums[kTokens] += static_cast<float>(acceptance.committed_tokens);
+    sums[kPasses] += static_cast<float>(acceptance.verify_passes);
+    for (size_t slot = kSlots; const int64_t passes : acceptance.accepted_by_slot)
+      sums[slot++] += static_cast<float>(passes);
   }
-  return {.loss = loss / weight,
-          .acceptance_length = static_cast<double>(total.committed_tokens) / static_cast<double>(total.verify_passes)};
+  sums = group_.sum(sums);
+  const double passes = sums[kPasses];
+  Result result{.loss = double{sums[kLoss]} / sums[kWeight], .acceptance_length = sums[kTokens] / passes};
+  for (const float accepted : std::span(sums).subspan(kSlots)) result.acceptance_by_slot.push_back(accepted / passes);
+  return result;
 }
 
 }  // namespace draftsmith

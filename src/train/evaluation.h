@@ -3,7 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "data/batch_plan.h"
+#include "data/batch.h"
+#include "dist/group.h"
 #include "model/drafter/parameters.h"
 #include "model/feature_source.h"
 
@@ -12,6 +13,7 @@ namespace draftsmith {
 struct Acceptance {
   int64_t committed_tokens = 0;
   int64_t verify_passes = 0;
+  std::vector<int64_t> accepted_by_slot;  // the passes that accepted it, from the first drafted slot
 };
 
 // Follows each answer as greedy decoding would: a block commits its run of correct slots and one token more, and the
@@ -24,15 +26,15 @@ class Evaluator {
   struct Result {
     double loss = 0;
     double acceptance_length = 0;
+    std::vector<double> acceptance_by_slot;
   };
 
-  // Needs no more memory than a training step within bounds() does.
-  Evaluator(FeatureSource& target, const DrafterParameters& drafter, std::span<const Sample> samples,
-            const BatchBounds& training);
+  // Needs no more memory than a training step with as many anchors in a pass does.
+  Evaluator(FeatureSource& target, const DrafterParameters& drafter, Group& group, int64_t anchors_a_pass)
+      : target_(target), drafter_(drafter), group_(group), anchors_a_pass_(anchors_a_pass) {}
 
-  bool empty() const { return batches_.empty(); }
-  const BatchBounds& bounds() const { return bounds_; }
-  Result evaluate();
+  // Collective: each rank takes its own of the batches.
+  Result evaluate(std::span<const Batch> batches);
 
  private:
   void draft(const Batch& batch, std::span<const int32_t> anchors, const Tensor& features, const Tensor& loss,
@@ -40,8 +42,8 @@ class Evaluator {
 
   FeatureSource& target_;
   const DrafterParameters& drafter_;
-  std::vector<Batch> batches_;
-  BatchBounds bounds_;
+  Group& group_;
+  int64_t anchors_a_pass_;
 };
 
 }  // namespace draftsmith

@@ -17,53 +17,69 @@ int64_t default_batch_tokens(std::span<const Sample> samples, int64_t epochs) {
   return static_cast<int64_t>(std::clamp<uint64_t>(std::bit_floor(tokens * epochs / 2000), 1024, 65536));
 }
 
-void read_data(const TrainSettings& settings, const std::filesystem::path& folder, Job& job, Log& log) {
-  const Tokenizer tokenizer = Tokenizer::load(folder);
-  const ChatTemplate chat_template = ChatTemplate::load(folder, settings.chat_template, settings.template_arguments);
-  Dataset dataset = load_dataset({.files = settings.data,
-                                  .max_length = settings.max_length,
-                                  .vocabulary_size = job.target.vocabulary,
-                                  .role_map = settings.role_map},
-                                 tokenizer, chat_template, log);
-  job.drafter.mask_token = settings.mask_token ? *settings.mask_token
-                                               : choose_mask_token(job.target.model_type, job.target.vocabulary,
-                                                                   tokenizer, chat_template, dataset.samples);
-  job.samples = split_held_out(std::move(dataset.samples), settings.held_out, settings.machine.seed);
-}
-
 }  // namespace
 
-Job Job::prepare(const TrainSettings& settings, const Device& device, const HubSettings& hub, Log& log) {
-  Job job;
-  const std::filesystem::path folder = locate_model(settings.target, ModelFiles::kWithoutWeights, hub, log);
-  job.target = TargetConfig::read(folder);
-  job.precision = Precision::choose(settings.machine.precision, device, job.target);
+Job Job::read_configs(const TrainSettings& settings, const HubSettings& hub, Log& log) {
+  Job job{.model_folder = locate_model(settings.target, ModelFiles::kWithoutWeights, hub, log)};
+  job.target = TargetConfig::read(job.model_folder);
   job.drafter = DrafterConfig::for_target(job.target, settings.drafter);
+  job.learning_rate = settings.learning_rate.value_or(job.target.hidden >= 2048 ? 6e-4 : 1e-3);
   if (settings.mask_token && *settings.mask_token >= job.target.vocabulary) {
     throw UserError("--mask-token",
                     std::format("{} is outside the target's {} tokens", *settings.mask_token, job.target.vocabulary),
                     "leave it out, or name a token that text never holds");
   }
-  // Weights on disk are checked before the data is read; those on the hub are fetched only once the data is good.
-  const bool on_disk = std::filesystem::is_directory(settings.target);
-  const auto open_checkpoint = [&] {
-    if (!settings.random_weights)
-      job.checkpoint = TargetCheckpoint::open(locate_model(settings.target, ModelFiles::kAll, hub, log), job.target);
-  };
-  if (on_disk) open_checkpoint();
-  read_data(settings, folder, job, log);
-  if (!on_disk) open_checkpoint();
-
-  const int64_t batch_tokens = settings.batch_tokens.value_or(default_batch_tokens(job.samples.train, settings.epochs));
-  job.batching = {.batch_tokens = batch_tokens,
-                  .micro_batch_tokens = settings.micro_batch_tokens.value_or(
-                      std::min<int64_t>(batch_tokens, device.is_gpu() ? 8192 : 2048)),
-                  .anchor_rate = settings.anchor_rate,
-                  .steps = settings.steps,
-                  .epochs = settings.epochs,
-                  .seed = settings.machine.seed};
-  job.learning_rate = settings.learning_rate.value_or(job.target.hidden >= 2048 ? 6e-4 : 1e-3);
   return job;
+}
+
+void Job::open_weights(const TrainSettings& settings, const HubSettings& hub, Log& log) {
+  if (!weights && !settings.random_weights)
+    weights = TargetCheckpoint::open(locate_model(settings.target, ModelFiles::kAll, hub, log), target);
+}
+
+void Job::read_data(const TrainSettings& settings, Log& log) {
+  const Tokenizer tokenizer = Tokenizer::load(model_folder);
+  const ChatTemplate chat_template =
+      ChatTemplate::load(model_folder, settings.chat_template, settings.template_arguments);
+  Dataset dataset = load_dataset({.files = settings.data,
+                                  .max_length = settings.max_length,
+                                  .vocabulary_size = target.vocabulary,
+                                  .role_map = settings.role_map},
+                                 tokenizer, chat_template, log);
+  drafter.mask_token = settings.mask_token ? *settings.mask_token
+                                           : choose_mask_token(target.model_type, target.vocabulary, tokenizer,
+                                                               chat_template, dataset.samples);
+  samples = split_held_out(std::move(dataset.samples), settings.held_out, settings.machine.seed);
+  batch_tokens = settings.batch_tokens.value_or(default_batch_tokens(samples.train, settings.epochs));
+}
+
+void Job::share_data(Group& group) {
+  constexpr size_t kSamplesAMessage = 4096;
+  if (group.ranks() == 1) return;
+  for (int64_t* number : {&drafter.mask_token, &batch_tokens})
+    *number = std::stoll(group.share(std::to_string(*number)));
+  for (std::vector<Sample>* side : {&samples.train, &samples.held_out}) {
+    side->resize(std::stoull(group.share(std::to_string(side->size()))));
+    for (size_t first = 0; first < side->size(); first += kSamplesAMessage) {
+      const std::span<Sample> part = std::span(*side).subspan(first, std::min(kSamplesAMessage, side->size() - first));
+      const std::string bytes = group.share(group.leads() ? encode_samples(part) : "");
+      if (!group.leads()) decode_samples(bytes, part);
+    }
+  }
+}
+
+BatchPlan::Settings Job::batching(const TrainSettings& settings, int64_t micro_batch_tokens, int64_t lanes) const {
+  return {.batch_tokens = batch_tokens,
+          .micro_batch_tokens = micro_batch_tokens,
+          .anchor_rate = settings.anchor_rate,
+          .steps = settings.steps,
+          .epochs = settings.epochs,
+          .seed = settings.machine.seed,
+          .lanes = lanes};
+}
+
+std::string row_of(const Sample& sample, const TrainSettings& settings) {
+  return std::format("{}:{}", settings.data[sample.file].string(), sample.line);
 }
 
 }  // namespace draftsmith

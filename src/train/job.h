@@ -4,24 +4,34 @@
 
 #include "data/batch_plan.h"
 #include "data/held_out.h"
+#include "dist/group.h"
 #include "io/hub.h"
-#include "model/precision.h"
 #include "model/target/checkpoint.h"
 #include "train/settings.h"
 
 namespace draftsmith {
 
-// A run's inputs, read and checked, with every default decided. The cheap checks come first.
+// What a run learns from and how, whatever machine it runs on. It is filled in steps, the cheap checks first.
 struct Job {
-  Precision precision;
   TargetConfig target;
-  std::optional<TargetCheckpoint> checkpoint;  // none with random weights
   DrafterConfig drafter;
-  Split samples;
-  BatchPlan::Settings batching;
   double learning_rate = 0;
+  std::filesystem::path model_folder;
+  std::optional<TargetCheckpoint> weights;  // none with random weights
+  Split samples;
+  int64_t batch_tokens = 0;
 
-  static Job prepare(const TrainSettings& settings, const Device& device, const HubSettings& hub, Log& log);
+  static Job read_configs(const TrainSettings& settings, const HubSettings& hub, Log& log);
+  // Downloads them if need be, and reads their headers.
+  void open_weights(const TrainSettings& settings, const HubSettings& hub, Log& log);
+  void read_data(const TrainSettings& settings, Log& log);
+  // Collective: gives every rank what read_data() gave the leader.
+  void share_data(Group& group);
+
+  BatchPlan::Settings batching(const TrainSettings& settings, int64_t micro_batch_tokens, int64_t lanes = 1) const;
 };
+
+// file:line
+std::string row_of(const Sample& sample, const TrainSettings& settings);
 
 }  // namespace draftsmith

@@ -1,5 +1,6 @@
 #include "train/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -8,43 +9,99 @@
 
 namespace draftsmith {
 
-Optimizer::Optimizer(const DrafterParameters& parameters, const OptimizerSettings& settings)
-    : parameters_(parameters), settings_(settings) {
-  const DrafterConfig& config = parameters.config();
-  const int64_t size = DrafterWeights::sizes(config).total();
-  const int64_t spacing = round_up(size, Stack::kAlignment);
-  const Tensor state = parameters.device().allocate_vector(DType::kF32, 3 * spacing, memory_);
-  parameters.device().run(ops::Fill{.out = state});
-  gradient_vector_ = state.col_range(0, size);
-  gradients_ = DrafterWeights::view(config, gradient_vector_);
-  means_ = DrafterWeights::view(config, state.col_range(spacing, size));
-  variances_ = DrafterWeights::view(config, state.col_range(2 * spacing, size));
+Optimizer::Optimizer(const DrafterParameters& parameters, Group& group, const OptimizerSettings& settings)
+    : parameters_(parameters), sharding_(parameters.sharding()), group_(group), settings_(settings) {
+  Device& device = parameters.device();
+  gradient_vector_ =
+      device.allocate_vector(DType::kF32, DrafterWeights::sizes(parameters.config()).total(), gradient_memory_);
+  gradients_ = DrafterWeights::view(parameters.config(), gradient_vector_);
+  const int64_t share = sharding_.share_size();
+  const Tensor both = device.allocate_vector(DType::kF32, 2 * share, moment_memory_);
+  device.run(ops::Fill{.out = both});
+  means_ = both.col_range(0, share);
+  variances_ = both.col_range(share, share);
 }
 
-void Optimizer::apply(int64_t step, float learning_rate, const Tensor& squared_norm) {
+void Optimizer::clear_gradients(bool matrices_too) {
+  parameters_.device().run(ops::Fill{.out = matrices_too ? gradient_vector_ : gradients_.norms});
+}
+
+void Optimizer::start_next_sum() {
+  const Sharding::Bucket& bucket = sharding_.buckets()[sums_started_++];
+  transfers_.push_back(group_.start({Exchange::Kind::kSumTo, bucket.in(gradients_), bucket.owner}));
+}
+
+void Optimizer::start_sums_from(const Tensor& gradient) {
+  while (sharding_.buckets()[sums_started_].in(gradients_).data >= gradient.data) start_next_sum();
+}
+
+void Optimizer::finish_sums(const Tensor& squared_norm) {
+  while (sums_started_ < sharding_.buckets().size()) start_next_sum();
+  sums_started_ = 0;
+  await_transfers();
+  for (const Sharding::Bucket& bucket : sharding_.buckets()) {
+    const Tensor gradient = bucket.in(gradients_);
+    if (sharding_.owns(bucket))
+      parameters_.device().run(ops::AddDot{.a = gradient, .b = gradient, .total = squared_norm});
+  }
+}
+
+void Optimizer::apply(float learning_rate, float squared_norm) {
   constexpr double kBeta1 = 0.9;
   constexpr double kBeta2 = 0.999;
   Device& device = parameters_.device();
-  device.run(ops::AddDot{.a = gradient_vector_, .b = gradient_vector_, .total = squared_norm});
-  const auto update = [&](Tensor DrafterWeights::* part, float weight_decay, const Tensor& rounded) {
-    device.run(ops::AdamW{.rule = {.learning_rate = learning_rate,
-                                   .beta1 = static_cast<float>(kBeta1),
-                                   .beta2 = static_cast<float>(kBeta2),
-                                   .epsilon = 1e-8F,
-                                   .weight_decay = weight_decay,
-                                   .first_correction = static_cast<float>(1 / (1 - std::pow(kBeta1, step))),
-                                   .second_correction = static_cast<float>(1 / (1 - std::pow(kBeta2, step))),
-                                   .max_norm = settings_.max_gradient_norm},
-                          .gradient = gradients_.*part,
-                          .master = parameters_.masters().*part,
-                          .mean = means_.*part,
-                          .variance = variances_.*part,
-                          .squared_norm = squared_norm,
-                          .rounded = rounded});
-  };
-  update(&DrafterWeights::matrices, settings_.weight_decay,
-         parameters_.has_rounded_copy() ? parameters_.working().matrices : Tensor{});
-  update(&DrafterWeights::norms, 0, {});
+  const Stack::Scope scope(device.stack());
+  ++updates_;
+  ops::AdamW op{.rule = {.learning_rate = learning_rate,
+                         .beta1 = static_cast<float>(kBeta1),
+                         .beta2 = static_cast<float>(kBeta2),
+                         .epsilon = 1e-8F,
+                         .first_correction = static_cast<float>(1 / (1 - std::pow(kBeta1, updates_))),
+                         .second_correction = static_cast<float>(1 / (1 - std::pow(kBeta2, updates_))),
+                         .max_norm = settings_.max_gradient_norm},
+                .squared_norm = device.push(std::vector{squared_norm}, DType::kF32)};
+  for (const Sharding::Bucket& bucket : sharding_.buckets()) {
+    if (!sharding_.owns(bucket)) continue;
+    const Tensor working = bucket.in(parameters_.working());
+    op.rule.weight_decay = bucket.is_matrix ? settings_.weight_decay : 0;
+    op.gradient = bucket.in(gradients_);
+    op.master = parameters_.master(bucket);
+    op.mean = bucket.in(means_);
+    op.variance = bucket.in(variances_);
+    op.rounded = working.dtype == DType::kF32 ? Tensor{} : working;
+    device.run(op);
+  }
+  for (const Sharding::Bucket& bucket : sharding_.buckets())
+    transfers_.push_back(
+        group_.start({Exchange::Kind::kBroadcastFrom, bucket.in(parameters_.working()), bucket.owner}));
+}
+
+void Optimizer::await_transfers() {
+  for (std::unique_ptr<Transfer>& transfer : transfers_) group_.await(std::move(transfer));
+  transfers_.clear();
+}
+
+WeightTable Optimizer::moments() const {
+  WeightTable table;
+  for (const auto& [prefix, share] : {std::pair("mean.", means_), std::pair("variance.", variances_)}) {
+    std::ranges::copy(
+        with_prefix(prefix, sharding_.table([&](const Sharding::Bucket& bucket) { return bucket.in(share); })),
+        std::back_inserter(table));
+  }
+  return table;
+}
+
+WeightTable Optimizer::state() const {
+  WeightTable table = with_prefix(kMasterPrefix, parameters_.masters());
+  std::ranges::copy(moments(), std::back_inserter(table));
+  std::erase_if(table, [](const WeightPart& part) { return part.destination.rows == 0; });
+  return table;
+}
+
+void Optimizer::load(const TensorFiles& files, const std::filesystem::path& folder, int64_t updates, Log& log) {
+  check_weights(moments(), files, folder);
+  load_weights(parameters_.device(), moments(), files, log);
+  updates_ = updates;
 }
 
 float learning_rate_at(int64_t step, int64_t steps, double peak, double warm_up) {

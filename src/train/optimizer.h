@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dist/group.h"
 #include "model/drafter/parameters.h"
 
 namespace draftsmith {
@@ -9,23 +10,48 @@ struct OptimizerSettings {
   float max_gradient_norm = 1;
 };
 
-// AdamW on the FP32 masters, with the gradients that it applies.
+// AdamW on the FP32 masters, with the gradients that it applies. Each bucket's gradient is summed onto the rank that
+// owns it, which updates it and sends the new weights to the others.
 class Optimizer {
  public:
-  Optimizer(const DrafterParameters& parameters, const OptimizerSettings& settings);
+  Optimizer(const DrafterParameters& parameters, Group& group, const OptimizerSettings& settings);
 
+  // With several ranks, only the buckets that this one owns hold whole sums.
   const DrafterWeights& gradients() const { return gradients_; }
-  // `step` counts from 1. Adds the gradient's squared norm, before clipping, to `squared_norm`, which must be zero.
-  void apply(int64_t step, float learning_rate, const Tensor& squared_norm);
+  void clear_gradients(bool matrices_too);
+  // Starts summing this matrix's gradient over the ranks, and those that lie after it.
+  void start_sums_from(const Tensor& gradient);
+  // Ends all sums, and adds the squared norm of this rank's buckets to `squared_norm`.
+  void finish_sums(const Tensor& squared_norm);
+
+  // Other ranks' weights are still on their way when it returns.
+  void apply(float learning_rate, float squared_norm);
+  void await_weights() { await_transfers(); }
+
+  int64_t updates() const { return updates_; }
+  // This rank's masters and moments, under the names that a checkpoint has for them.
+  WeightTable state() const;
+  void load(const TensorFiles& files, const std::filesystem::path& folder, int64_t updates, Log& log);
+  static constexpr std::string_view kMasterPrefix = "master.";
 
  private:
+  WeightTable moments() const;
+  void start_next_sum();
+  void await_transfers();
+
   const DrafterParameters& parameters_;
+  const Sharding& sharding_;
+  Group& group_;
   OptimizerSettings settings_;
-  Memory memory_;
+  Memory gradient_memory_;
+  Memory moment_memory_;
   Tensor gradient_vector_;
   DrafterWeights gradients_;
-  DrafterWeights means_;
-  DrafterWeights variances_;
+  Tensor means_;
+  Tensor variances_;
+  int64_t updates_ = 0;
+  size_t sums_started_ = 0;
+  std::vector<std::unique_ptr<Transfer>> transfers_;
 };
 
 // Rises linearly over the first `warm_up` share of the steps, then falls along a cosine. `step` counts from 1.

@@ -1,124 +1,278 @@
 #include "train/run.h"
 
-#include <algorithm>
-#include <cmath>
 #include <format>
-#include <future>
+#include <nlohmann/json.hpp>
 
-#include "core/stopwatch.h"
-#include "model/drafter/files.h"
-#include "model/target/target.h"
+#include "io/files.h"
+#include "io/folder_lock.h"
+#include "io/host.h"
+#include "train/earlier_run.h"
+#include "train/loop.h"
+#include "train/run_plan.h"
+#include "train/target_check.h"
 
 namespace draftsmith {
 namespace {
 
-void describe(const Job& job, const BatchPlan& plan, Log& log) {
-  std::string taps;
-  for (const int64_t tap : job.drafter.taps) taps += std::format("{}{}", taps.empty() ? "" : ",", tap);
-  log.info(std::format("target: {}, {} of {} layers{}; precision {}", job.target.model_type,
-                       job.drafter.taps.back() + 1, job.target.layers.size(),
-                       job.checkpoint ? "" : ", with random weights", job.precision.name));
-  log.info(std::format("drafter: {} layers, {:.1f} M parameters, taps {}, block {}, mask token {}",
-                       job.drafter.layers.size(), static_cast<double>(DrafterWeights::sizes(job.drafter).total()) / 1e6,
-                       taps, job.drafter.block_size, job.drafter.mask_token));
-  log.info(std::format("plan: {} steps of up to {} tokens from {} samples, {} more held out; learning rate {}",
-                       plan.steps(), job.batching.batch_tokens, job.samples.train.size(), job.samples.held_out.size(),
-                       job.learning_rate));
-}
+using Pace = Watch::Pace;
 
-class Loop {
+// One rank's side of a run. The leader reads and decides, and tells the others.
+class Run {
  public:
-  Loop(const TrainSettings& settings, const Job& job, const BatchPlan& plan, RunFolder& folder, Log& log)
-      : settings_(settings), job_(job), plan_(plan), folder_(folder), log_(log) {}
+  Run(const TrainSettings& settings, const RunContext& context, Team& team)
+      : settings_(settings),
+        context_(context),
+        device_(context.device),
+        log_(context.progress),
+        team_(team),
+        everyone_(team.everyone()),
+        folder_(settings.out) {}
 
-  void run(Trainer& trainer, Evaluator& evaluator, RunSummary& summary) {
-    const int64_t steps = plan_.steps();
-    const int64_t eval_every = settings_.eval_every.value_or(std::max<int64_t>(200, ceil_div(steps, 20)));
-    const auto prepare = [this](int64_t index) {
-      return std::async(std::launch::async, &BatchPlan::micro_batches, &plan_, index);
-    };
-    std::future<std::vector<Batch>> next = prepare(0);
-    for (int64_t step = 1; step <= steps; ++step) {
-      const Stopwatch watch;
-      const std::vector<Batch> batches = next.get();
-      if (step < steps) next = prepare(step);
-      StepMetrics metrics{.step = step,
-                          .epoch = plan_.epoch_of(step - 1) + 1,
-                          .learning_rate = learning_rate_at(step, steps, job_.learning_rate, settings_.warm_up)};
-      for (const Batch& batch : batches) metrics.tokens += batch.rows();
-      metrics.result = trainer.step(batches, step, metrics.learning_rate);
-      metrics.seconds = watch.seconds();
-      refuse_divergence(metrics);
-      if (!evaluator.empty() && (step == steps || (eval_every > 0 && step % eval_every == 0)))
-        metrics.held_out = evaluator.evaluate();
-      report(metrics);
-      if (step == 1) summary.first_step_seconds = metrics.seconds;
-      summary.last_step = metrics;
+  // The summary, on the leader.
+  Json run() {
+    const Room room{everyone_.ranks(), everyone_.least(usable_bytes(device_, settings_))};
+    const int64_t host_bytes = everyone_.least(free_host_memory() / team_.ranks_on_host());
+    team_.enter("reading the data", Pace::kAny);
+    const Json decision = Json::parse(everyone_.share(everyone_.leads() ? json_text(decide(room, host_bytes)) : ""));
+    if (decision.is_null()) return everyone_.leads() ? earlier_summary() : Json();
+    follow(decision);
+    allocate(decision);
+    load();
+    if (!models_->trainer) {
+      serve_features(*models_->sender, *schedule_, first_step(), team_);
+      return {};
     }
-    summary.tokens_per_second = tokens_ / seconds_;
+    Evaluator evaluator(models_->features(), *models_->drafter, *drafters_, shape_.bounds.anchors);
+    const Loop::Outcome outcome =
+        Loop({settings_, job_, *schedule_, fit_.layout, device_, team_, *drafters_, *models_->trainer, evaluator,
+              *saver_, tracking_ ? &*tracking_ : nullptr, context_.stop, log_})
+            .run(first_step());
+    return everyone_.leads() ? conclude(outcome) : Json();
   }
 
  private:
-  static void refuse_divergence(const StepMetrics& metrics) {
-    if (std::isfinite(metrics.result.loss) && std::isfinite(metrics.result.gradient_norm)) return;
-    throw UserError(
-        std::format("step {}", metrics.step),
-        std::format("the loss is {} and the gradient's norm {}", metrics.result.loss, metrics.result.gradient_norm),
-        metrics.step == 1 ? "check that the target's weights are finite" : "lower --lr");
+  int64_t first_step() const { return checkpoint_ ? checkpoint_->state.step : 0; }
+
+  // Null if the run has finished. Whatever can be refused is refused before the weights are downloaded.
+  Json decide(const Room& room, int64_t host_bytes) {
+    job_ = Job::read_configs(settings_, context_.hub, log_);
+    EarlierRun earlier(folder_, log_);
+    earlier.resolve_precision(settings_);
+    if (!earlier.exists()) refuse_what_cannot_fit(device_, settings_, job_, room);
+    if (earlier.exists() || std::filesystem::is_directory(settings_.target))
+      job_.open_weights(settings_, context_.hub, log_);
+    job_.read_data(settings_, log_);
+    if (earlier.is_finished(settings_, job_, log_)) return {};
+
+    checkpoint_ = earlier.checkpoint();
+    fit_ = fit_to_machine(device_, settings_, job_, room,
+                          checkpoint_ ? std::optional(checkpoint_->state.fit) : std::nullopt);
+    make_schedule();
+    const RunPlan plan = RunPlan::make(device_, settings_, shape_, room, host_bytes, log_);
+    log_.info(plan.to_text(job_, fit_, *schedule_));
+    plan.refuse_small_disk(settings_);
+    planned_peak_bytes_ = plan.peak_bytes();
+    if (std::ssize(schedule_->plan().samples_of(0)) < fit_.layout.lanes())
+      log_.warn("a step has too few samples to keep every rank busy; raise --batch-tokens");
+
+    team_.enter("downloading the target", Pace::kAny);
+    job_.open_weights(settings_, context_.hub, log_);
+    const Identity identity = identity_of(settings_, job_, fit_.precision);
+    earlier.refuse_conflict(identity, schedule_->plan().steps());
+    if (checkpoint_) announce_resume();
+    return {{"fit", fit_.to_json()},
+            {"identity", identity},
+            {"checkpoint", checkpoint_ ? checkpoint_->folder.filename() : ""},
+            {"kept", plan.kept_checkpoints},
+            {"in_background", plan.snapshot_bytes > 0}};
   }
 
-  void report(const StepMetrics& metrics) {
-    folder_.record(metrics);
-    tokens_ += static_cast<double>(metrics.tokens);
-    seconds_ += metrics.seconds;
-    const double left = (static_cast<double>(plan_.tokens()) - tokens_) * since_start_.seconds() / tokens_;
-    log_.progress(std::format("step {}/{}  loss {:.3f}  {:.0f} tokens/s  {} left", metrics.step, plan_.steps(),
-                              metrics.result.loss, tokens_ / seconds_, format_duration(left)));
-    if (metrics.held_out) {
-      log_.info(std::format("step {}: held-out loss {:.3f}, acceptance length {:.3f}", metrics.step,
-                            metrics.held_out->loss, metrics.held_out->acceptance_length));
+  void announce_resume() {
+    log_.info(std::format("resuming after step {} of {}, from {}", first_step(), schedule_->plan().steps(),
+                          checkpoint_->folder.string()));
+    if (checkpoint_->state.fit.to_json() != fit_.to_json() ||
+        checkpoint_->state.tuning.machine != device_.tuning_choices().machine)
+      log_.info("the device, the ranks or the passes differ from the checkpoint's, so results will differ by rounding");
+  }
+
+  void make_schedule() {
+    schedule_.emplace(settings_, job_, fit_.micro_batch_tokens, fit_.layout.lanes());
+    shape_ = fit_.shape(device_, settings_, job_, *schedule_);
+  }
+
+  void follow(const Json& decision) {
+    identity_ = decision["identity"];
+    team_.enter("sharing the data", Pace::kAny);
+    if (!everyone_.leads()) job_ = Job::read_configs(settings_, context_.hub, log_);
+    job_.share_data(everyone_);
+    if (everyone_.leads()) return;
+    team_.enter("downloading the target", Pace::kAny);
+    job_.open_weights(settings_, context_.hub, log_);
+    fit_ = Fit::from_json(decision["fit"]);
+    make_schedule();
+    if (const std::string name = decision["checkpoint"]; !name.empty())
+      checkpoint_ = folder_.checkpoints().open(name, everyone_.rank());
+    if (identity_of(settings_, job_, fit_.precision) != identity_)
+      throw UserError(settings_.target, "this rank's target or flags differ from rank 0's",
+                      "give every rank the same command and the same files");
+  }
+
+  // All memory is taken before any weight is read, so that none can be missing later.
+  void allocate(const Json& decision) {
+    team_.enter("allocating memory", Pace::kAny);
+    if (fit_.layout.is_split()) part_.emplace(everyone_.split(fit_.layout.drafters));
+    if (everyone_.rank() < fit_.layout.drafters) drafters_ = part_ ? &*part_ : &everyone_;
+    models_.emplace(device_, shape_, everyone_, drafters_,
+                    Trainer::Settings{settings_.optimizer, settings_.noise, shape_.bounds.anchors},
+                    [](const std::string&) {});
+    device_.reserve_stack(device_.rehearse([&] { models_->run_largest_work(device_, shape_); }).stack_bytes);
+    if (drafters_ != nullptr) {
+      saver_.emplace(folder_, *models_->drafter, models_->trainer->optimizer(), *drafters_,
+                     Saver::Settings{identity_, fit_, decision["kept"], decision["in_background"]});
     }
   }
 
-  const TrainSettings& settings_;
-  const Job& job_;
-  const BatchPlan& plan_;
-  RunFolder& folder_;
+  void load() {
+    team_.enter("loading weights", Pace::kAny);
+    const Stopwatch loading;
+    if (job_.weights) {
+      models_->target.load(*job_.weights, log_);
+    } else {
+      models_->target.randomise(settings_.machine.seed);
+    }
+    load_seconds_ = loading.seconds();
+    if (checkpoint_) device_.adopt(checkpoint_->state.tuning);
+    if (models_->drafter && checkpoint_) {
+      models_->drafter->load(checkpoint_->tensors, checkpoint_->folder, Optimizer::kMasterPrefix, log_);
+      models_->trainer->optimizer().load(checkpoint_->tensors, checkpoint_->folder, checkpoint_->state.updates, log_);
+    } else if (models_->drafter) {
+      models_->drafter->randomise(settings_.machine.seed);
+    }
+    if (settings_.check_target) {
+      team_.enter("checking the target", Pace::kAny);
+      const int checker = fit_.layout.is_split() ? fit_.layout.target_of(0) : 0;
+      log_.info(everyone_.share(everyone_.rank() == checker
+                                    ? check_target(device_, models_->target, settings_, job_, shape_.bounds, log_)
+                                    : "",
+                                checker));
+    }
+    if (everyone_.leads()) start_files();
+    context_.stop.heeded = true;
+    everyone_.meet();
+  }
+
+  void start_files() {
+    const Json flags = settings_by_flag(settings_, job_, fit_.precision, fit_.micro_batch_tokens);
+    folder_.start(first_step(), flags, log_);
+    ReportHeader header{settings_.target, schedule_->plan().steps(), {{"device", device_.description()}}};
+    if (everyone_.ranks() > 1)
+      header.settings.emplace_back("layout", std::format("{} on {} ranks", fit_.layout.name(), everyone_.ranks()));
+    for (const auto& [flag, value] : flags.items())
+      header.settings.emplace_back(flag, value.is_string() ? value.get<std::string>() : json_text(value));
+    tracking_.emplace(folder_.path(), first_step(), std::move(header), log_);
+    tracking_->write_report("Training");
+  }
+
+  Json earlier_summary() {
+    log_.info(std::format("this run has already finished; its drafter is in {}", folder_.drafter().string()));
+    Json summary = folder_.summary();
+    summary.erase("settings");
+    summary["drafter"] = folder_.drafter();
+    return summary;
+  }
+
+  Json conclude(const Loop::Outcome& outcome) {
+    const bool finished = outcome.step == schedule_->plan().steps();
+    const DrafterRecord& best = saver_->best().value();
+    StepMetrics sums{.loss = NAN};
+    int64_t skipped = 0;
+    for (const StepMetrics& metrics : tracking_->history()) {
+      sums = {.loss = metrics.loss, .tokens = sums.tokens + metrics.tokens, .seconds = sums.seconds + metrics.seconds};
+      skipped += metrics.skipped() ? 1 : 0;
+    }
+    const auto or_null = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
+    const Json summary = {{"status", finished ? "finished" : "stopped"},
+                          {"steps", outcome.step},
+                          {"skipped_steps", skipped},
+                          {"loss", shortest(sums.loss)},
+                          {"drafter", folder_.drafter()},
+                          {"drafter_step", best.step},
+                          {"eval_loss", or_null(best.held_out_loss)},
+                          {"eval_acceptance_length", or_null(best.acceptance_length)},
+                          {"tokens_per_second", sums.tokens_per_second()},
+                          {"load_s", load_seconds_},
+                          {"first_step_s", outcome.first_step_seconds},
+                          {"longest_save_stall_s", outcome.longest_stall_seconds},
+                          {"planned_peak_gb", static_cast<double>(planned_peak_bytes_) / 1e9},
+                          {"peak_gb", static_cast<double>(device_.bytes_in_use()) / 1e9},
+                          {"device", device_.description()},
+                          {"precision", fit_.precision},
+                          {"ranks", everyone_.ranks()},
+                          {"layout", fit_.layout.name()}};
+    tracking_->write_report(finished ? "Finished" : "Stopped");
+    tracking_->sync();
+    if (finished) folder_.finish(summary, identity_);
+    log_.info(std::format(
+        "the drafter of step {}{} is in {}", best.step,
+        best.acceptance_length
+            ? std::format(", whose acceptance length of {:.3f} is the best so far,", *best.acceptance_length)
+            : "",
+        folder_.drafter().string()));
+    return summary;
+  }
+
+  TrainSettings settings_;
+  const RunContext& context_;
+  Device& device_;
   Log& log_;
-  Stopwatch since_start_;
-  double tokens_ = 0;
-  double seconds_ = 0;
+  Team& team_;
+  Group& everyone_;
+  RunFolder folder_;
+  Job job_;
+  Identity identity_;
+  Fit fit_;
+  RunShape shape_;
+  std::optional<Checkpoint> checkpoint_;
+  std::optional<Schedule> schedule_;
+  std::optional<Group> part_;
+  Group* drafters_ = nullptr;  // null on a rank that only runs the target
+  std::optional<Models> models_;
+  std::optional<Tracking> tracking_;
+  std::optional<Saver> saver_;
+  int64_t planned_peak_bytes_ = 0;
+  double load_seconds_ = 0;
 };
 
 }  // namespace
 
-RunSummary train_drafter(const TrainSettings& settings, Device& device, const HubSettings& hub, Log& log) {
-  RunFolder folder(settings.out);
-  const Job job = Job::prepare(settings, device, hub, log);
-  const BatchPlan plan(job.samples.train, job.batching);
-  describe(job, plan, log);
-
-  // All memory is taken before any weight is read, so that a run which cannot fit stops at once.
-  Target target(device, job.target, job.drafter.taps, job.precision);
-  DrafterParameters drafter(device, job.drafter, job.precision);
-  Trainer trainer(target, drafter, settings.optimizer, settings.noise);
-  Evaluator evaluator(target, drafter, job.samples.held_out, plan.bounds());
-  device.reserve_stack(trainer.rehearse(evaluator.bounds()).stack_bytes);
-  folder.start(settings, job);
-
-  const Stopwatch loading;
-  if (job.checkpoint) {
-    target.load(*job.checkpoint, log);
-  } else {
-    target.randomise(settings.machine.seed);
+bool train_drafter(const TrainSettings& settings, const RunContext& context,
+                   const std::function<void(const Json&)>& summarise) {
+  std::optional<FolderLock> lock;
+  if (context.rendezvous == nullptr || context.rendezvous->place().rank == 0)
+    lock.emplace(settings.out, context.progress);
+  Team team(context.device, context.rendezvous, {settings.out, settings.rank_timeout_seconds}, context.failures,
+            context.stop);
+  bool finished = true;
+  {
+    // It outlives a failure, since other ranks may still be writing to its memory.
+    Run run(settings, context, team);
+    team.run([&] {
+      if (const Json summary = run.run(); !summary.is_null()) {
+        summarise(summary);
+        finished = summary["status"] == "finished";
+      }
+      if (!finished) {
+        const std::string_view message =
+            settings.saving.kept == 0 ? "stopped, with no checkpoint" : "stopped; the same command resumes";
+        team.end_early(1, std::string(message));
+        context.progress.info(message);
+      }
+      team.enter("ending", Pace::kAny);
+      team.everyone().meet();
+    });
   }
-  RunSummary summary{.load_seconds = loading.seconds(), .drafter = folder.drafter()};
-  drafter.randomise(settings.machine.seed);
-
-  Loop(settings, job, plan, folder, log).run(trainer, evaluator, summary);
-  export_drafter(drafter, summary.drafter);
-  log.info(std::format("wrote the drafter to {}", summary.drafter.string()));
-  return summary;
+  team.finish();
+  return finished;
 }
 
 }  // namespace draftsmith

@@ -4,85 +4,63 @@
 #include <nlohmann/json.hpp>
 
 #include "io/files.h"
+#include "io/shard_index.h"
 
 namespace draftsmith {
 namespace {
 
-// As a double, 0.05F would print as 0.05000000074505806.
-double shortest(float value) { return std::stod(std::format("{}", value)); }
-
-Json settings_by_flag(const TrainSettings& settings, const Job& job) {
-  Json layer_types = Json::array();
-  for (const DrafterLayerType type : job.drafter.layers) layer_types.push_back(type.sliding ? "sliding" : "full");
-  Json flags = {{"target", settings.target},
-                {"random-weights", settings.random_weights},
-                {"data", settings.data},
-                {"max-length", settings.max_length},
-                {"layer-types", layer_types},
-                {"window", job.drafter.window},
-                {"causal", settings.drafter.causal},
-                {"taps", job.drafter.taps},
-                {"block-size", job.drafter.block_size},
-                {"mask-token", job.drafter.mask_token},
-                {settings.steps > 0 ? "steps" : "epochs", settings.steps > 0 ? settings.steps : settings.epochs},
-                {"batch-tokens", job.batching.batch_tokens},
-                {"micro-batch-tokens", job.batching.micro_batch_tokens},
-                {"anchor-rate", settings.anchor_rate},
-                {"noise", shortest(settings.noise)},
-                {"lr", job.learning_rate},
-                {"warm-up", settings.warm_up},
-                {"weight-decay", shortest(settings.optimizer.weight_decay)},
-                {"clip", shortest(settings.optimizer.max_gradient_norm)},
-                {"precision", job.precision.name},
-                {"seed", settings.machine.seed}};
-  if (!settings.chat_template.empty()) flags["chat-template"] = settings.chat_template;
-  if (!settings.template_arguments.empty()) flags["template-arg"] = settings.template_arguments;
-  if (!settings.role_map.empty()) flags["map-role"] = settings.role_map;
-  if (settings.held_out) flags["held-out"] = *settings.held_out;
-  if (settings.eval_every) flags["eval-every"] = *settings.eval_every;
-  return flags;
-}
+constexpr const char* kRecordKey = "draftsmith";
+constexpr std::string_view kSummaryName = "summary.json";
 
 }  // namespace
 
-RunFolder::RunFolder(std::filesystem::path folder) : folder_(std::move(folder)) {
-  if (std::filesystem::exists(drafter() / "model.safetensors")) {
-    throw UserError(folder_.string(), "holds a finished run, whose drafter this one would replace",
-                    "choose another --out, or remove that folder");
-  }
+Metadata DrafterRecord::to_metadata() const {
+  Json record = {{"run", run}, {"step", step}};
+  if (held_out_loss && acceptance_length)
+    record.update({{"eval_loss", *held_out_loss}, {"eval_acceptance_length", *acceptance_length}});
+  return {{kRecordKey, record.dump()}};
 }
 
-void RunFolder::start(const TrainSettings& settings, const Job& job) {
-  std::error_code error;
-  std::filesystem::create_directories(folder_, error);
-  if (error)
-    throw UserError(folder_.string(), std::format("cannot make the folder: {}", error.message()),
-                    "choose another --out");
-  const Json flags = settings_by_flag(settings, job);
+std::optional<DrafterRecord> RunFolder::drafter_record() const try {
+  const Json json = Json::parse(TensorFiles::open_file(drafter() / kWeightsName).metadata(kRecordKey), nullptr, false);
+  if (!json.is_object()) return DrafterRecord{};
+  DrafterRecord record{.run = json.at("run"), .step = json.at("step")};
+  if (json.contains("eval_loss")) {
+    record.held_out_loss = json.at("eval_loss").get<double>();
+    record.acceptance_length = json.at("eval_acceptance_length").get<double>();
+  }
+  return is_present(drafter() / "config.json") ? std::optional(record) : std::nullopt;
+} catch (const UserError&) {
+  return {};
+} catch (const Json::exception&) {
+  return DrafterRecord{};
+}
+
+Json RunFolder::summary() const {
+  const std::filesystem::path file = folder_ / kSummaryName;
+  if (!is_present(file)) return {};
+  Json summary = Json::parse(read_text_file(file), nullptr, false);
+  if (!summary.is_object() || !summary.value("settings", Json()).is_object() ||
+      !std::ranges::all_of(summary["settings"], &Json::is_string)) {
+    throw UserError(file.string(), "is damaged, or not Draftsmith's", "move it away, or choose another --out");
+  }
+  return summary;
+}
+
+void RunFolder::start(int64_t step, const Json& flags, Log& log) const {
+  std::filesystem::remove(folder_ / kSummaryName);
+  remove_partial_files(folder_);
+  remove_partial_files(drafter());
+  checkpoints().clear_after(step, log);
   std::string toml;
   // JSON's strings, numbers and arrays are TOML's too.
-  for (const auto& [flag, value] : flags.items())
-    toml += std::format("{} = {}\n", flag, value.dump(-1, ' ', false, Json::error_handler_t::replace));
+  for (const auto& [flag, value] : flags.items()) toml += std::format("{} = {}\n", flag, json_text(value));
   write_text_file(folder_ / "config.toml", toml);
-  metrics_.open(folder_ / "metrics.jsonl");
 }
 
-void RunFolder::record(const StepMetrics& metrics) {
-  Json line = {{"step", metrics.step},
-               {"epoch", metrics.epoch},
-               {"loss", shortest(metrics.result.loss)},
-               {"gradient_norm", shortest(metrics.result.gradient_norm)},
-               {"learning_rate", shortest(metrics.learning_rate)},
-               {"tokens", metrics.tokens},
-               {"tokens_per_second", static_cast<double>(metrics.tokens) / metrics.seconds}};
-  if (metrics.held_out) {
-    line["eval_loss"] = metrics.held_out->loss;
-    line["eval_acceptance_length"] = metrics.held_out->acceptance_length;
-  }
-  if (!(metrics_ << line.dump() << '\n' << std::flush)) {
-    throw UserError((folder_ / "metrics.jsonl").string(), "cannot write",
-                    "free some disk space, or choose another --out");
-  }
+void RunFolder::finish(Json summary, const Identity& identity) const {
+  summary["settings"] = identity;
+  write_text_file(folder_ / kSummaryName, json_text(summary, 2) + "\n");
 }
 
 }  // namespace draftsmith

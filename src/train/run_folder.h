@@ -1,39 +1,42 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
 #include <optional>
 
-#include "train/evaluation.h"
-#include "train/job.h"
-#include "train/trainer.h"
+#include "train/checkpoint.h"
 
 namespace draftsmith {
 
-struct StepMetrics {
+// What a run's drafter says of itself, in its weights' metadata, so that the two cannot come apart.
+struct DrafterRecord {
+  std::string run;  // the digest of the run's identity; empty in anyone else's drafter
   int64_t step = 0;
-  int64_t epoch = 0;
-  int64_t tokens = 0;
-  double seconds = 0;
-  float learning_rate = 0;
-  Trainer::StepResult result;
-  std::optional<Evaluator::Result> held_out;
+  std::optional<double> held_out_loss;
+  std::optional<double> acceptance_length;
+
+  Metadata to_metadata() const;
 };
 
-// What a run leaves on disk.
+// Where a run keeps what, and its small files.
 class RunFolder {
  public:
-  // Refuses a folder that holds a drafter already. Writes nothing.
-  explicit RunFolder(std::filesystem::path folder);
+  explicit RunFolder(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  // Writes config.toml, which --config takes to repeat the run, and starts metrics.jsonl.
-  void start(const TrainSettings& settings, const Job& job);
-  void record(const StepMetrics& metrics);
+  const std::filesystem::path& path() const { return folder_; }
   std::filesystem::path drafter() const { return folder_ / "drafter"; }
+  CheckpointStore checkpoints() const { return CheckpointStore(folder_ / "checkpoints"); }
+
+  // Nothing where there is no drafter, or none that can be read.
+  std::optional<DrafterRecord> drafter_record() const;
+  // Null unless the run has finished. Its "settings" are the run's identity.
+  Json summary() const;
+
+  // Clears away what a run that was cut off left after `step`, and writes config.toml.
+  void start(int64_t step, const Json& flags, Log& log) const;
+  void finish(Json summary, const Identity& identity) const;
 
  private:
   std::filesystem::path folder_;
-  std::ofstream metrics_;
 };
 
 }  // namespace draftsmith

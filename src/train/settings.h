@@ -19,6 +19,13 @@ struct MachineSettings {
   uint64_t seed = 0;
 };
 
+struct SaveSettings {
+  int64_t every_steps = 0;    // 0: never by step
+  double every_minutes = 15;  // 0: never by time
+  std::optional<int64_t> kept;
+  bool in_background = true;
+};
+
 // What the user asked for. What is left empty gets a default that suits the target, the data and the device.
 struct TrainSettings {
   MachineSettings machine;
@@ -40,12 +47,21 @@ struct TrainSettings {
   int64_t epochs = 6;
   std::optional<int64_t> batch_tokens;
   std::optional<int64_t> micro_batch_tokens;
+  std::optional<int64_t> micro_batch_anchors;
   double anchor_rate = 0.125;
   float noise = 0.05F;
   std::optional<double> learning_rate;
   double warm_up = 0.04;
   OptimizerSettings optimizer;
   std::optional<int64_t> eval_every;
+
+  SaveSettings saving;
+  std::vector<std::string> allowed_changes;
+  bool check_target = true;
+
+  std::string layout = "auto";
+  double rank_timeout_seconds = 120;
+  std::optional<int64_t> gpu_bytes;
 };
 
 }  // namespace draftsmith

@@ -1,59 +1,85 @@
 #include "train/trainer.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "model/drafter/pass.h"
 #include "ops/rows.h"
 
 namespace draftsmith {
 
-Trainer::Trainer(FeatureSource& target, const DrafterParameters& drafter, const OptimizerSettings& settings,
-                 float noise)
-    : device_(drafter.device()), target_(target), drafter_(drafter), optimizer_(drafter, settings), noise_(noise) {
+Trainer::Trainer(FeatureSource& target, const DrafterParameters& drafter, Group& group, const Settings& settings)
+    : device_(drafter.device()),
+      target_(target),
+      drafter_(drafter),
+      group_(group),
+      settings_(settings),
+      optimizer_(drafter, group, settings.optimizer) {
   if (drafter.trains_in_fp8()) fp8_head_ = std::make_unique<Fp8Head>(device_, target.head());
 }
 
-void Trainer::add_gradients(const Batch& batch, double total_weight, bool accumulate, const Tensor& loss) {
+void Trainer::add_gradients(const Batch& batch, double total_weight, bool first, bool last, const Tensor& loss) {
   const Stack::Scope scope(device_.stack());
-  DrafterPass pass(drafter_, batch, batch.anchors, drafter_.trains_in_fp8());
-  std::vector<float> weights = pass.blocks().label_weights;
-  for (float& weight : weights) weight = static_cast<float>(weight / total_weight);
-  HeadLoss head_loss{.head = target_.head(),
-                     .labels = device_.push(pass.blocks().labels, DType::kI32),
-                     .weights = device_.push(weights, DType::kF32),
-                     .total = loss,
-                     .predictions = device_.stack().take(DType::kI32, 1, std::ssize(weights)),
-                     .fp8_head = fp8_head_.get()};
   const Tensor noise_keys = device_.push(batch.noise_keys, DType::kI32, batch.rows());
-
   const Tensor features =
       device_.stack().take(target_.embedding().dtype, batch.rows(), drafter_.config().feature_width());
   target_.compute_features(batch, features);
-  if (noise_ > 0) device_.run(ops::AddNoise{.x = features, .keys = noise_keys, .amplitude = noise_});
-  head_loss.states = head_loss.d_states = pass.forward(features, target_.embedding());
-  head_loss.run(device_);
-  pass.backward(head_loss.d_states, optimizer_.gradients(), accumulate);
+  if (settings_.noise > 0) device_.run(ops::AddNoise{.x = features, .keys = noise_keys, .amplitude = settings_.noise});
+
+  std::span<const int32_t> anchors = batch.anchors;
+  for (int64_t passes = ceil_div(std::ssize(anchors), settings_.anchors_a_pass); passes > 0; --passes, first = false) {
+    const Stack::Scope pass_scope(device_.stack());
+    const int64_t count = ceil_div(std::ssize(anchors), passes);
+    DrafterPass pass(drafter_, batch, anchors.first(count), drafter_.trains_in_fp8());
+    anchors = anchors.subspan(count);
+    std::vector<float> weights = pass.blocks().label_weights;
+    for (float& weight : weights) weight = static_cast<float>(weight / total_weight);
+    HeadLoss head_loss{.head = target_.head(),
+                       .labels = device_.push(pass.blocks().labels, DType::kI32),
+                       .weights = device_.push(weights, DType::kF32),
+                       .total = loss,
+                       .predictions = device_.stack().take(DType::kI32, 1, std::ssize(weights)),
+                       .fp8_head = fp8_head_.get()};
+    // The last update has been travelling behind the target's pass.
+    if (first) optimizer_.await_weights();
+    head_loss.states = head_loss.d_states = pass.forward(features, target_.embedding());
+    head_loss.run(device_);
+    pass.backward(head_loss.d_states, optimizer_.gradients(), !first, [&](const Tensor& finished) {
+      if (last && passes == 1) optimizer_.start_sums_from(finished);
+    });
+  }
 }
 
-Trainer::StepResult Trainer::step(std::span<const Batch> micro_batches, int64_t step, float learning_rate) {
+Trainer::StepResult Trainer::compute_gradients(std::span<const Batch> micro_batches) {
   const Stack::Scope scope(device_.stack());
   double total_weight = 0;
-  for (const Batch& batch : micro_batches) total_weight += total_label_weight(batch, drafter_.config().block_size);
+  std::vector<const Batch*> own;
+  for (const Batch& batch : micro_batches) {
+    total_weight += total_label_weight(batch, drafter_.config().block_size);
+    if (group_.takes(batch.lane)) own.push_back(&batch);
+  }
   const Tensor results = device_.stack().take(DType::kF32, 1, 2);
   device_.run(ops::Fill{.out = results});
-  device_.run(ops::Fill{.out = optimizer_.gradients().norms});
-  for (const Batch& batch : micro_batches) {
-    add_gradients(batch, total_weight, &batch != micro_batches.data(), results.col_range(0, 1));
-  }
-  optimizer_.apply(step, learning_rate, results.col_range(1, 1));
+  optimizer_.clear_gradients(own.empty());
+  for (const Batch* batch : own)
+    add_gradients(*batch, total_weight, batch == own.front(), batch == own.back(), results.col_range(0, 1));
+  optimizer_.finish_sums(results.col_range(1, 1));
+  group_.exchange({Exchange::Kind::kSum, results});
   const std::vector<float> values = device_.fetch<float>(results);
-  return {.loss = values[0], .gradient_norm = std::sqrt(values[1])};
+  return {.loss = values[0], .squared_norm = values[1]};
 }
 
-Device::Needs Trainer::rehearse(const BatchBounds& bounds) {
-  const Batch batch = largest_batch(bounds, drafter_.config().block_size);
-  return device_.rehearse([&] { step({&batch, 1}, 1, 0); });
+Trainer::StepResult Trainer::step(std::span<const Batch> micro_batches, float learning_rate) {
+  const StepResult result = compute_gradients(micro_batches);
+  if (result.finite()) optimizer_.apply(learning_rate, result.squared_norm);
+  return result;
+}
+
+// Two micro-batches, since adding to a gradient takes more scratch memory than setting it.
+void Trainer::run_largest_step(const BatchBounds& bounds) {
+  DS_CHECK(device_.rehearsing());
+  Batch batch = largest_batch(bounds, drafter_.config().block_size);
+  batch.lane = group_.rank();
+  compute_gradients(std::vector(2, batch));
 }
 
 Batch largest_batch(const BatchBounds& bounds, int64_t block_size) {

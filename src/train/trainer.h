@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <span>
 
 #include "data/batch_plan.h"
@@ -12,30 +13,39 @@ namespace draftsmith {
 // The training step: the target's pass, the drafter's forward and backward passes, and the update.
 class Trainer {
  public:
+  struct Settings {
+    OptimizerSettings optimizer;
+    float noise = 0;                     // the half-width of the uniform noise on the features
+    int64_t anchors_a_pass = INT32_MAX;  // a micro-batch with more goes through the drafter several times
+  };
   struct StepResult {
     float loss = 0;
-    float gradient_norm = 0;
+    float squared_norm = 0;  // of the gradient, before clipping
+
+    bool finite() const { return std::isfinite(loss) && std::isfinite(squared_norm); }
   };
 
-  // `noise` is the half-width of the uniform noise on the features.
-  Trainer(FeatureSource& target, const DrafterParameters& drafter, const OptimizerSettings& settings, float noise);
+  // `group` is the ranks that train this drafter.
+  Trainer(FeatureSource& target, const DrafterParameters& drafter, Group& group, const Settings& settings);
 
-  // `step` counts from 1. The loss is the weighted mean over all the micro-batches.
-  StepResult step(std::span<const Batch> micro_batches, int64_t step, float learning_rate);
-  // The last step's, before clipping.
-  const DrafterWeights& gradients() const { return optimizer_.gradients(); }
+  // Collective: each rank takes its own of the step's micro-batches. The loss is the weighted mean over all of them.
+  StepResult compute_gradients(std::span<const Batch> micro_batches);
+  // Also applies them, unless they are not finite.
+  StepResult step(std::span<const Batch> micro_batches, float learning_rate);
+  Optimizer& optimizer() { return optimizer_; }
 
-  // What a step needs whose micro-batch is within `bounds`.
-  Device::Needs rehearse(const BatchBounds& bounds);
+  // A step that needs all the memory that any does whose micro-batches are within `bounds`. For rehearsals only.
+  void run_largest_step(const BatchBounds& bounds);
 
  private:
-  void add_gradients(const Batch& batch, double total_weight, bool accumulate, const Tensor& loss);
+  void add_gradients(const Batch& batch, double total_weight, bool first, bool last, const Tensor& loss);
 
   Device& device_;
   FeatureSource& target_;
   const DrafterParameters& drafter_;
+  Group& group_;
+  Settings settings_;
   Optimizer optimizer_;
-  float noise_;
   std::unique_ptr<Fp8Head> fp8_head_;
 };
 

@@ -7,17 +7,11 @@
 #include <thread>
 
 #include "core/error.h"
-#include "core/random.h"
+#include "io/digest.h"
 #include "io/files.h"
 
 namespace draftsmith {
 namespace {
-
-std::string digest(std::string_view text) {
-  uint64_t hash = 0;
-  for (const unsigned char byte : text) hash = mix(hash ^ byte);
-  return std::format("{:016x}", hash);
-}
 
 // One key's file: a header that names the machine and the key, the choice, and a digest of both.
 class ChoiceFile {
@@ -69,10 +63,32 @@ class ChoiceFile {
 
 }  // namespace
 
+Autotuner::Entry& Autotuner::entry_of(const std::string& key) {
+  const std::scoped_lock all(mutex_);
+  return entries_[key];
+}
+
+std::map<std::string, std::string> Autotuner::choices() {
+  const std::scoped_lock all(mutex_);
+  std::map<std::string, std::string> made;
+  for (auto& [key, entry] : entries_) {
+    const std::scoped_lock own(entry.mutex);
+    if (entry.choice) made[key] = *entry.choice;
+  }
+  return made;
+}
+
+void Autotuner::adopt(const std::string& machine, const std::map<std::string, std::string>& choices) {
+  if (machine != settings_.machine) return;
+  for (const auto& [key, choice] : choices) {
+    Entry& entry = entry_of(key);
+    const std::scoped_lock own(entry.mutex);
+    entry.choice = choice;
+  }
+}
+
 std::string Autotuner::choose(const std::string& key, const std::function<std::string()>& tune) {
-  std::unique_lock all(mutex_);
-  Entry& entry = entries_[key];
-  all.unlock();
+  Entry& entry = entry_of(key);
   const std::scoped_lock own(entry.mutex);
   if (!entry.choice) entry.choice = load_or_tune(key, tune);
   return *entry.choice;

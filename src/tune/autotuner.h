@@ -31,12 +31,18 @@ class Autotuner {
   // Calls `tune` only if nobody has for this key.
   std::string choose(const std::string& key, const std::function<std::string()>& tune);
 
+  const std::string& machine() const { return settings_.machine; }
+  std::map<std::string, std::string> choices();
+  // Takes these before any on disk, if they were made for the same machine.
+  void adopt(const std::string& machine, const std::map<std::string, std::string>& choices);
+
  private:
   struct Entry {
     std::mutex mutex;
     std::optional<std::string> choice;
   };
 
+  Entry& entry_of(const std::string& key);
   std::string load_or_tune(const std::string& key, const std::function<std::string()>& tune) const;
 
   Settings settings_;

@@ -19,6 +19,21 @@ std::vector<Sample> numbered_samples(int count) {
   return samples;
 }
 
+TEST(BatchPlan, LanesShareTheSameStepsWithinOneSampleOfEachOther) {
+  const std::vector<Sample> samples = numbered_samples(301);
+  const std::span short_samples = std::span(samples).subspan(1);
+  BatchPlan::Settings settings{.batch_tokens = 8000, .micro_batch_tokens = 500, .anchor_rate = 0.1, .steps = 3};
+  const BatchPlan alone(short_samples, settings);
+  settings.lanes = 4;
+  const BatchPlan shared(short_samples, settings);
+  for (int64_t step = 0; step < settings.steps; ++step) {
+    EXPECT_THAT(shared.samples_of(step), ::testing::UnorderedElementsAreArray(alone.samples_of(step)));
+    std::vector<int64_t> rows(settings.lanes);
+    for (const Batch& batch : shared.micro_batches(step)) rows[batch.lane] += batch.rows();
+    EXPECT_LT(std::ranges::max(rows) - std::ranges::min(rows), 200);
+  }
+}
+
 TEST(BatchPlan, UsesEachSampleOnceAnEpochWholeAndWithinItsBounds) {
   const std::vector<Sample> samples = numbered_samples(300);
   const BatchPlan plan(samples, {.batch_tokens = 2000, .micro_batch_tokens = 500, .anchor_rate = 0.1, .epochs = 2});

@@ -1,105 +1,35 @@
 #include "ops/attention.h"
 
-#include <algorithm>
 #include <cmath>
 #include <format>
 #include <numeric>
 
-#include "core/random.h"
-#include "ops/workbench.h"
+#include "ops/compare.h"
 
 namespace draftsmith::testing {
 namespace {
 
-struct Heads {
-  int64_t count;
-  int64_t kv_count;
-  int64_t dim;
-};
-
-ops::Attention attention(Workbench& w, const Heads& heads, const std::vector<ops::KeySpans>& spans, int64_t keys,
-                         float q_deviation = 1) {
-  const int64_t queries = std::ssize(spans);
-  return {.q = w.random(queries, heads.count * heads.dim, q_deviation),
-          .k = w.random(keys, heads.kv_count * heads.dim),
-          .v = w.random(keys, heads.kv_count * heads.dim),
-          .spans = w.table(spans, queries),
-          .head_dim = heads.dim,
-          .out = w.output(queries, heads.count * heads.dim),
-          .log_sum_exp = w.dense(DType::kF32, queries, heads.count)};
-}
-
-// A block at each document's first token, which has no context, and at about one in `spacing` of the others.
-std::vector<ops::KeySpans> blocks_of(const Documents& documents, int32_t size, int32_t window, bool causal,
-                                     int spacing) {
-  std::vector<ops::KeySpans> spans;
-  auto block = static_cast<int32_t>(documents.rows());
-  for (int32_t anchor = 0; anchor < documents.rows(); ++anchor) {
-    if (documents.positions[anchor] > 0 && mix(anchor) % spacing != 0) continue;
-    for (int32_t slot = 0; slot < size; ++slot) {
-      spans.push_back({std::clamp(anchor + slot + 1 - window, anchor - documents.positions[anchor], anchor), anchor,
-                       block, block + (causal ? slot + 1 : size)});
-    }
-    block += size;
-  }
-  return spans;
-}
-
-ops::AttentionBackward backward_of(Workbench& w, const ops::Attention& op) {
-  return {op, w.random(op.q.rows, op.q.cols), w.output(op.q.rows, op.q.cols), w.output(op.k.rows, op.k.cols),
-          w.output(op.k.rows, op.k.cols)};
-}
-
 DS_ON_EACH_BACK_END(Attention);
 
-// The weights and the output are rounded, and a gated output once more.
 TEST_P(Attention, IsCausalWithinEachDocument) {
-  const Documents documents{1, 413, 64, 3, 130, 81};
   for (const Heads heads : {Heads{6, 1, 256}, {4, 2, 128}, {9, 3, 64}, {2, 2, 16}, {2, 1, 96}, {2, 1, 160}}) {
     for (const bool gated : {false, true}) {
       SCOPED_TRACE(std::format("width {}, gated {}", heads.dim, gated));
-      compare_with_reference(device(), [&](Workbench& w) {
-        // Scores far apart make the running maximum move.
-        ops::Attention op =
-            attention(w, heads, ops::causal_spans(documents.positions), documents.rows(), gated ? 1 : 12);
-        if (gated) op.gate = w.random(op.q.rows, op.q.cols);
-        w.run(op);
-        w.expect("out", op.out, (gated ? 3 : 2) * kOneRounding);
-        w.expect("log_sum_exp", op.log_sum_exp, kFloatSums);
-      });
+      compare_with_reference(device(), causal_attention(heads, gated));
     }
   }
 }
 
-// A gradient passes through the rounded output, the rounded gradient of the scores, and its own rounding.
 TEST_P(Attention, OfBlocksRunsForwardAndBackward) {
-  struct Case {
-    Heads heads;
-    int32_t block_size;
-    int32_t window;
-    bool causal;
-    int spacing;
-  };
-  const Documents documents{701, 1, 66, 259};
-  for (const Case& c : {Case{{8, 2, 128}, 16, 4096, false, 16},
-                        {{4, 1, 128}, 16, 200, true, 12},
-                        {{3, 1, 128}, 7, 90, false, 40},
-                        {{1, 1, 128}, 2, 5, false, 300},
-                        {{9, 3, 64}, 8, 4096, false, 9},
-                        {{2, 2, 32}, 11, 70, true, 20},
-                        {{2, 1, 96}, 150, 300, false, 400}}) {
-    SCOPED_TRACE(std::format("width {}, block {}, window {}", c.heads.dim, c.block_size, c.window));
-    const std::vector<ops::KeySpans> spans = blocks_of(documents, c.block_size, c.window, c.causal, c.spacing);
-    compare_with_reference(device(), [&](Workbench& w) {
-      const ops::AttentionBackward op =
-          backward_of(w, attention(w, c.heads, spans, documents.rows() + std::ssize(spans)));
-      w.run(op.forward);
-      w.run(op);
-      w.expect("out", op.forward.out, 2 * kOneRounding);
-      w.expect("d_q", op.d_q, 3 * kOneRounding);
-      w.expect("d_k", op.d_k, 3 * kOneRounding);
-      w.expect("d_v", op.d_v, 2 * kOneRounding);
-    });
+  for (const auto& [heads, pattern] : {std::pair<Heads, BlockPattern>{{8, 2, 128}, {16, 4096, false, 16}},
+                                       {{4, 1, 128}, {16, 200, true, 12}},
+                                       {{3, 1, 128}, {7, 90, false, 40}},
+                                       {{1, 1, 128}, {2, 5, false, 300}},
+                                       {{9, 3, 64}, {8, 4096, false, 9}},
+                                       {{2, 2, 32}, {11, 70, true, 20}},
+                                       {{2, 1, 96}, {150, 300, false, 400}}}) {
+    SCOPED_TRACE(std::format("width {}, block {}, window {}", heads.dim, pattern.size, pattern.window));
+    compare_with_reference(device(), block_attention(heads, pattern));
   }
 }
 
@@ -134,9 +64,10 @@ TEST(CpuAttention, FollowsTheDefinitionAcrossItsTiles) {
   const auto cpu = open_cpu();
   Workbench w(*cpu, DType::kF32);
   const Documents documents{600, 70};
-  const std::vector<ops::KeySpans> spans = blocks_of(documents, 5, 400, false, 10);
-  const int64_t keys = documents.rows() + std::ssize(spans);
-  const ops::AttentionBackward op = backward_of(w, attention(w, {3, 1, kDim}, spans, keys));
+  const BlockPattern pattern{5, 400, false, 10};
+  const std::vector<ops::KeySpans> spans = pattern.spans(documents);
+  const ops::AttentionBackward op = make_block_attention(w, {3, 1, kDim}, pattern, documents);
+  const int64_t keys = op.d_k.rows;
   w.run(op.forward);
   w.run(op);
 

@@ -1,7 +1,7 @@
 #include <sstream>
 
 #include "backend/open_device.h"
-#include "ops/workbench.h"
+#include "ops/compare.h"
 #include "support/files.h"
 
 namespace draftsmith::testing {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ops/workbench.h"
+#include "ops/compare.h"
 
 namespace draftsmith::testing {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/fp8.h"
-#include "ops/workbench.h"
+#include "ops/compare.h"
 
 namespace draftsmith::testing {
 namespace {

@@ -51,14 +51,15 @@ Gradients drafter_gradients(Device& device, const Precision& precision, const st
   parameters.load(drafter, log);
   Target model(device, config, parameters.config().taps, precision);
   model.load(TargetCheckpoint::open(target, config), log);
-  Trainer trainer(model, parameters, {}, noise);
+  Group alone(device);
+  Trainer trainer(model, parameters, alone, {.noise = noise});
   BatchBounds bounds;
   for (const Batch& batch : micro_batches)
     bounds.include({batch.rows(), std::ssize(batch.document_offsets) - 1, std::ssize(batch.anchors)});
-  device.reserve_stack(trainer.rehearse(bounds).stack_bytes);
+  device.reserve_stack(device.rehearse([&] { trainer.run_largest_step(bounds); }).stack_bytes);
 
-  Gradients result{.loss = trainer.step(micro_batches, 1, 0).loss};
-  for (const WeightPart& part : trainer.gradients().table) {
+  Gradients result{.loss = trainer.compute_gradients(micro_batches).loss};
+  for (const WeightPart& part : trainer.optimizer().gradients().table) {
     result.by_name[part.name] = device.fetch<float>(part.destination);
     result.shapes[part.name] = part.shape;
   }

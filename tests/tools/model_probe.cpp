@@ -13,7 +13,9 @@
 #include "model/drafter/files.h"
 #include "model/target/target.h"
 #include "support/cases.h"
-#include "train/run_folder.h"
+#include "train/evaluation.h"
+#include "train/schedule.h"
+#include "train/trainer.h"
 
 namespace draftsmith::testing {
 namespace {
@@ -53,16 +55,22 @@ void write_model_results(const std::string& command, cli::Arguments arguments, L
   write_safetensors(flags.at("--out"), tensors);
 }
 
+Job read_job(const TrainSettings& settings, Log& log) {
+  const HubSettings hub = HubSettings::from_environment();
+  Job job = Job::read_configs(settings, hub, log);
+  job.open_weights(settings, hub, log);
+  job.read_data(settings, log);
+  return job;
+}
+
 void write_batches(const TrainSettings& settings, Log& log) {
   const auto device = open_device("cpu", log);
-  const Job job = Job::prepare(settings, *device, HubSettings::from_environment(), log);
+  const Job job = read_job(settings, log);
   DrafterParameters drafter(*device, job.drafter, Precision::named("fp32", *device));
   drafter.randomise(settings.machine.seed);
   export_drafter(drafter, settings.out / "initial");
 
-  BatchPlan::Settings whole_steps = job.batching;
-  whole_steps.micro_batch_tokens = whole_steps.batch_tokens;
-  const BatchPlan plan(job.samples.train, whole_steps);
+  const BatchPlan plan(job.samples.train, job.batching(settings, job.batch_tokens));
   std::vector<TensorToWrite> tensors;
   for (int64_t step = 1; step <= plan.steps(); ++step) {
     const Batch batch = plan.micro_batches(step - 1).front();
@@ -79,14 +87,18 @@ void write_batches(const TrainSettings& settings, Log& log) {
 
 void print_evaluation(const TrainSettings& settings, Log& log) {
   const auto device = open_device(settings.machine.device, log);
-  const Job job = Job::prepare(settings, *device, HubSettings::from_environment(), log);
-  Target target(*device, job.target, job.drafter.taps, job.precision);
-  target.load(job.checkpoint.value(), log);
-  DrafterParameters drafter(*device, job.drafter, job.precision);
+  const Job job = read_job(settings, log);
+  const Precision precision = Precision::choose(settings.machine.precision, *device, job.target);
+  Target target(*device, job.target, job.drafter.taps, precision);
+  target.load(job.weights.value(), log);
+  DrafterParameters drafter(*device, job.drafter, precision);
   drafter.load(settings.out / "drafter", log);
-  Evaluator evaluator(target, drafter, job.samples.held_out, BatchPlan(job.samples.train, job.batching).bounds());
-  device->reserve_stack(Trainer(target, drafter, {}, 0).rehearse(evaluator.bounds()).stack_bytes);
-  const Evaluator::Result result = evaluator.evaluate();
+  const Schedule schedule(settings, job, job.batch_tokens, 1);
+  Group alone(*device);
+  device->reserve_stack(
+      device->rehearse([&] { Trainer(target, drafter, alone, {}).run_largest_step(schedule.bounds()); }).stack_bytes);
+  const Evaluator::Result result =
+      Evaluator(target, drafter, alone, schedule.bounds().anchors).evaluate(schedule.held_out());
   std::cout << std::format("{} {}\n", result.loss, result.acceptance_length);
 }
 

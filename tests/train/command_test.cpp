@@ -1,13 +1,9 @@
 // The program as users call it, on a tiny qwen3_5.
-#include <format>
 #include <fstream>
-#include <nlohmann/json.hpp>
-#include <sstream>
 
-#include "cli/console.h"
 #include "io/files.h"
 #include "support/back_ends.h"
-#include "support/files.h"
+#include "support/project.h"
 
 namespace draftsmith::testing {
 namespace {
@@ -15,65 +11,8 @@ namespace {
 namespace fs = std::filesystem;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
-using Words = std::vector<std::string>;
 
 constexpr std::string_view kShard = "model.safetensors-00002-of-00002.safetensors";
-
-struct Outcome {
-  int status = 0;
-  std::string out;
-  std::string log;
-};
-
-class Project {
- public:
-  Project() {
-    fs::copy(fixture("models/qwen3_5"), target());
-    fs::copy(fixture("text/qwen-kind"), target());
-    std::string rows;
-    for (int row = 0; row < 24; ++row) {
-      rows += std::format(R"({{"messages": [{{"role": "user", "content": "Tide {}?"}}, )"
-                          R"({{"role": "assistant", "content": "The water rises at six and falls again by noon."}}]}})"
-                          "\n",
-                          row);
-    }
-    folder.write("chat.jsonl", rows);
-  }
-
-  fs::path target() const { return folder / "target"; }
-  fs::path weights(std::string_view run) const { return folder / run / "drafter" / "model.safetensors"; }
-
-  Outcome call(const Words& arguments) const {
-    std::ostringstream out;
-    std::ostringstream messages;
-    Log log(messages);
-    const int status =
-        cli::run_program(arguments, {out, log, {.cache = folder / "hub", .offline = true}, folder / "cache"});
-    return {status, out.str(), messages.str()};
-  }
-  Outcome train(Words more = {}, std::string_view run = "run") const {
-    more.insert(more.begin(), {"train", "--target", target(), "--data", folder / "chat.jsonl", "--out", folder / run,
-                               "--block-size", "8"});
-    if (!std::ranges::count(more, "--steps")) more.insert(more.end(), {"--steps", "3"});
-    if (!std::ranges::count(more, "--device")) more.insert(more.end(), {"--device", "cpu"});
-    return call(more);
-  }
-  void edit(std::string_view file, const std::string& pointer, const Json& value) const {
-    Json json = read_json_file(target() / file);
-    json[Json::json_pointer(pointer)] = value;
-    write_text_file(target() / file, json.dump());
-  }
-
-  template <typename... Parts>
-  void expect_refusal(const Words& flags, const Parts&... parts) const {
-    const Outcome outcome = train(flags);
-    EXPECT_EQ(outcome.status, 2) << outcome.log;
-    EXPECT_THAT(outcome.log, AllOf(HasSubstr("remedy: "), HasSubstr(parts)...));
-    EXPECT_FALSE(fs::exists(folder / "run"));
-  }
-
-  TempFolder folder;
-};
 
 DS_ON_EACH_BACK_END(TrainOnDevice);
 
@@ -115,7 +54,7 @@ TEST_P(TrainOnDevice, LearnsARepeatedAnswerAndRepeatsItself) {
   }
   EXPECT_EQ(step, 120);
   ASSERT_EQ(project.train(flags, "again").status, 0);
-  EXPECT_TRUE(read_text_file(project.weights("run")) == read_text_file(project.weights("again")));
+  EXPECT_TRUE(project.weights() == project.weights("again"));
 }
 
 TEST(Train, ItsConfigFileRepeatsTheRunAsWindowsSavesItToo) {
@@ -134,16 +73,8 @@ TEST(Train, ItsConfigFileRepeatsTheRunAsWindowsSavesItToo) {
   const Outcome again = project.call({"train", "--config", project.folder.write("saved.toml", saved), "--out",
                                       project.folder / "again", "--device", "cpu"});
   ASSERT_EQ(again.status, 0) << again.log;
-  EXPECT_TRUE(read_text_file(project.weights("run")) == read_text_file(project.weights("again")));
+  EXPECT_TRUE(project.weights() == project.weights("again"));
   EXPECT_EQ(read_text_file(project.folder / "run/config.toml"), read_text_file(project.folder / "again/config.toml"));
-}
-
-TEST(Train, KeepsAFinishedDrafter) {
-  const Project project;
-  ASSERT_EQ(project.train().status, 0);
-  const std::string weights = read_text_file(project.weights("run"));
-  EXPECT_EQ(project.train({"--seed", "1"}).status, 2);
-  EXPECT_TRUE(read_text_file(project.weights("run")) == weights);
 }
 
 TEST(Train, SkipsCountsAndNamesABrokenLine) {

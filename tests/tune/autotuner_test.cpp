@@ -114,6 +114,17 @@ TEST_F(Tuning, SixteenThreadsTuneEachKeyOnce) {
   EXPECT_EQ(calls, 2 * kKeys);
 }
 
+TEST_F(Tuning, ACheckpointsChoicesComeBeforeTheCacheButOnlyOnTheirMachine) {
+  Autotuner earlier({{}, "gpu"});
+  earlier.choose("key", [] { return "earlier"; });
+  EXPECT_TRUE(tunes(folder.path()));
+  for (const std::string machine : {"gpu", "another gpu"}) {
+    Autotuner resumed({folder.path(), machine});
+    resumed.adopt(earlier.machine(), earlier.choices());
+    EXPECT_EQ(resumed.choose("key", [] { return "new"; }), machine == "gpu" ? "earlier" : "new");
+  }
+}
+
 TEST_F(Tuning, EightProcessesKilledAtRandomLeaveOnlyWholeChoices) {
   constexpr int kKills = 120;
   constexpr int kWrongChoice = 3;

@@ -9,8 +9,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <format>
+#include <thread>
 
 #include "core/log.h"
+#include "io/host.h"
 
 namespace draftsmith::cpu {
 namespace {
@@ -26,7 +28,11 @@ struct CpuEvent final : Event {
 
 }  // namespace
 
-CpuDevice::CpuDevice() : threads_(omp_get_max_threads()) {
+CpuDevice::CpuDevice(int ranks_on_host) : ranks_on_host_(ranks_on_host), threads_(omp_get_max_threads()) {
+  if (ranks_on_host > 1) {
+    threads_ = std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks_on_host, 1, threads_);
+    omp_set_num_threads(threads_);
+  }
   for (const auto offer_family : {offer_attention, offer_delta_net, offer_loss, offer_matmul, offer_norm,
                                   offer_optimizer, offer_quantise, offer_rope, offer_rows, offer_swiglu}) {
     offer_family(*this);
@@ -47,7 +53,9 @@ int64_t CpuDevice::bytes_in_use() const {
   return usage.ru_maxrss * 1024;
 }
 
-Memory CpuDevice::allocate(int64_t bytes) {
+int64_t CpuDevice::bytes_free() const { return free_host_memory() / ranks_on_host_; }
+
+Memory CpuDevice::allocate_block(int64_t bytes) {
   // Linux grants more than it has, and kills the process later.
   const bool may_fit = allocated_ + bytes <= sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   void* memory = may_fit ? std::aligned_alloc(Stack::kAlignment, round_up(bytes, Stack::kAlignment)) : nullptr;

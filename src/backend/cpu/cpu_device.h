@@ -12,7 +12,8 @@ namespace draftsmith::cpu {
 // Operations compute in FP32 and round once, when they store a result.
 class CpuDevice final : public Device {
  public:
-  CpuDevice();
+  // Takes its share of the cores and the memory, if several ranks run on this host.
+  explicit CpuDevice(int ranks_on_host = 1);
   ~CpuDevice() override;
 
   std::string description() const override;
@@ -20,7 +21,7 @@ class CpuDevice final : public Device {
   DType preferred_dtype() const override;
   bool computes_fp8() const override { return true; }
   int64_t bytes_in_use() const override;
-  Memory allocate(int64_t bytes) override;
+  int64_t bytes_free() const override;
   Memory allocate_pinned(int64_t bytes) override { return allocate(bytes); }
   std::unique_ptr<Event> record() override;
 
@@ -34,8 +35,10 @@ class CpuDevice final : public Device {
   void copy_rows(const Tensor& from, const Tensor& to);
 
  private:
+  Memory allocate_block(int64_t bytes) override;
   void copy(void* to, const void* from, int64_t bytes) override;
 
+  int ranks_on_host_;
   int threads_;
   std::atomic<int64_t> allocated_ = 0;
 };

@@ -116,7 +116,9 @@ int64_t CudaDevice::bytes_in_use() const {
   return static_cast<int64_t>(total - free);
 }
 
-Memory CudaDevice::allocate(int64_t bytes) {
+int64_t CudaDevice::bytes_free() const { return static_cast<int64_t>(properties_.totalGlobalMem) - bytes_in_use(); }
+
+Memory CudaDevice::allocate_block(int64_t bytes) {
   void* memory = nullptr;
   check(cudaSetDevice(index_));
   const cudaError_t status = cudaMalloc(&memory, bytes);
@@ -134,7 +136,13 @@ Memory CudaDevice::allocate(int64_t bytes) {
 Memory CudaDevice::allocate_pinned(int64_t bytes) {
   void* memory = nullptr;
   check(cudaSetDevice(index_));
-  check(cudaHostAlloc(&memory, bytes, cudaHostAllocDefault));
+  const cudaError_t status = cudaHostAlloc(&memory, bytes, cudaHostAllocDefault);
+  if (status == cudaErrorMemoryAllocation) {
+    throw UserError(description(),
+                    std::format("cannot pin {} of the host's memory", format_bytes(static_cast<double>(bytes))),
+                    "free the host's memory, or pass --no-background-saves");
+  }
+  check(status);
   return {static_cast<std::byte*>(memory), cudaFreeHost};
 }
 

@@ -30,7 +30,10 @@ class CudaDevice final : public Device {
   DType preferred_dtype() const override { return DType::kBF16; }
   bool computes_fp8() const override { return capability() >= 89; }
   int64_t bytes_in_use() const override;
-  Memory allocate(int64_t bytes) override;
+  int64_t bytes_free() const override;
+  TuningChoices tuning_choices() override { return {autotuner_->machine(), autotuner_->choices()}; }
+  void adopt(const TuningChoices& choices) override { autotuner_->adopt(choices.machine, choices.by_key); }
+  void* native_stream() const override { return stream(); }
   Memory allocate_pinned(int64_t bytes) override;
   std::unique_ptr<Event> record() override;
 
@@ -58,6 +61,7 @@ class CudaDevice final : public Device {
 
  private:
   int capability() const { return 10 * properties_.major + properties_.minor; }
+  Memory allocate_block(int64_t bytes) override;
   void copy(void* to, const void* from, int64_t bytes) override;
   void queue_copy(std::byte* to, std::span<const std::byte> from) override;
   void launch_kernel(const void* kernel, const Launch& shape, void** arguments);

@@ -93,7 +93,8 @@ void DrafterPass::backward_attention(size_t layer, const DrafterLayer& gradients
   norm_backward(saved.input, weights.attention_norm, d_input, gradients.attention_norm, d_x);
 }
 
-void DrafterPass::backward(const Tensor& d_states, const DrafterWeights& gradients, bool accumulate) {
+void DrafterPass::backward(const Tensor& d_states, const DrafterWeights& gradients, bool accumulate,
+                           const std::function<void(const Tensor&)>& finished) {
   const Stack::Scope scope(device_.stack());
   norm_backward(labelled_output_, weights_.final_norm, d_states, gradients.final_norm);
   const Tensor d_x = take(tokens_.cols, config_.hidden);
@@ -102,7 +103,9 @@ void DrafterPass::backward(const Tensor& d_states, const DrafterWeights& gradien
   const Tensor d_context = device_.stack().take_like(context_);
   for (size_t layer = saved_.size(); layer-- > 0;) {
     backward_mlp(layer, gradients.layers[layer], accumulate, d_x);
+    finished(gradients.layers[layer].gate_up);
     backward_attention(layer, gradients.layers[layer], accumulate, d_x, d_context);
+    finished(gradients.layers[layer].q);
   }
   norm_backward(fused_, weights_.context_norm, d_context, gradients.context_norm);
   weight_gradient(d_context, features_, gradients.fc, accumulate);

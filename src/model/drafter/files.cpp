@@ -116,19 +116,27 @@ DrafterConfig read_drafter_config(const std::filesystem::path& folder, const Tar
   return config;
 }
 
-void export_drafter(const DrafterParameters& parameters, const std::filesystem::path& folder) {
+void export_drafter(const DrafterParameters& parameters, const std::filesystem::path& folder, const TensorReader& read,
+                    const Metadata& metadata) {
   std::vector<TensorToWrite> tensors;
-  for (const WeightPart& part : parameters.masters().table) {
+  for (const WeightPart& part : parameters.working().table) {
     tensors.push_back({part.name, DType::kBF16, part.shape, [&] {
-                         const std::vector<float> master = parameters.device().fetch<float>(part.destination);
-                         std::vector<std::byte> rounded(master.size() * size_of(DType::kBF16));
-                         from_floats(master.data(), std::ssize(master), DType::kBF16, rounded.data());
+                         std::vector<std::byte> bytes = read(part.destination);
+                         if (part.destination.dtype == DType::kBF16) return bytes;
+                         std::vector<std::byte> rounded(bytes.size() / 2);
+                         from_floats(reinterpret_cast<const float*>(bytes.data()), part.destination.size(),
+                                     DType::kBF16, rounded.data());
                          return rounded;
                        }});
   }
   std::filesystem::create_directories(folder);
-  write_safetensors(folder / "model.safetensors", tensors);
   write_text_file(folder / "config.json", config_json(parameters.config()).dump(2) + "\n");
+  write_safetensors(folder / "model.safetensors", tensors, metadata);
+}
+
+void export_drafter(const DrafterParameters& parameters, const std::filesystem::path& folder) {
+  export_drafter(parameters, folder, [&](const Tensor& tensor) { return parameters.device().fetch<std::byte>(tensor); },
+                 {});
 }
 
 }  // namespace draftsmith

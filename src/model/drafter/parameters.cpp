@@ -4,29 +4,45 @@
 
 namespace draftsmith {
 
-DrafterParameters::DrafterParameters(Device& device, DrafterConfig config, const Precision& precision)
-    : device_(device), config_(std::move(config)), trains_in_fp8_(precision.fp8_drafter) {
-  const DType dtype = precision.activations;
+DrafterParameters::DrafterParameters(Device& device, DrafterConfig config, const Precision& precision, int rank,
+                                     int ranks)
+    : device_(device),
+      config_(std::move(config)),
+      sharding_(config_, rank, ranks),
+      trains_in_fp8_(precision.fp8_drafter) {
   const DrafterWeights::Sizes sizes = DrafterWeights::sizes(config_);
-  masters_ = DrafterWeights::view(config_, device.allocate_vector(DType::kF32, sizes.total(), master_memory_));
-  working_ = dtype == DType::kF32
-                 ? masters_
-                 : DrafterWeights::view(config_, device.allocate_vector(dtype, sizes.matrices, rounded_memory_),
-                                        masters_.norms);
+  working_ =
+      DrafterWeights::view(config_, device.allocate_vector(precision.activations, sizes.matrices, matrix_memory_),
+                           device.allocate_vector(DType::kF32, sizes.norms, norm_memory_));
+  if (precision.activations != DType::kF32)
+    master_share_ = device.allocate_vector(DType::kF32, sharding_.share_size(), master_memory_);
+}
+
+Tensor DrafterParameters::master(const Sharding::Bucket& bucket) const {
+  return master_share_ && bucket.is_matrix ? bucket.in(master_share_) : bucket.in(working_);
+}
+
+WeightTable DrafterParameters::masters() const {
+  return sharding_.table([this](const Sharding::Bucket& bucket) { return master(bucket); });
 }
 
 // Both copies get the same values, since drawn values are rounded to BF16.
 void DrafterParameters::randomise(uint64_t seed) {
   const uint64_t key = random_key(seed, RandomStream::kWeights);
-  randomise_weights(device_, masters_.table, key);
-  if (has_rounded_copy()) randomise_weights(device_, working_.table, key);
+  randomise_weights(device_, working_.table, key);
+  if (master_share_) randomise_weights(device_, masters(), key);
 }
 
 void DrafterParameters::load(const std::filesystem::path& folder, Log& log) {
-  const TensorFiles files = TensorFiles::open_model(folder);
-  check_weights(masters_.table, files, folder);
-  load_weights(device_, masters_.table, files, log);
-  if (has_rounded_copy()) load_weights(device_, working_.table, files, log);
+  load(TensorFiles::open_model(folder), folder, "", log);
+}
+
+void DrafterParameters::load(const TensorFiles& files, const std::filesystem::path& folder, std::string_view prefix,
+                             Log& log) {
+  const WeightTable stored = with_prefix(prefix, working_.table);
+  check_weights(stored, files, folder);
+  load_weights(device_, stored, files, log);
+  if (master_share_) load_weights(device_, with_prefix(prefix, masters()), files, log);
 }
 
 }  // namespace draftsmith

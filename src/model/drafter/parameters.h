@@ -1,34 +1,40 @@
 #pragma once
 
-#include "model/drafter/weights.h"
+#include "model/drafter/sharding.h"
 #include "model/precision.h"
 
 namespace draftsmith {
 
-// A drafter's FP32 masters, and the weights that its passes use.
+// The weights that a drafter's passes use, and this rank's share of their FP32 masters.
 class DrafterParameters {
  public:
-  DrafterParameters(Device& device, DrafterConfig config, const Precision& precision);
+  DrafterParameters(Device& device, DrafterConfig config, const Precision& precision, int rank = 0, int ranks = 1);
 
   void randomise(uint64_t seed);
   void load(const std::filesystem::path& folder, Log& log);
+  // `prefix` starts every stored name.
+  void load(const TensorFiles& files, const std::filesystem::path& folder, std::string_view prefix, Log& log);
 
   Device& device() const { return device_; }
   const DrafterConfig& config() const { return config_; }
-  const DrafterWeights& masters() const { return masters_; }
-  // The matrices in the activations' type; the norms are the masters themselves.
+  const Sharding& sharding() const { return sharding_; }
+  // The matrices in the activations' type, the norms in F32.
   const DrafterWeights& working() const { return working_; }
+  // Of a bucket that this rank owns. Working weights in F32 are their own masters.
+  Tensor master(const Sharding::Bucket& bucket) const;
+  WeightTable masters() const;
   bool trains_in_fp8() const { return trains_in_fp8_; }
-  bool has_rounded_copy() const { return rounded_memory_ != nullptr; }
 
  private:
   Device& device_;
   DrafterConfig config_;
+  Sharding sharding_;
   bool trains_in_fp8_;
+  Memory matrix_memory_;
+  Memory norm_memory_;
   Memory master_memory_;
-  Memory rounded_memory_;
-  DrafterWeights masters_;
   DrafterWeights working_;
+  Tensor master_share_;
 };
 
 }  // namespace draftsmith

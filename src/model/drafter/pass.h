@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <span>
 #include <vector>
@@ -22,7 +23,9 @@ class DrafterPass {
   // features [N, taps · H] → the final normalised states [L, H], ready for the target's head.
   Tensor forward(const Tensor& features, const Tensor& embedding);
   // Overwrites d_states. Matrix gradients are added to if `accumulate`, else overwritten; norm gradients are added to.
-  void backward(const Tensor& d_states, const DrafterWeights& gradients, bool accumulate);
+  // `finished` is told each time that a matrix's gradient, and all that lie after it, have been queued.
+  void backward(const Tensor& d_states, const DrafterWeights& gradients, bool accumulate,
+                const std::function<void(const Tensor&)>& finished);
 
  private:
   struct SavedLayer {

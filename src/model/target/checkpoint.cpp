@@ -1,5 +1,8 @@
 #include "model/target/checkpoint.h"
 
+#include <algorithm>
+
+#include "io/digest.h"
 #include "model/target/weights.h"
 
 namespace draftsmith {
@@ -10,10 +13,22 @@ TargetCheckpoint TargetCheckpoint::open(const std::filesystem::path& folder, con
   if (checkpoint.files.find("model.language_model.embed_tokens.weight") != nullptr)
     checkpoint.prefix += "language_model.";
   Stack nowhere = Stack::counting();
-  check_weights(
-      TargetWeights::lay_out(config, std::ssize(config.layers), Precision{}, checkpoint.prefix, nowhere).table,
-      checkpoint.files, folder);
+  for (const auto lay_out : {TargetWeights::lay_out, TargetWeights::lay_out_stage}) {
+    check_weights(lay_out(config, std::ssize(config.layers), Precision{}, checkpoint.prefix, nowhere).table,
+                  checkpoint.files, folder);
+  }
   return checkpoint;
+}
+
+std::string TargetCheckpoint::fingerprint() const {
+  constexpr int64_t kSampleBytes = 4096;
+  Digest all;
+  for (const auto& [name, tensor] : files.tensors()) {
+    std::vector<std::byte> sample(std::min(kSampleBytes, tensor.bytes));
+    tensor.read((tensor.bytes - std::ssize(sample)) / 2, sample);
+    all.add(name).add(sample);
+  }
+  return all.text();
 }
 
 }  // namespace draftsmith

@@ -14,6 +14,8 @@ struct TargetCheckpoint {
   std::string prefix;
 
   static TargetCheckpoint open(const std::filesystem::path& folder, const TargetConfig& config);
+  // Of a piece of every tensor: enough to tell a fine-tune from its base without reading them whole.
+  std::string fingerprint() const;
 };
 
 }  // namespace draftsmith

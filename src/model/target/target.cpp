@@ -28,7 +28,7 @@ Target::Target(Device& device, TargetConfig config, std::vector<int64_t> taps, c
 }
 
 TargetWeights Target::lay_out(std::string_view prefix, Stack& memory) const {
-  const int64_t layers = std::ranges::max(taps_) + 1;
+  const int64_t layers = taps_.empty() ? 0 : std::ranges::max(taps_) + 1;
   DS_CHECK(layers <= std::ssize(config_.layers));
   return TargetWeights::lay_out(config_, layers, precision_, prefix, memory);
 }
@@ -44,12 +44,37 @@ void Target::randomise(uint64_t seed) {
 
 void Target::compute_features(const Batch& batch, const Tensor& features) {
   const Stack::Scope scope(device_.stack());
-  const Tensor tokens = device_.push(batch.tokens, DType::kI32);
+  run_to_last_tap(batch, push_packing(batch), features);
+}
+
+void Target::compute_final_states(const Batch& batch, const Tensor& features, const Tensor& states,
+                                  const TargetCheckpoint& checkpoint, Log& log) {
+  const Stack::Scope scope(device_.stack());
+  const Packing packing = push_packing(batch);
+  const Tensor x = run_to_last_tap(batch, packing, features);
+  for (int64_t layer = std::ssize(weights_.layers); layer <= std::ssize(config_.layers); ++layer) {
+    const Stack::Scope stage_scope(device_.stack());
+    const auto stage = TargetWeights::lay_out_stage(config_, layer, precision_, checkpoint.prefix, device_.stack());
+    if (!device_.rehearsing()) load_weights(device_, stage.table, checkpoint.files, log);
+    if (stage.final_norm) {
+      device_.run(ops::RmsNorm{.x = x, .weight = stage.final_norm, .epsilon = config_.epsilon, .out = states});
+    } else {
+      add_mixer(stage.layers.front(), config_.layers[layer], x, packing);
+      add_mlp(stage.layers.front(), x);
+    }
+  }
+}
+
+Target::Packing Target::push_packing(const Batch& batch) {
   Packing packing{.positions = device_.push(batch.positions, DType::kI32),
                   .document_offsets = device_.push(batch.document_offsets, DType::kI32),
                   .spans = device_.push(ops::causal_spans(batch.positions), DType::kI32, batch.rows())};
   packing.rope_table = config_.rope.table(device_, packing.positions);
+  return packing;
+}
 
+Tensor Target::run_to_last_tap(const Batch& batch, const Packing& packing, const Tensor& features) {
+  const Tensor tokens = device_.push(batch.tokens, DType::kI32);
   const Tensor x = device_.stack().take(dtype_, batch.rows(), config_.hidden);
   device_.run(ops::GatherRows{.table = weights_.embedding, .indices = tokens, .out = x});
   for (int64_t layer = 0; layer < std::ssize(weights_.layers); ++layer) {
@@ -60,6 +85,7 @@ void Target::compute_features(const Batch& batch, const Tensor& features) {
         device_.run(ops::GatherRows{.table = x, .out = features.col_range(tap * x.cols, x.cols)});
     }
   }
+  return x;
 }
 
 Tensor Target::project(const Tensor& x, const Tensor& norm, const Tensor& weight, const Tensor& bias) {

@@ -11,13 +11,17 @@ namespace draftsmith {
 // The frozen model, up to its last tapped layer.
 class Target final : public FeatureSource {
  public:
-  // Allocates the weights. load() or randomise() fills them.
+  // Allocates the weights. load() or randomise() fills them. Without taps it is the embedding and the head alone.
   Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision);
 
   void load(const TargetCheckpoint& checkpoint, Log& log);
   void randomise(uint64_t seed);
 
   void compute_features(const Batch& batch, const Tensor& features) override;
+  // Also goes on to the end of the model, for the normalised states that the head reads. The layers after the last tap
+  // pass through the stack one at a time. A rehearsal needs no checkpoint.
+  void compute_final_states(const Batch& batch, const Tensor& features, const Tensor& states,
+                            const TargetCheckpoint& checkpoint, Log& log);
   Tensor embedding() const override { return weights_.embedding; }
   Tensor head() const override { return weights_.head; }
 
@@ -31,6 +35,9 @@ class Target final : public FeatureSource {
   };
 
   TargetWeights lay_out(std::string_view prefix, Stack& memory) const;
+  Packing push_packing(const Batch& batch);
+  // Returns the residual stream, on the stack.
+  Tensor run_to_last_tap(const Batch& batch, const Packing& packing, const Tensor& features);
   // Room for what a projection will read.
   Tensor take_operand(int64_t rows, int64_t cols) {
     return device_.stack().take(precision_.target_operands(), rows, cols);

@@ -55,6 +55,12 @@ class Builder {
     return layer;
   }
 
+  Tensor norm(std::string_view name, int64_t size) {
+    const Tensor weight = vector(std::format("{}.weight", name), size, 1, 0.1F);
+    if (config_.is_hybrid()) table_.back().added = 1;
+    return weight;
+  }
+
  private:
   WeightPart& add(std::string_view name, std::vector<int64_t> shape, const Tensor& destination) {
     return table_.emplace_back(WeightPart{std::format("{}{}", prefix_, name), std::move(shape), destination});
@@ -65,12 +71,6 @@ class Builder {
     part.random_mean = random_mean;
     part.random_deviation = random_deviation;
     return part.destination;
-  }
-
-  Tensor norm(std::string_view name, int64_t size) {
-    const Tensor weight = vector(std::format("{}.weight", name), size, 1, 0.1F);
-    if (config_.is_hybrid()) table_.back().added = 1;
-    return weight;
   }
 
   // q_proj holds [query | gate] for each head. Parting them here keeps every later view a plain range of columns.
@@ -148,6 +148,20 @@ TargetWeights TargetWeights::lay_out(const TargetConfig& config, int64_t layer_c
   }
   builder.set_prefix("");
   weights.head = config.tied_head ? weights.embedding : builder.by_token("lm_head.weight");
+  return weights;
+}
+
+TargetWeights TargetWeights::lay_out_stage(const TargetConfig& config, int64_t layer, const Precision& precision,
+                                           std::string_view prefix, Stack& memory) {
+  TargetWeights weights;
+  Builder builder(config, precision, memory, weights.table);
+  if (layer < std::ssize(config.layers)) {
+    builder.set_prefix(std::format("{}layers.{}.", prefix, layer));
+    weights.layers.push_back(builder.layer(config.layers[layer]));
+  } else {
+    builder.set_prefix(std::string(prefix));
+    weights.final_norm = builder.norm("norm", config.hidden);
+  }
   return weights;
 }
 

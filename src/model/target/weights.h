@@ -33,11 +33,15 @@ struct TargetWeights {
   Tensor embedding;
   Tensor head;
   std::vector<TargetLayer> layers;
+  Tensor final_norm;
   WeightTable table;
 
   // Places the first `layer_count` layers in `memory`. `prefix` starts every stored name but the head's.
   static TargetWeights lay_out(const TargetConfig& config, int64_t layer_count, const Precision& precision,
                                std::string_view prefix, Stack& memory);
+  // One layer alone; past the last, the final norm alone.
+  static TargetWeights lay_out_stage(const TargetConfig& config, int64_t layer, const Precision& precision,
+                                     std::string_view prefix, Stack& memory);
 };
 
 }  // namespace draftsmith

@@ -77,14 +77,14 @@ Value string_or_safe(const Call& call) {
   return call.name == "safe" ? Value::string(to_text(call.input), Type::kMarkup) : as_string(call.input);
 }
 
-Value string_method(const Call& call) {
+Value through_method(const Call& call) {
   const bool safe = call.input.type() == Type::kMarkup;
   const Value text = safe ? Value::string(call.input.text()) : as_string(call.input);
   const Value result = call_method(text, call.name == "trim" ? "strip" : call.name, call.arguments, call.budget);
   return safe ? Value::string(result.text(), Type::kMarkup) : result;
 }
 
-Value replace(const Call& call) {
+Value replace_filter(const Call& call) {
   const auto [old, replacement, count] = call.arguments.bind("old", "new", "count");
   const List arguments = {as_string(required(old)), as_string(required(replacement)), count.value_or(Value::none())};
   return call_method(as_string(call.input), "replace", {arguments}, call.budget);
@@ -167,7 +167,7 @@ Value reverse(const Call& call) {
   return Value::list(std::move(all), call.input.type() == Type::kGenerator ? Type::kList : Type::kGenerator);
 }
 
-Value join(const Call& call) {
+Value join_filter(const Call& call) {
   const auto [separator, attribute] = call.arguments.bind("d", "attribute");
   List parts = call.elements();
   for (Value& part : parts) {
@@ -255,7 +255,7 @@ Value unique(const Call& call) {
 }
 
 const std::map<std::string_view, Value (*)(const Call&)>& filters() {
-  static const std::map<std::string_view, Value (*)(const Call&)> by_name = {{"capitalize", string_method},
+  static const std::map<std::string_view, Value (*)(const Call&)> by_name = {{"capitalize", through_method},
                                                                              {"count", length},
                                                                              {"d", fallback},
                                                                              {"default", fallback},
@@ -264,17 +264,17 @@ const std::map<std::string_view, Value (*)(const Call&)>& filters() {
                                                                              {"float", number},
                                                                              {"int", number},
                                                                              {"items", items},
-                                                                             {"join", join},
+                                                                             {"join", join_filter},
                                                                              {"last", first_or_last},
                                                                              {"length", length},
                                                                              {"list", list},
-                                                                             {"lower", string_method},
+                                                                             {"lower", through_method},
                                                                              {"map", map},
                                                                              {"max", min_or_max},
                                                                              {"min", min_or_max},
                                                                              {"reject", select},
                                                                              {"rejectattr", select},
-                                                                             {"replace", replace},
+                                                                             {"replace", replace_filter},
                                                                              {"reverse", reverse},
                                                                              {"safe", string_or_safe},
                                                                              {"select", select},
@@ -282,9 +282,9 @@ const std::map<std::string_view, Value (*)(const Call&)>& filters() {
                                                                              {"sort", sort},
                                                                              {"string", string_or_safe},
                                                                              {"tojson", tojson},
-                                                                             {"trim", string_method},
+                                                                             {"trim", through_method},
                                                                              {"unique", unique},
-                                                                             {"upper", string_method}};
+                                                                             {"upper", through_method}};
   return by_name;
 }
 

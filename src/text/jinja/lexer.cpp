@@ -8,8 +8,7 @@
 namespace draftsmith::jinja {
 namespace {
 
-using Kind = Token::Kind;
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
 bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
 bool is_name_part(char byte) {
@@ -37,7 +36,7 @@ class Lexer {
       error.line = line_;
       throw;
     }
-    emit(Kind::kEnd, "the end of the template");
+    emit(Token::Kind::kEnd, "the end of the template");
     return std::move(tokens_);
   }
 
@@ -55,13 +54,13 @@ class Lexer {
   bool accept(std::string_view text) { return rest_.starts_with(text) && !take(text.size()).empty(); }
   void skip_space() { take(rest_.size() - strip_start(rest_, is_python_space).size()); }
 
-  void emit(Kind kind, std::string_view spelling, Value value = {}) {
+  void emit(Token::Kind kind, std::string_view spelling, Value value = {}) {
     tokens_.push_back({kind, line_, std::string(spelling), std::move(value)});
   }
 
   void read_text_and_tag() {
     size_t start = rest_.find('{');
-    while (start != kNowhere && peek(start + 1) != '{' && peek(start + 1) != '%' && peek(start + 1) != '#') {
+    while (start != kNotFound && peek(start + 1) != '{' && peek(start + 1) != '%' && peek(start + 1) != '#') {
       start = rest_.find('{', start + 1);
     }
     const bool starts_line = at_line_start_;
@@ -74,14 +73,14 @@ class Lexer {
       const size_t last_line = text.rfind('\n') + 1;
       if ((last_line > 0 || starts_line) && trim(text.substr(last_line)).empty()) text = text.substr(0, last_line);
     }
-    if (!text.empty()) emit(Kind::kText, "text", Value::string(std::string(text)));
+    if (!text.empty()) emit(Token::Kind::kText, "text", Value::string(std::string(text)));
     if (opener == '#') skip_comment();
     if (opener == '{' || opener == '%') read_tag(opener == '%');
   }
 
   void skip_comment() {
     const size_t end = rest_.find("#}");
-    if (end == kNowhere) reject("a comment is not closed");
+    if (end == kNotFound) reject("a comment is not closed");
     const std::string_view comment = take(end + 2);
     if (comment.ends_with("-#}")) {
       skip_space();
@@ -102,18 +101,18 @@ class Lexer {
   }
 
   void read_tag(bool statement) {
-    emit(statement ? Kind::kTagStart : Kind::kPrintStart, statement ? "{%" : "{{");
+    emit(statement ? Token::Kind::kTagStart : Token::Kind::kPrintStart, statement ? "{%" : "{{");
     int open_braces = 0;
     for (skip_space(); !rest_.empty(); skip_space()) {
       const int line = line_;
       if (open_braces == 0 && accept_close(statement)) {
-        tokens_.push_back({Kind::kClose, line, statement ? "%}" : "}}"});
+        tokens_.push_back({Token::Kind::kClose, line, statement ? "%}" : "}}"});
         return;
       }
       if (is_digit(peek())) {
         read_number();
       } else if (is_name_part(peek())) {
-        emit(Kind::kName, take(std::ranges::find_if_not(rest_, is_name_part) - rest_.begin()));
+        emit(Token::Kind::kName, take(std::ranges::find_if_not(rest_, is_name_part) - rest_.begin()));
       } else if (peek() == '"' || peek() == '\'') {
         read_string();
       } else {
@@ -126,12 +125,12 @@ class Lexer {
 
   void read_symbol() {
     for (const std::string_view pair : {"==", "!=", "<=", ">=", "//", "**"}) {
-      if (accept(pair)) return emit(Kind::kSymbol, pair);
+      if (accept(pair)) return emit(Token::Kind::kSymbol, pair);
     }
-    if (std::string_view("+-*/%~[](){}<>=.:|,").find(peek()) == kNowhere) {
+    if (std::string_view("+-*/%~[](){}<>=.:|,").find(peek()) == kNotFound) {
       reject("unexpected " + excerpt(rest_.substr(0, first_character(rest_).bytes)));
     }
-    emit(Kind::kSymbol, take(1));
+    emit(Token::Kind::kSymbol, take(1));
   }
 
   void read_number() {
@@ -154,7 +153,7 @@ class Lexer {
       }
       return number;
     };
-    emit(Kind::kLiteral, digits, end == whole ? Value::integer(parse(int64_t{})) : Value::real(parse(0.0)));
+    emit(Token::Kind::kLiteral, digits, end == whole ? Value::integer(parse(int64_t{})) : Value::real(parse(0.0)));
   }
 
   void read_string() {
@@ -168,13 +167,13 @@ class Lexer {
         text += take(1);
       }
     }
-    emit(Kind::kLiteral, "a string", Value::string(std::move(text)));
+    emit(Token::Kind::kLiteral, "a string", Value::string(std::move(text)));
   }
 
   void read_escape(std::string& text) {
     const char letter = peek();
     const bool octal = letter >= '0' && letter <= '7';
-    if (const size_t simple = std::string_view("\\'\"abfnrtv").find(letter); simple != kNowhere) {
+    if (const size_t simple = std::string_view("\\'\"abfnrtv").find(letter); simple != kNotFound) {
       text += "\\'\"\a\b\f\n\r\t\v"[simple];
       take(1);
     } else if (octal || letter == 'x' || letter == 'u' || letter == 'U') {

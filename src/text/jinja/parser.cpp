@@ -17,13 +17,13 @@ constexpr int kMaxTreeHeight = 250;
 
 bool is_one_of(std::string_view word, Words words) { return std::ranges::find(words, word) != words.end(); }
 
-void check_depth(int depth, int limit) {
+void check_nesting(int depth, int limit) {
   if (depth > limit) throw TemplateError(TemplateError::Cause::kLimit, "the template nests too deeply");
 }
 
 void adopt(Node& parent, Node child) {
   parent.height = std::max(parent.height, child.height + 1);
-  check_depth(parent.height, kMaxTreeHeight);
+  check_nesting(parent.height, kMaxTreeHeight);
   parent.children.push_back(std::move(child));
 }
 
@@ -88,7 +88,7 @@ class Parser {
   }
 
   Node nested(Node (Parser::*rule)()) {
-    check_depth(++nesting_, kMaxNesting);
+    check_nesting(++nesting_, kMaxNesting);
     Node node = (this->*rule)();
     --nesting_;
     return node;

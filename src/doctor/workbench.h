@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "support/back_ends.h"
+#include "ops/device.h"
 
-namespace draftsmith::testing {
+namespace draftsmith::doctor {
 
 // Tolerances, for the error of the worst row. A rounding to BF16 moves a value by at most 2^−8 of itself, and one to
 // FP8 by 2^−4.
@@ -57,7 +57,7 @@ class Workbench {
     run(std::function<void()>([&] { device_.run(op); }));
   }
 
-  // Also checks that nothing was written between the rows.
+  // All NaN if anything was written between the rows.
   std::vector<float> read(const Tensor& tensor);
   void expect(const std::string& name, const Tensor& tensor, double tolerance);
 
@@ -78,8 +78,11 @@ class Workbench {
 // A row that should be smaller than the typical one is measured against the typical one.
 double worst_row_error(std::span<const float> actual, std::span<const float> expected, int64_t cols);
 
-// Runs `scenario` in BF16 on `device`, twice, and in FP32 on the CPU. The two runs must agree bit for bit.
-void compare_with_reference(Device& device, const std::function<void(Workbench&)>& scenario);
+using Scenario = std::function<void(Workbench&)>;
+
+// Runs `scenario` in BF16 on `device`, twice, and in `reference` on the CPU. The two runs must agree bit for bit.
+// Returns what is wrong.
+std::vector<std::string> find_faults(Device& device, const Scenario& scenario, DType reference = DType::kF32);
 
 struct Documents {
   std::vector<int32_t> positions;
@@ -89,4 +92,4 @@ struct Documents {
   int64_t rows() const { return std::ssize(positions); }
 };
 
-}  // namespace draftsmith::testing
+}  // namespace draftsmith::doctor

@@ -1,13 +1,14 @@
-#include "ops/workbench.h"
+#include "doctor/workbench.h"
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <format>
 
+#include "backend/cpu/cpu_device.h"
 #include "core/convert.h"
 #include "core/random.h"
 
-namespace draftsmith::testing {
+namespace draftsmith::doctor {
 namespace {
 
 // All ones is a NaN in every floating-point type here.
@@ -82,7 +83,7 @@ std::vector<float> Workbench::read(const Tensor& tensor) {
     stray += std::count_if(row + std::min(round_up(tensor.cols, 8), tensor.stride), row + tensor.stride,
                            [](float x) { return !std::isnan(x); });
   }
-  EXPECT_EQ(stray, 0) << "values were written between the rows";
+  if (stray > 0) std::ranges::fill(values, NAN);
   return values;
 }
 
@@ -109,21 +110,27 @@ double worst_row_error(std::span<const float> actual, std::span<const float> exp
   return std::sqrt(worst);
 }
 
-void compare_with_reference(Device& device, const std::function<void(Workbench&)>& scenario) {
+std::vector<std::string> find_faults(Device& device, const Scenario& scenario, DType reference) {
   const auto results_on = [&](Device& chosen, DType dtype) {
     Workbench bench(chosen, dtype);
     scenario(bench);
     return bench.results();
   };
-  const auto expected = results_on(*open_cpu(), DType::kF32);
+  cpu::CpuDevice cpu;
+  const auto expected = results_on(cpu, reference);
   const auto actual = results_on(device, DType::kBF16);
   const auto again = results_on(device, DType::kBF16);
-  ASSERT_FALSE(actual.empty());
+  DS_CHECK(!actual.empty());
+  std::vector<std::string> faults;
   for (size_t i = 0; i < actual.size(); ++i) {
     const auto& [name, values, cols, tolerance] = actual[i];
-    EXPECT_LE(worst_row_error(values, expected[i].values, cols), tolerance) << name;
-    EXPECT_TRUE(values == again[i].values) << name << " differs from run to run";
+    if (const double error = worst_row_error(values, expected[i].values, cols); error > tolerance) {
+      faults.push_back(std::format("{} is off by {:.2g}, where {:.2g} is allowed", name, error, tolerance));
+    } else if (values != again[i].values) {
+      faults.push_back(name + " differs from run to run");
+    }
   }
+  return faults;
 }
 
 Documents::Documents(std::initializer_list<int32_t> lengths) {
@@ -133,4 +140,4 @@ Documents::Documents(std::initializer_list<int32_t> lengths) {
   }
 }
 
-}  // namespace draftsmith::testing
+}  // namespace draftsmith::doctor

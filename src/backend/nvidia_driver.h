@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace draftsmith {
+
+// What the driver itself says, asked without CUDA's toolkit so that any build can tell why a GPU is not used.
+struct NvidiaDriver {
+  // CUDA 13.0 needs these.
+  static constexpr int kLeastRelease = 580;
+  static constexpr int kLeastCuda = 13000;
+
+  struct Gpu {
+    std::string name;
+    int capability = 0;  // 90 for 9.0
+    int64_t bytes = 0;
+  };
+
+  std::string file;     // empty: there is no driver
+  std::string release;  // such as 580.65.06; empty where it cannot be told
+  int cuda = 0;         // the newest that it supports: 13000 for 13.0
+  std::string fault;    // why it shows no GPU
+  std::vector<Gpu> gpus;
+
+  static NvidiaDriver ask();
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "dist/transport.h"
+
+namespace draftsmith::cli {
+
+// The GPUs that a value of --devices names. `visible` is how many the driver shows, or negative if any will do.
+std::vector<int> parse_devices(const std::vector<std::string>& words, int visible);
+
+// The value of --device for one rank of several.
+std::string device_of_rank(const std::string& device, const std::vector<int>& gpus, int visible,
+                           const Rendezvous::Place& place);
+
+}  // namespace draftsmith::cli

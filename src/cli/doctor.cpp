@@ -1,0 +1,68 @@
+#include <algorithm>
+#include <format>
+#include <nlohmann/json.hpp>
+#include <ostream>
+
+#include "cli/flags.h"
+#include "doctor/findings.h"
+#include "io/files.h"
+#include "io/library.h"
+
+namespace draftsmith::cli {
+namespace {
+
+using doctor::Finding;
+using doctor::Findings;
+using enum Finding::Verdict;
+
+Findings examine_device(MachineSettings machine, bool has_gpu, const Console& console) try {
+  // Falling back to the CPU would hide the fault that this command is there to find.
+  if (machine.device == "auto") machine.device = has_gpu ? "cuda" : "cpu";
+  machine.tune = false;
+  std::ostream nowhere(nullptr);
+  Log silent(nowhere);
+  const std::unique_ptr<Device> device = open_machine(machine, console, silent);
+  Findings findings = doctor::examine_kernels(*device);
+  findings.insert(findings.begin(), {"device", device->description()});
+  return findings;
+} catch (const UserError& error) {
+  return {{"device", std::string(error.fault()), kFault, std::string(error.remedy())}};
+}
+
+}  // namespace
+
+int run_doctor(Arguments arguments, const Console& console) {
+  const std::optional<DoctorFlags> flags = DoctorFlags::parse(arguments, console.out);
+  if (!flags) return 0;
+  Json all = Json::array();
+  int faults = 0;
+  Log table(console.out);
+  // Part by part, so that a driver that hangs leaves what came before.
+  const auto report = [&](const Findings& findings) {
+    for (const auto& [subject, text, verdict, remedy] : findings) {
+      const std::string_view word = verdict == kGood ? "ok" : verdict == kNote ? "note" : "fault";
+      faults += verdict == kFault ? 1 : 0;
+      all.push_back({{"subject", subject},
+                     {"verdict", word},
+                     {"text", text},
+                     {"remedy", remedy.empty() ? Json() : Json(remedy)}});
+      if (flags->json) continue;
+      table.info(std::format("{:<6}{:<19}{}", word, subject, text));
+      if (!remedy.empty()) table.info(std::format("{:25}remedy: {}", "", remedy));
+    }
+  };
+  report({{"Draftsmith", std::format("{}, at {}", DRAFTSMITH_VERSION, program_file().string())}});
+  report(doctor::examine_host(console.hub, console.cache, flags->out));
+  const NvidiaDriver driver = NvidiaDriver::ask();
+  report(doctor::examine_gpus(driver, doctor::built_architectures()));
+  report(doctor::examine_libraries(static_cast<int>(driver.gpus.size())));
+  report(examine_device(flags->machine, !driver.gpus.empty(), console));
+  if (flags->json) {
+    console.out << json_text({{"faults", faults}, {"findings", all}}) << '\n';
+  } else {
+    table.info(faults == 0 ? "no faults" : std::format("{} fault{}", faults, faults == 1 ? "" : "s"));
+  }
+  return faults == 0 ? 0 : 2;
+}
+
+}  // namespace draftsmith::cli

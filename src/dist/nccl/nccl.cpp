@@ -1,0 +1,124 @@
+#include <cuda_runtime.h>
+#include <nccl.h>
+
+#include <cstring>
+#include <format>
+#include <thread>
+
+#include "dist/modules.h"
+
+namespace draftsmith {
+namespace {
+
+void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(std::format("CUDA: {}", cudaGetErrorString(status)));
+}
+
+void check(ncclResult_t status) {
+  if (status == ncclSuccess) return;
+  throw UserError("NCCL", std::format("{}: {}", ncclGetErrorString(status), ncclGetLastError(nullptr)),
+                  "run again with NCCL_DEBUG=WARN for the cause; in a container, raise --shm-size");
+}
+
+using Stream = std::shared_ptr<CUstream_st>;
+using Mark = std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>;
+
+Mark mark(cudaStream_t stream) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  Mark owned(event, cudaEventDestroy);
+  check(cudaEventRecord(event, stream));
+  return owned;
+}
+
+class NcclTransfer final : public Transfer {
+ public:
+  NcclTransfer(ncclComm_t group, Mark end) : group_(group), end_(std::move(end)) {}
+
+  // A broken link leaves the stream waiting for ever, and shows only in the communicator.
+  void wait() override {
+    cudaError_t status = cudaSuccess;
+    while ((status = cudaEventQuery(end_.get())) == cudaErrorNotReady) {
+      ncclResult_t link = ncclSuccess;
+      check(ncclCommGetAsyncError(group_, &link));
+      if (link != ncclInProgress) check(link);
+      std::this_thread::yield();
+    }
+    check(status);
+  }
+
+ private:
+  ncclComm_t group_;
+  Mark end_;
+};
+
+// A transport and its parts share one stream, since two communicators that run at once can deadlock.
+class NcclTransport final : public Transport {
+ public:
+  NcclTransport(Device& gpu, Stream stream, ncclComm_t group) : gpu_(gpu), stream_(std::move(stream)), group_(group) {}
+  NcclTransport(const NcclTransport&) = delete;
+  NcclTransport& operator=(const NcclTransport&) = delete;
+  ~NcclTransport() override { ncclCommDestroy(group_); }
+
+  std::unique_ptr<Transfer> start(const Exchange& exchange) override {
+    check(cudaStreamWaitEvent(stream_.get(), mark(static_cast<cudaStream_t>(gpu_.native_stream())).get()));
+    check(call(exchange));
+    return std::make_unique<NcclTransfer>(group_, mark(stream_.get()));
+  }
+
+  std::unique_ptr<Transport> split(int colour) override {
+    int rank = 0;
+    ncclComm_t part = nullptr;
+    check(ncclCommUserRank(group_, &rank));
+    check(ncclCommSplit(group_, colour, rank, &part, nullptr));
+    return std::make_unique<NcclTransport>(gpu_, stream_, part);
+  }
+
+ private:
+  ncclResult_t call(const Exchange& exchange) const {
+    const auto& [kind, tensor, peer] = exchange;
+    void* data = tensor.data;
+    switch (kind) {
+      case Exchange::Kind::kSum:
+        return ncclAllReduce(data, data, tensor.size(), ncclFloat32, ncclSum, group_, stream_.get());
+      case Exchange::Kind::kSumTo:
+        return ncclReduce(data, data, tensor.size(), ncclFloat32, ncclSum, peer, group_, stream_.get());
+      case Exchange::Kind::kBroadcastFrom:
+        return ncclBroadcast(data, data, tensor.bytes(), ncclUint8, peer, group_, stream_.get());
+      case Exchange::Kind::kSendTo:
+        return ncclSend(data, tensor.bytes(), ncclUint8, peer, group_, stream_.get());
+      case Exchange::Kind::kReceiveFrom:
+        return ncclRecv(data, tensor.bytes(), ncclUint8, peer, group_, stream_.get());
+    }
+    return ncclInvalidArgument;
+  }
+
+  Device& gpu_;
+  Stream stream_;
+  ncclComm_t group_;
+};
+
+Transport* connect(Device& gpu, Rendezvous& rendezvous) {
+  gpu.native_stream();
+  const Rendezvous::Place place = rendezvous.place();
+  ncclUniqueId id{};
+  if (place.rank == 0) check(ncclGetUniqueId(&id));
+  std::memcpy(id.internal, rendezvous.share({id.internal, sizeof(id.internal)}).data(), sizeof(id.internal));
+  ncclComm_t group = nullptr;
+  check(ncclCommInitRank(&group, place.ranks, id, place.rank));
+
+  // Without the higher priority, a transfer would queue behind the blocks of the kernels that it should run beside.
+  int lowest = 0;
+  int highest = 0;
+  cudaStream_t stream = nullptr;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest));
+  return new NcclTransport(gpu, {stream, cudaStreamDestroy}, group);
+}
+
+}  // namespace
+}  // namespace draftsmith
+
+draftsmith::Transport* draftsmith_connect_nccl(draftsmith::Device& gpu, draftsmith::Rendezvous& rendezvous) {
+  return draftsmith::connect(gpu, rendezvous);
+}

@@ -1,0 +1,105 @@
+#include "dist/team.h"
+
+#include <format>
+#include <random>
+
+#include "dist/modules.h"
+#include "io/files.h"
+#include "io/host.h"
+#include "io/library.h"
+
+namespace draftsmith {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A new name for each job, so that no rank takes an earlier job's reports, or its own host's folder, for this one's.
+fs::path make_shared_folder(Rendezvous& rendezvous, const fs::path& parent) {
+  std::string name;
+  if (rendezvous.place().rank == 0) {
+    name = std::format("{:08x}", std::random_device()());
+    std::error_code ignored;
+    fs::remove_all(parent, ignored);
+    fs::create_directories(parent / name);
+  }
+  const fs::path folder = parent / rendezvous.share(name);
+  // A network file system may remember an earlier listing for a minute.
+  for (int tries = is_present(parent.parent_path()) ? 65 : 3; tries > 0 && !is_present(folder); --tries)
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+  if (!is_present(folder)) {
+    throw UserError(
+        parent.parent_path().string(),
+        std::format("on {}, rank {} does not see what rank 0 wrote there", host_name(), rendezvous.place().rank),
+        "put --out on a file system that all hosts share");
+  }
+  return folder;
+}
+
+std::unique_ptr<Transport> connect(Device& device, Rendezvous& rendezvous) {
+  if (const std::string kind = device.is_gpu() ? "a GPU" : "the CPU"; rendezvous.share(kind) != kind) {
+    throw UserError("--device", std::format("this rank has {}, and rank 0 has not", kind),
+                    "pass --device cuda, which says why a GPU cannot be used");
+  }
+  if (!device.is_gpu()) return rendezvous.connect_cpus();
+  const Library module = Library::open_module("nccl");
+  if (!module) throw UserError("NCCL", module.fault(), "build again with `make build CUDA=1`, which installs NCCL");
+  return std::unique_ptr<Transport>(
+      module.function<decltype(draftsmith_connect_nccl)>("draftsmith_connect_nccl")(device, rendezvous));
+}
+
+}  // namespace
+
+Team::Team(Device& device, Rendezvous* rendezvous, const Settings& settings, Log& log, StopRequest& stop)
+    : device_(device), rendezvous_(rendezvous) {
+  if (rendezvous == nullptr) {
+    everyone_.emplace(device);
+    return;
+  }
+  const Rendezvous::Place place = rendezvous->place();
+  folder_ = make_shared_folder(*rendezvous, settings.folder / ".ranks");
+  watch_.emplace(Watch::Settings{folder_, place.rank, place.ranks, settings.timeout_seconds}, log, stop);
+  run([&] {
+    enter("connecting", Watch::Pace::kAny);
+    std::unique_ptr<Transport> transport;
+    watch_->wait_for_others([&] { transport = connect(device, *rendezvous); });
+    everyone_.emplace(device, std::move(transport), *watch_, place.rank, place.ranks);
+  });
+  device.observe([this](std::string_view, double) { watch_->note_progress(); });
+}
+
+void Team::enter(std::string phase, Watch::Pace pace) {
+  if (watch_) watch_->enter(std::move(phase), pace);
+}
+
+void Team::run(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::exception&) {
+    if (!watch_) throw;
+    const Failure failure = current_failure();
+    const int rank = rendezvous_->place().rank;
+    end_early(failure.status,
+              rank == 0 ? failure.message : std::format("rank {} on {}: {}", rank, host_name(), failure.message));
+  }
+}
+
+void Team::finish() {
+  if (!watch_) return;
+  run([&] {
+    everyone_->meet();
+    // No rank leaves before every watch has ended.
+    watch_->stand_down();
+    everyone_->meet();
+  });
+  device_.observe({});
+  everyone_.reset();
+  rendezvous_->finish();
+  std::error_code ignored;
+  if (rendezvous_->place().rank == 0) fs::remove_all(folder_.parent_path(), ignored);
+}
+
+void Team::end_early(int status, const std::string& message) {
+  if (watch_) watch_->end_job(status, message);
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "backend/nvidia_driver.h"
+#include "io/hub.h"
+#include "ops/device.h"
+
+namespace draftsmith::doctor {
+
+struct Finding {
+  // A note is something that is missing, but that this machine can train without.
+  enum class Verdict : uint8_t { kGood, kNote, kFault };
+
+  std::string subject;
+  std::string text;
+  Verdict verdict = Verdict::kGood;
+  std::string remedy;
+};
+using Findings = std::vector<Finding>;
+
+// `architectures` are the compute capabilities that this build has kernels for.
+Findings examine_gpus(const NvidiaDriver& driver, const std::vector<int>& architectures);
+std::vector<int> built_architectures();
+Findings examine_libraries(int gpus);
+Findings examine_host(const HubSettings& hub, const std::filesystem::path& cache, const std::filesystem::path& out);
+// Each family in BF16 against the CPU in FP32.
+Findings examine_kernels(Device& device);
+
+}  // namespace draftsmith::doctor

@@ -1,0 +1,65 @@
+#include "doctor/findings.h"
+#include "doctor/scenarios.h"
+
+namespace draftsmith::doctor {
+namespace {
+
+struct Family {
+  std::string name;
+  std::vector<Scenario> scenarios;
+  DType reference = DType::kF32;
+};
+
+// Widths are the headline model's, so that a GPU runs the kernels that it would train with.
+std::vector<Family> families(bool fp8) {
+  using enum ops::Matmul::Form;
+  const Product forward{kForward, 301, 80, 1040, false, true};
+  const Product to_weights{kWeightGradient, 96, 176, 333};
+  std::vector<Family> all{
+      {"matrix products", {matmul(forward), matmul({kInputGradient, 45, 112, 528}), matmul(to_weights)}},
+      {"target attention", {causal_attention({6, 1, 256}, true), causal_attention({4, 2, 128}, false)}},
+      {"drafter attention", {block_attention({4, 1, 128}, {16, 200, true, 12})}},
+      {"convolution", {convolution(1064)}},
+      {"gated delta rule", {delta_rule({2, 128, 6, 128, 0, 0})}},
+      {"norms and SwiGLU", {norms_and_swiglu(5120, false), norm_and_swiglu_backward(37, 5120, true)}},
+      {"RoPE", {rope(256, 64), rope(128, 128)}},
+      {"loss", {cross_entropy(248320, false)}},
+      {"rows and noise", {gather_fill_and_noise()}},
+      {"optimiser", {optimizer_step()}}};
+  if (fp8) {
+    all.push_back({"FP8 rounding", {norms_and_swiglu(5120, true), cross_entropy(4112, true)}});
+    all.push_back({"FP8 products", {matmul_in_fp8(forward), matmul_in_fp8(to_weights)}, DType::kBF16});
+  }
+  return all;
+}
+
+std::vector<std::string> faults_of(Device& device, const Family& family) try {
+  for (const Scenario& scenario : family.scenarios) {
+    if (std::vector<std::string> faults = find_faults(device, scenario, family.reference); !faults.empty())
+      return faults;
+  }
+  return {};
+} catch (const UserError& error) {
+  return {std::string(error.fault())};
+} catch (const std::exception& error) {
+  return {error.what()};
+}
+
+}  // namespace
+
+Findings examine_kernels(Device& device) {
+  const std::string remedy =
+      device.is_gpu()
+          ? "try --kernels portable, and another GPU; if only this one fails, see `nvidia-smi -q -d ECC` and "
+            "the system log; otherwise report it with this output"
+          : "try another host; if that fails too, report it with this output";
+  Findings findings;
+  for (const Family& family : families(device.computes_fp8())) {
+    const std::vector<std::string> faults = faults_of(device, family);
+    findings.push_back(faults.empty() ? Finding{family.name, "matches the CPU's reference"}
+                                      : Finding{family.name, join(faults, "; "), Finding::Verdict::kFault, remedy});
+  }
+  return findings;
+}
+
+}  // namespace draftsmith::doctor

@@ -1,0 +1,254 @@
+#include "doctor/scenarios.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/random.h"
+#include "ops/delta_net.h"
+#include "ops/loss.h"
+#include "ops/norm.h"
+#include "ops/optimizer.h"
+#include "ops/quantise.h"
+#include "ops/rope.h"
+#include "ops/rows.h"
+#include "ops/swiglu.h"
+
+namespace draftsmith::doctor {
+namespace {
+
+using Form = ops::Matmul::Form;
+
+constexpr float kEpsilon = 1e-2F;
+
+ops::Attention make_attention(Workbench& w, const Heads& heads, const std::vector<ops::KeySpans>& spans, int64_t keys,
+                              float q_deviation) {
+  const int64_t queries = std::ssize(spans);
+  return {.q = w.random(queries, heads.count * heads.dim, q_deviation),
+          .k = w.random(keys, heads.kv_count * heads.dim),
+          .v = w.random(keys, heads.kv_count * heads.dim),
+          .spans = w.table(spans, queries),
+          .head_dim = heads.dim,
+          .out = w.output(queries, heads.count * heads.dim),
+          .log_sum_exp = w.dense(DType::kF32, queries, heads.count)};
+}
+
+}  // namespace
+
+ops::Matmul Product::make(Workbench& w) const {
+  ops::Matmul op{.form = form};
+  op.a = op.a_is_transposed() ? w.random(depth, rows) : w.random(rows, depth);
+  op.b = op.b_is_transposed() ? w.random(cols, depth) : w.random(depth, cols);
+  if (bias) op.bias = w.random(1, cols, 8);
+  op.out = w.matrix(w.draw(rows * cols, 8), rows, form == Form::kWeightGradient ? DType::kF32 : op.a.dtype);
+  if (accumulates) op.addend = op.out;
+  return op;
+}
+
+Scenario matmul(const Product& product) {
+  return [=](Workbench& w) {
+    const ops::Matmul op = product.make(w);
+    w.run(op);
+    w.expect("out", op.out, op.form == Form::kWeightGradient ? kFloatSums : kOneRounding);
+  };
+}
+
+// Both sides round their result, and the portable path rounds before it scales.
+Scenario matmul_in_fp8(const Product& product) {
+  return [=](Workbench& w) {
+    const ops::Matmul op = product.make(w);
+    w.run(std::function<void()>([&] { ops::multiply_in_fp8(w.device(), op); }));
+    w.expect("out", op.out, 3 * kOneRounding);
+  };
+}
+
+std::vector<ops::KeySpans> BlockPattern::spans(const Documents& documents) const {
+  std::vector<ops::KeySpans> all;
+  auto block = static_cast<int32_t>(documents.rows());
+  for (int32_t anchor = 0; anchor < documents.rows(); ++anchor) {
+    if (documents.positions[anchor] > 0 && mix(anchor) % spacing != 0) continue;
+    for (int32_t slot = 0; slot < size; ++slot) {
+      all.push_back({std::clamp(anchor + slot + 1 - window, anchor - documents.positions[anchor], anchor), anchor,
+                     block, block + (causal ? slot + 1 : size)});
+    }
+    block += size;
+  }
+  return all;
+}
+
+ops::AttentionBackward make_block_attention(Workbench& w, const Heads& heads, const BlockPattern& pattern,
+                                            const Documents& documents) {
+  const std::vector<ops::KeySpans> spans = pattern.spans(documents);
+  const ops::Attention op = make_attention(w, heads, spans, documents.rows() + std::ssize(spans), 1);
+  return {op, w.random(op.q.rows, op.q.cols), w.output(op.q.rows, op.q.cols), w.output(op.k.rows, op.k.cols),
+          w.output(op.k.rows, op.k.cols)};
+}
+
+// The weights and the output are rounded, and a gated output once more.
+Scenario causal_attention(const Heads& heads, bool gated) {
+  return [=](Workbench& w) {
+    const Documents documents{1, 413, 64, 3, 130, 81};
+    // Scores far apart make the running maximum move.
+    ops::Attention op =
+        make_attention(w, heads, ops::causal_spans(documents.positions), documents.rows(), gated ? 1 : 12);
+    if (gated) op.gate = w.random(op.q.rows, op.q.cols);
+    w.run(op);
+    w.expect("out", op.out, (gated ? 3 : 2) * kOneRounding);
+    w.expect("log_sum_exp", op.log_sum_exp, kFloatSums);
+  };
+}
+
+// A gradient passes through the rounded output, the rounded gradient of the scores, and its own rounding.
+Scenario block_attention(const Heads& heads, const BlockPattern& pattern) {
+  return [=](Workbench& w) {
+    const ops::AttentionBackward op = make_block_attention(w, heads, pattern, {701, 1, 66, 259});
+    w.run(op.forward);
+    w.run(op);
+    w.expect("out", op.forward.out, 2 * kOneRounding);
+    w.expect("d_q", op.d_q, 3 * kOneRounding);
+    w.expect("d_k", op.d_k, 3 * kOneRounding);
+    w.expect("d_v", op.d_v, 2 * kOneRounding);
+  };
+}
+
+Scenario convolution(int64_t channels) {
+  return [=](Workbench& w) {
+    const Documents documents{1, 2, 28, 3, 63, 1, 1, 40};
+    const ops::CausalConv op{.x = w.random(documents.rows(), channels),
+                             .weight = w.table(w.draw(channels * ops::CausalConv::kTaps), channels),
+                             .positions = w.table(documents.positions),
+                             .out = w.output(documents.rows(), channels)};
+    w.run(op);
+    w.expect("out", op.out, kOneRounding);
+  };
+}
+
+// The chunked form rounds the state, the residual, T, the update, P and the output.
+Scenario delta_rule(const DeltaHeads& heads) {
+  return [=](Workbench& w) {
+    const Documents documents{1, 64, 455, 63, 3, 129, 128, 37};
+    const int64_t rows = documents.rows();
+    const ops::GatedDeltaRule op{.q = w.random(rows, heads.key_heads * heads.key_dim),
+                                 .k = w.matrix(w.draw(rows * heads.key_heads * heads.key_dim, 1, heads.key_mean), rows),
+                                 .v = w.random(rows, heads.value_heads * heads.value_dim),
+                                 .key_dim = heads.key_dim,
+                                 .a = w.random(rows, heads.value_heads, 3),
+                                 .b = w.random(rows, heads.value_heads, 2),
+                                 .a_log = w.table(w.draw(heads.value_heads, 0.5F, heads.a_log)),
+                                 .dt_bias = w.table(w.draw(heads.value_heads)),
+                                 .document_offsets = w.table(documents.offsets),
+                                 .out = w.output(rows, heads.value_heads * heads.value_dim)};
+    w.run(op);
+    w.expect("out", op.out, 6 * kOneRounding);
+  };
+}
+
+Scenario norms_and_swiglu(int64_t cols, bool fp8) {
+  return [=](Workbench& w) {
+    const ops::RmsNorm norm{w.random(13, cols, 0.2F), w.norm_weight(cols), kEpsilon, w.operand(13, cols, fp8)};
+    const ops::SwiGlu swiglu{w.random(13, 2 * cols, 3), w.operand(13, cols, fp8)};
+    const ops::GatedHeadNorm gated{norm.x, w.random(13, cols, 3), w.norm_weight(cols % 128 == 0 ? 128 : 16), kEpsilon,
+                                   w.operand(13, cols, fp8)};
+    w.run(norm);
+    w.run(swiglu);
+    w.run(gated);
+    w.expect("norm", norm.out, kOneRounding);
+    w.expect("swiglu", swiglu.out, kOneRounding);
+    w.expect("gated norm", gated.out, kOneRounding);
+  };
+}
+
+Scenario norm_and_swiglu_backward(int64_t rows, int64_t cols, bool residual) {
+  return [=](Workbench& w) {
+    ops::RmsNormBackward norm{.x = w.random(rows, cols, 0.2F),
+                              .weight = w.norm_weight(cols),
+                              .epsilon = kEpsilon,
+                              .d_out = w.random(rows, cols),
+                              .d_weight = w.table(w.draw(cols))};
+    if (residual) norm.addend = w.random(rows, cols);
+    norm.d_x = residual ? norm.addend : norm.d_out;
+    const ops::SwiGluBackward swiglu{w.random(rows, 2 * cols, 3), w.random(rows, cols)};
+    w.run(norm);
+    w.run(swiglu);
+    w.expect("d_x", norm.d_x, kOneRounding);
+    w.expect("d_weight", norm.d_weight, kFloatSums);
+    w.expect("d_gate_up", swiglu.gate_up, kOneRounding);
+    w.expect("activated", swiglu.d_out, kOneRounding);
+  };
+}
+
+Scenario rope(int64_t dim, int64_t rotated) {
+  return [=](Workbench& w) {
+    constexpr int64_t kRows = 531;
+    std::vector<int32_t> positions(kRows);
+    for (int32_t row = 0; row < kRows; ++row) positions[row] = row * 61;
+    std::vector<float> frequencies(rotated / 2);
+    for (size_t i = 0; i < frequencies.size(); ++i) frequencies[i] = std::pow(0.7F, static_cast<float>(i));
+    const ops::RopeTable table{w.table(positions), w.table(frequencies), 1.25F, w.dense(DType::kF32, kRows, rotated)};
+    const ops::HeadNormRope normed{w.random(kRows, 5 * dim, 0.2F), dim, w.norm_weight(dim), kEpsilon, table.out,
+                                   w.output(kRows, 5 * dim)};
+    const ops::HeadNormRopeBackward backward{
+        normed.x, normed.weight, kEpsilon, table.out, w.random(kRows, 5 * dim), w.table(w.draw(dim))};
+    w.run(table);
+    w.run(normed);
+    w.run(backward);
+    w.run(ops::HeadNormRope{.x = normed.x, .head_dim = dim, .table = table.out, .out = normed.x});
+    w.expect("table", table.out, kFloatSums);
+    w.expect("normalised", normed.out, kOneRounding);
+    w.expect("rotated in place", normed.x, kOneRounding);
+    w.expect("d_x", backward.gradient, kOneRounding);
+    w.expect("d_weight", backward.d_weight, kFloatSums);
+  };
+}
+
+Scenario cross_entropy(int64_t vocabulary, bool fp8) {
+  return [=](Workbench& w) {
+    constexpr int64_t kRows = 9;
+    std::vector<float> values = w.draw(kRows * vocabulary, 4, -30);
+    values[7] = values[vocabulary - 2] = 200;  // which a plain exponential would overflow on
+    std::vector<int32_t> labels(kRows);
+    for (int64_t row = 0; row < kRows; ++row) labels[row] = static_cast<int32_t>((vocabulary - 1) * row / (kRows - 1));
+    const auto by_row = [&](DType dtype) { return w.dense(dtype, 1, kRows); };
+    const ops::CrossEntropy op{w.matrix(values, kRows), w.table(labels), by_row(DType::kF32), by_row(DType::kF32),
+                               by_row(DType::kI32)};
+    const ops::CrossEntropyBackward backward{op.logits, op.labels, op.log_sum_exp, w.table(w.draw(kRows, 1e-5F, 1e-4F)),
+                                             fp8 ? w.operand(kRows, vocabulary, true) : op.logits};
+    w.run(op);
+    w.run(backward);
+    w.expect("predictions", op.predictions, kExact);
+    w.expect("losses", op.losses, kFloatSums);
+    w.expect("gradient", backward.out, kOneRounding);
+  };
+}
+
+Scenario gather_fill_and_noise() {
+  return [](Workbench& w) {
+    const ops::GatherRows gather{w.random(9, 1096), w.table(std::vector<int32_t>{8, -1, 0, 8}), w.output(4, 1096)};
+    const ops::Fill fill{w.dense(gather.out.dtype, 3, 3001), 2, 0.5F, 77};
+    const ops::AddNoise noise{w.random(3, 2104), w.table(std::vector<uint64_t>{mix(1), mix(2), mix(3)}, 3), 0.5F};
+    w.run(gather);
+    w.run(fill);
+    w.run(noise);
+    w.expect("gathered", gather.out, kExact);
+    w.expect("filled", fill.out, kExact);
+    w.expect("noisy", noise.x, kOneRounding);
+  };
+}
+
+Scenario optimizer_step() {
+  return [](Workbench& w) {
+    constexpr int64_t kSize = 40008;
+    const ops::AdamW op{{0.1F, 0.9F, 0.99F, 1e-2F, 0.3F, 1.5F, 7, 1},
+                        w.table(w.draw(kSize)),
+                        w.table(w.draw(kSize)),
+                        w.table(w.draw(kSize)),
+                        w.table(w.draw(kSize, 0.1F, 1)),
+                        w.table(std::vector{0.0F})};
+    w.run(ops::AddDot{op.gradient, op.gradient, op.squared_norm});
+    w.run(op);
+    w.expect("squared norm", op.squared_norm, kFloatSums);
+    w.expect("master", op.master, kFloatSums);
+    w.expect("variance", op.variance, kFloatSums);
+  };
+}
+
+}  // namespace draftsmith::doctor

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "doctor/workbench.h"
+#include "ops/attention.h"
+#include "ops/matmul.h"
+
+// Each family of operations on ragged sizes, with the error that its roundings allow. `doctor` runs one shape of each,
+// and the tests many.
+namespace draftsmith::doctor {
+
+struct Product {
+  ops::Matmul::Form form;
+  int64_t rows;
+  int64_t cols;
+  int64_t depth;
+  bool bias = false;
+  bool accumulates = false;
+
+  ops::Matmul make(Workbench& w) const;
+};
+Scenario matmul(const Product& product);
+// Its reference is BF16, in which the CPU emulates FP8.
+Scenario matmul_in_fp8(const Product& product);
+
+struct Heads {
+  int64_t count;
+  int64_t kv_count;
+  int64_t dim;
+};
+struct BlockPattern {
+  int32_t size;
+  int32_t window;
+  bool causal;
+  int spacing;
+
+  // A block at each document's first token, which has no context, and at about one in `spacing` of the others.
+  std::vector<ops::KeySpans> spans(const Documents& documents) const;
+};
+ops::AttentionBackward make_block_attention(Workbench& w, const Heads& heads, const BlockPattern& pattern,
+                                            const Documents& documents);
+Scenario causal_attention(const Heads& heads, bool gated);
+Scenario block_attention(const Heads& heads, const BlockPattern& pattern);
+
+struct DeltaHeads {
+  int64_t key_heads;
+  int64_t key_dim;
+  int64_t value_heads;
+  int64_t value_dim;
+  float a_log;     // 3 gives gates of −20 to −300 a token; −6, a memory of thousands of tokens
+  float key_mean;  // makes all keys alike, which is hardest for the inverse
+};
+Scenario convolution(int64_t channels);
+Scenario delta_rule(const DeltaHeads& heads);
+
+Scenario norms_and_swiglu(int64_t cols, bool fp8);
+Scenario norm_and_swiglu_backward(int64_t rows, int64_t cols, bool residual);
+Scenario rope(int64_t dim, int64_t rotated);
+// The first row's prediction is 7, the first of two equal logits.
+Scenario cross_entropy(int64_t vocabulary, bool fp8);
+Scenario gather_fill_and_noise();
+Scenario optimizer_step();
+
+}  // namespace draftsmith::doctor

@@ -1,0 +1,47 @@
+#include "io/folder_lock.h"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <format>
+#include <fstream>
+
+#include "core/error.h"
+#include "io/host.h"
+
+namespace draftsmith {
+
+FolderLock::FolderLock(std::filesystem::path folder, Log& log) : folder_(std::move(folder)), file_(folder_ / ".lock") {
+  // A holder deletes the file as it leaves, so one that was opened just before is no longer the lock.
+  for (struct stat status{}; status.st_nlink == 0; fstat(held_->get(), &status)) {
+    std::error_code error;
+    made_folder_ = std::filesystem::create_directories(folder_, error);
+    if (error) {
+      throw UserError(folder_.string(), std::format("cannot make the folder: {}", error.message()),
+                      "choose another --out");
+    }
+    held_.emplace(file_, O_RDWR | O_CREAT);
+    if (flock(held_->get(), LOCK_EX | LOCK_NB) == 0) continue;
+    if (errno != EWOULDBLOCK) {
+      log.warn(
+          std::format("{}: this file system has no locks, so a second run here would go unnoticed", folder_.string()));
+      break;
+    }
+    std::string holder = "another process";
+    std::getline(std::ifstream(file_) >> std::ws, holder);
+    throw UserError(folder_.string(), std::format("is in use by {}", holder),
+                    "let that run end, or stop it, or choose another --out");
+  }
+  // Only for the message above, so a full disk is no reason to stop here.
+  dprintf(held_->get(), "another process, %d on %s\n", getpid(), host_name().c_str());
+}
+
+FolderLock::~FolderLock() {
+  unlink(file_.c_str());
+  held_.reset();
+  if (made_folder_) rmdir(folder_.c_str());
+}
+
+}  // namespace draftsmith

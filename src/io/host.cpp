@@ -1,0 +1,68 @@
+#include "io/host.h"
+
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <fstream>
+#include <optional>
+#include <sstream>
+
+#include "io/files.h"
+
+namespace draftsmith {
+namespace {
+
+namespace fs = std::filesystem;
+
+// From a file of "key number" lines or, with no key, of one number.
+std::optional<int64_t> read_number(const fs::path& file, std::string_view key = {}) {
+  std::ifstream in(file);
+  for (std::string word; !key.empty() && word != key && in >> word;) {
+  }
+  int64_t value = 0;
+  return in >> value ? std::optional(value) : std::nullopt;
+}
+
+// A control group is charged for cached files too, which the kernel drops before it kills.
+int64_t room_in_group(const fs::path& group, bool version_1) {
+  const auto limit = read_number(group / (version_1 ? "memory.limit_in_bytes" : "memory.max"));
+  if (!limit) return INT64_MAX;
+  int64_t used = read_number(group / (version_1 ? "memory.usage_in_bytes" : "memory.current")).value_or(0);
+  for (const std::string cached : {"active_file", "inactive_file"})
+    used -= read_number(group / "memory.stat", (version_1 ? "total_" : "") + cached).value_or(0);
+  return *limit - std::max<int64_t>(used, 0);
+}
+
+}  // namespace
+
+std::string host_name() {
+  utsname system{};
+  uname(&system);
+  return system.nodename;
+}
+
+int64_t free_host_memory(const fs::path& root) {
+  int64_t room = read_number(root / "proc/meminfo", "MemAvailable:").value_or(INT64_MAX / 1024) * 1024;
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string id, controller, path;
+       std::getline(groups, id, ':') && std::getline(groups, controller, ':') && std::getline(groups, path);) {
+    if (!controller.empty() && controller != "memory") continue;
+    fs::path group = root / "sys/fs/cgroup" / controller;
+    room = std::min(room, room_in_group(group, !controller.empty()));
+    for (const fs::path& part : fs::path(path).relative_path())
+      room = std::min(room, room_in_group(group /= part, !controller.empty()));
+  }
+  return room;
+}
+
+fs::path nearest_present(const fs::path& path) {
+  fs::path present = fs::absolute(path);
+  while (!is_present(present)) present = present.parent_path();
+  return present;
+}
+
+int64_t free_disk_space(const fs::path& folder) {
+  return static_cast<int64_t>(std::min<uintmax_t>(fs::space(nearest_present(folder)).available, INT64_MAX / 2));
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,26 @@
+#include "train/dry_run.h"
+
+#include <nlohmann/json.hpp>
+
+#include "io/files.h"
+#include "io/host.h"
+#include "train/run_plan.h"
+
+namespace draftsmith {
+
+DryRun plan_run(const TrainSettings& settings, Device& device, int ranks, const HubSettings& hub, Log& log) {
+  const Room room{ranks, usable_bytes(device, settings)};
+  Job job = Job::read_configs(settings, hub, log);
+  refuse_what_cannot_fit(device, settings, job, room);
+  job.read_data(settings, log);
+  const Fit fit = fit_to_machine(device, settings, job, room);
+  const Schedule schedule(settings, job, fit.micro_batch_tokens, fit.layout.lanes());
+  // With --gpu-memory the run is meant for another machine, whose host and disk are not known.
+  const int64_t host_bytes = settings.gpu_bytes ? INT64_MAX : free_host_memory() / std::min(ranks, 8);
+  const RunPlan plan =
+      RunPlan::make(device, settings, fit.shape(device, settings, job, schedule), room, host_bytes, log);
+  if (!settings.gpu_bytes) plan.refuse_small_disk(settings);
+  return {plan.to_text(job, fit, schedule), json_text(plan.to_json(job, fit, schedule))};
+}
+
+}  // namespace draftsmith

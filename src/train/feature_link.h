@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+
+#include "dist/group.h"
+#include "model/feature_source.h"
+#include "train/layout.h"
+
+// The two ends of the split layout. Both go through the micro-batches in the schedule's order.
+namespace draftsmith {
+
+class FeatureReceiver final : public FeatureSource {
+ public:
+  // `vocabulary` gives the embedding and the head.
+  FeatureReceiver(const FeatureSource& vocabulary, Group& everyone, Layout layout)
+      : vocabulary_(vocabulary), everyone_(everyone), layout_(layout) {}
+
+  void compute_features(const Batch& batch, const Tensor& features) override {
+    everyone_.exchange({Exchange::Kind::kReceiveFrom, features, layout_.target_of(batch.lane)});
+  }
+  Tensor embedding() const override { return vocabulary_.embedding(); }
+  Tensor head() const override { return vocabulary_.head(); }
+
+ private:
+  const FeatureSource& vocabulary_;
+  Group& everyone_;
+  Layout layout_;
+};
+
+// Runs ahead of the drafter's ranks, across steps too, by at most kQueueLength micro-batches.
+class FeatureSender {
+ public:
+  static constexpr size_t kQueueLength = 2;
+
+  FeatureSender(Device& device, FeatureSource& target, Group& everyone, Layout layout, int64_t most_rows,
+                int64_t width);
+
+  // Takes this rank's own of them.
+  void send(std::span<const Batch> batches);
+  void drain();
+
+ private:
+  struct Slot {
+    Memory memory;
+    Tensor features;
+    std::unique_ptr<Transfer> transfer;
+  };
+
+  FeatureSource& target_;
+  Group& everyone_;
+  Layout layout_;
+  std::array<Slot, kQueueLength> queue_;
+  size_t sent_ = 0;
+};
+
+}  // namespace draftsmith

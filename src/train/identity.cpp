@@ -1,0 +1,125 @@
+#include "train/identity.h"
+
+#include <algorithm>
+#include <format>
+#include <nlohmann/json.hpp>
+
+#include "io/digest.h"
+#include "io/files.h"
+#include "train/metrics.h"
+
+namespace draftsmith {
+namespace {
+
+Json recipe_by_flag(const TrainSettings& settings, const Job& job, std::string_view precision) {
+  Json layer_types = Json::array();
+  for (const DrafterLayerType type : job.drafter.layers) layer_types.push_back(type.sliding ? "sliding" : "full");
+  Json flags = {{"random-weights", settings.random_weights},
+                {"max-length", settings.max_length},
+                {"layers", layer_types.size()},
+                {"layer-types", layer_types},
+                {"window", job.drafter.window},
+                {"causal", settings.drafter.causal},
+                {"taps", job.drafter.taps},
+                {"block-size", job.drafter.block_size},
+                {"mask-token", job.drafter.mask_token},
+                {settings.steps > 0 ? "steps" : "epochs", settings.steps > 0 ? settings.steps : settings.epochs},
+                {"batch-tokens", job.batch_tokens},
+                {"anchor-rate", settings.anchor_rate},
+                {"noise", shortest(settings.noise)},
+                {"lr", job.learning_rate},
+                {"warm-up", settings.warm_up},
+                {"weight-decay", shortest(settings.optimizer.weight_decay)},
+                {"clip", shortest(settings.optimizer.max_gradient_norm)},
+                {"precision", precision},
+                {"seed", settings.machine.seed}};
+  if (!settings.template_arguments.empty()) flags["template-arg"] = settings.template_arguments;
+  if (!settings.role_map.empty()) flags["map-role"] = settings.role_map;
+  if (settings.held_out) flags["held-out"] = *settings.held_out;
+  return flags;
+}
+
+std::string describe_target(const Job& job) {
+  const TargetConfig& target = job.target;
+  Digest all;
+  all.add(target.layers).add(target.rope.frequencies).add(std::array{target.epsilon, target.rope.scale});
+  all.add(std::array{target.vocabulary, target.hidden, target.intermediate, target.attention.heads,
+                     target.attention.kv_heads, target.attention.head_dim, int64_t{target.tied_head}});
+  if (job.weights) all.add(job.weights->fingerprint());
+  return std::format("a {} with the fingerprint {}", target.model_type, all.text());
+}
+
+std::string describe_data(const Split& samples) {
+  Digest all;
+  for (const std::vector<Sample>* side : {&samples.train, &samples.held_out}) {
+    for (const Sample& sample : *side)
+      all.add(std::array{sample.tokens.size()}).add(sample.tokens).add(sample.supervised);
+  }
+  return std::format("{} + {} samples whose tokens have the fingerprint {}", samples.train.size(),
+                     samples.held_out.size(), all.text());
+}
+
+}  // namespace
+
+Identity identity_of(const TrainSettings& settings, const Job& job, std::string_view precision) {
+  Identity identity{{"target", describe_target(job)}, {"data", describe_data(job.samples)}};
+  for (const Json flags = recipe_by_flag(settings, job, precision); const auto& [flag, value] : flags.items())
+    identity[flag] = value.is_string() ? value.get<std::string>() : json_text(value);
+  return identity;
+}
+
+std::string digest_of(const Identity& identity) { return digest(json_text(identity)); }
+
+const std::vector<std::string>& changeable_settings() {
+  static const std::vector<std::string> kNames{"lr",          "warm-up",   "clip",  "weight-decay", "noise",
+                                               "anchor-rate", "precision", "steps", "epochs"};
+  return kNames;
+}
+
+bool check_changes(const Identity& earlier, const Identity& now, const TrainSettings& settings, Log& log) {
+  Identity both = now;
+  both.insert(earlier.begin(), earlier.end());
+  std::string refused;
+  std::string to_allow;
+  std::vector<std::string> allowed;
+  bool can_allow = true;
+  for (const auto& [flag, either] : both) {
+    const auto value_in = [&](const Identity& identity) {
+      return identity.contains(flag) ? identity.at(flag) : "not given";
+    };
+    if (value_in(earlier) == value_in(now)) continue;
+    const std::string change = std::format("--{} was {}, and is {}", flag, value_in(earlier), value_in(now));
+    if (std::ranges::count(settings.allowed_changes, flag) > 0) {
+      allowed.push_back(change);
+      continue;
+    }
+    refused += "\n    " + change + (flag == "data" ? " (the tokenizer and --chat-template count too)" : "");
+    to_allow += (to_allow.empty() ? "" : ",") + flag;
+    can_allow = can_allow && std::ranges::count(changeable_settings(), flag) > 0;
+  }
+  if (!refused.empty()) {
+    throw UserError(
+        settings.out.string(), "holds a run with other settings:" + refused,
+        std::format("resume it with its own, which are in its config.toml{}; or choose another --out",
+                    can_allow ? std::format("; or pass --allow-change {} to go on with the new ones", to_allow) : ""));
+  }
+  for (const std::string& change : allowed) log.warn(change);
+  return !allowed.empty();
+}
+
+Json settings_by_flag(const TrainSettings& settings, const Job& job, std::string_view precision,
+                      int64_t micro_batch_tokens) {
+  Json flags = {{"target", settings.target}, {"data", settings.data}};
+  flags.update(recipe_by_flag(settings, job, precision));
+  flags["micro-batch-tokens"] = micro_batch_tokens;
+  if (settings.micro_batch_anchors) flags["micro-batch-anchors"] = *settings.micro_batch_anchors;
+  if (!settings.chat_template.empty()) flags["chat-template"] = settings.chat_template;
+  if (settings.eval_every) flags["eval-every"] = *settings.eval_every;
+  if (!settings.check_target) flags["no-target-check"] = true;
+  flags["checkpoint-every"] = settings.saving.every_steps;
+  flags["checkpoint-minutes"] = settings.saving.every_minutes;
+  if (settings.saving.kept) flags["keep-checkpoints"] = *settings.saving.kept;
+  return flags;
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "core/json.h"
+#include "train/job.h"
+
+namespace draftsmith {
+
+// The settings that decide a run's result, by flag. The target and the data count by their content, not their paths.
+using Identity = std::map<std::string, std::string>;
+
+Identity identity_of(const TrainSettings& settings, const Job& job, std::string_view precision);
+std::string digest_of(const Identity& identity);
+
+// Refuses every difference that --allow-change does not cover, by name. Returns whether there is any left.
+bool check_changes(const Identity& earlier, const Identity& now, const TrainSettings& settings, Log& log);
+// What --allow-change takes: the settings with which the stored state still makes sense.
+const std::vector<std::string>& changeable_settings();
+
+// Every flag of the run with its default filled in, as --config takes them.
+Json settings_by_flag(const TrainSettings& settings, const Job& job, std::string_view precision,
+                      int64_t micro_batch_tokens);
+
+}  // namespace draftsmith

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <string>
+
+namespace draftsmith {
+
+// Which ranks do what. The first `drafters` train the drafter. Any others run the target for them.
+struct Layout {
+  int targets = 0;  // 0: each rank runs the target for itself
+  int drafters = 1;
+
+  // From a value of --layout; nothing for auto.
+  static std::optional<Layout> parse(const std::string& text, int ranks);
+
+  bool is_split() const { return targets > 0; }
+  int ranks() const { return targets + drafters; }
+  // As few as let both kinds of rank take equally many.
+  int lanes() const { return std::lcm(std::max(targets, 1), drafters); }
+  int target_of(int64_t lane) const { return drafters + static_cast<int>(lane % targets); }
+  int drafter_of(int64_t lane) const { return static_cast<int>(lane % drafters); }
+  std::string name() const;
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/json.h"
+#include "train/evaluation.h"
+
+namespace draftsmith {
+
+// A line of metrics.jsonl. Counts and rates are over all ranks.
+struct StepMetrics {
+  int64_t step = 0;
+  int64_t epoch = 0;
+  double time = 0;  // seconds since 1970
+  float loss = 0;
+  float gradient_norm = 0;
+  float learning_rate = 0;
+  int64_t tokens = 0;
+  int64_t samples = 0;
+  double seconds = 0;
+  double waiting_seconds = 0;             // the mean of the ranks that train the drafter
+  std::vector<std::string> skipped_rows;  // not empty if the step was not finite, and so not applied
+  std::optional<Evaluator::Result> held_out;
+
+  bool skipped() const { return !skipped_rows.empty(); }
+  double tokens_per_second() const { return static_cast<double>(tokens) / seconds; }
+
+  Json to_json() const;
+  static StepMetrics from_json(const Json& line);
+};
+
+// As a double, 0.05F would print as 0.05000000074505806.
+double shortest(float value);
+
+}  // namespace draftsmith

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "model/target/target.h"
+#include "train/feature_link.h"
+#include "train/trainer.h"
+
+namespace draftsmith {
+
+// All that decides how much memory a rank needs.
+struct RunShape {
+  TargetConfig target;
+  DrafterConfig drafter;
+  Precision precision;
+  Layout layout;
+  BatchBounds bounds;  // with the anchors of one pass
+  bool checks_target = true;
+};
+
+// What one rank keeps on its device for the whole run. A rehearsal of this is the memory plan.
+struct Models {
+  // `drafters` is null on a rank that only runs the target. `allocated` is told the name of each part once it is there.
+  Models(Device& device, const RunShape& shape, Group& everyone, Group* drafters, const Trainer::Settings& settings,
+         const std::function<void(std::string)>& allocated);
+
+  // In a rehearsal: the work that takes most of the stack.
+  void run_largest_work(Device& device, const RunShape& shape);
+  FeatureSource& features() { return receiver ? static_cast<FeatureSource&>(*receiver) : target; }
+
+  Target target;
+  std::optional<FeatureSender> sender;
+  std::optional<FeatureReceiver> receiver;
+  std::optional<DrafterParameters> drafter;
+  std::optional<Trainer> trainer;
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,110 @@
+#include "train/run_plan.h"
+
+#include <format>
+#include <nlohmann/json.hpp>
+
+#include "io/host.h"
+#include "train/run_folder.h"
+
+namespace draftsmith {
+namespace {
+
+std::string size(int64_t bytes) { return format_bytes(static_cast<double>(bytes)); }
+double gigabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
+std::string table_row(std::string_view name, int64_t bytes) {
+  return std::format("  {:<64}{:>10}\n", name, size(bytes));
+}
+
+}  // namespace
+
+RunPlan RunPlan::make(Device& device, const TrainSettings& settings, const RunShape& shape, const Room& room,
+                      int64_t host_bytes_free, Log& log) {
+  RunPlan plan{.memory = plan_memory(device, shape),
+               .bytes_in_use = device.bytes_in_use(),
+               .bytes_free = room.bytes,
+               .kept_checkpoints = settings.saving.kept.value_or(2),
+               .checkpoint_bytes = draftsmith::checkpoint_bytes(shape.drafter),
+               .drafter_bytes = 2 * DrafterWeights::sizes(shape.drafter).total(),
+               .disk_bytes_free = free_disk_space(settings.out) + RunFolder(settings.out).checkpoints().bytes()};
+  if (RunFolder(settings.out).drafter_record()) plan.disk_bytes_free += plan.drafter_bytes;
+  if (!settings.saving.kept && plan.disk_bytes() > plan.disk_bytes_free) {
+    plan.kept_checkpoints = 1;
+    if (plan.disk_bytes() <= plan.disk_bytes_free)
+      log.warn("the disk has room to keep only one checkpoint, so a damaged one would have none behind it");
+  }
+  if (!settings.saving.in_background) return plan;
+  const int64_t snapshot = draftsmith::snapshot_bytes(shape, plan.kept_checkpoints > 0);
+  const int64_t left = device.is_gpu() ? host_bytes_free : room.bytes - most_bytes(plan.memory);
+  // A tenth more for the tensor that is being written.
+  if (snapshot + snapshot / 10 <= left) {
+    plan.snapshot_bytes = snapshot;
+  } else {
+    log.warn(std::format(
+        "training will wait for each save, since a copy to save from needs {} of the host's memory and {} is left",
+        size(snapshot), size(left)));
+  }
+  return plan;
+}
+
+void RunPlan::refuse_small_disk(const TrainSettings& settings) const {
+  if (disk_bytes() <= disk_bytes_free) return;
+  const int64_t fitting = std::max<int64_t>(0, (disk_bytes_free - 2 * drafter_bytes) / checkpoint_bytes - 1);
+  throw UserError(
+      settings.out.string(),
+      std::format("the run needs {} of disk space, and {} is free", size(disk_bytes()), size(disk_bytes_free)),
+      disk_bytes_free < 2 * drafter_bytes
+          ? "free some, or choose another --out"
+          : std::format("free some, choose another --out, or pass --keep-checkpoints {}", fitting));
+}
+
+std::string RunPlan::to_text(const Job& job, const Fit& fit, const Schedule& schedule) const {
+  std::vector<std::string> taps;
+  taps.reserve(job.drafter.taps.size());
+  for (const int64_t tap : job.drafter.taps) taps.push_back(std::to_string(tap));
+  std::string text = std::format("target: {}; precision {}\n", job.target.model_type, fit.precision);
+  text += std::format("drafter: {} layers, {:.1f} M parameters, taps {}, block {}, mask token {}\n",
+                      job.drafter.layers.size(), static_cast<double>(DrafterWeights::sizes(job.drafter).total()) / 1e6,
+                      join(taps, ","), job.drafter.block_size, job.drafter.mask_token);
+  text += std::format(
+      "plan: {} steps of up to {} tokens, {} tokens in all, from {} samples, {} more held out; learning rate {}\n",
+      schedule.plan().steps(), job.batch_tokens, schedule.plan().tokens(), job.samples.train.size(),
+      job.samples.held_out.size(), job.learning_rate);
+  text += std::format("passes: up to {} tokens and {} anchors\n", fit.micro_batch_tokens, fit.micro_batch_anchors);
+  if (fit.layout.ranks() > 1)
+    text += std::format("layout: {} on {} ranks, {}\n", fit.layout.name(), fit.layout.ranks(), fit.why_layout);
+  for (const MemoryPlan& rank : memory) {
+    text += std::format("memory for {}:\n", rank.rank);
+    for (const MemoryPlan::Part& part : rank.parts) text += table_row(part.name, part.bytes);
+    text += table_row("in use already", bytes_in_use);
+    text += table_row(std::format("in all, of {}", size(bytes_in_use + bytes_free)), bytes_in_use + rank.bytes());
+  }
+  if (snapshot_bytes > 0)
+    text += std::format("host memory: {} for the copy that saves are written from\n", size(snapshot_bytes));
+  return text + std::format("disk: up to {}, of {} free; a checkpoint is {} ({} kept), the drafter {}",
+                            size(disk_bytes()), size(disk_bytes_free), size(checkpoint_bytes), kept_checkpoints,
+                            size(drafter_bytes));
+}
+
+Json RunPlan::to_json(const Job& job, const Fit& fit, const Schedule& schedule) const {
+  Json json = {{"status", "planned"},
+               {"steps", schedule.plan().steps()},
+               {"tokens", schedule.plan().tokens()},
+               {"samples", job.samples.train.size()},
+               {"batch_tokens", job.batch_tokens},
+               {"micro_batch_tokens", fit.micro_batch_tokens},
+               {"micro_batch_anchors", fit.micro_batch_anchors},
+               {"precision", fit.precision},
+               {"ranks", fit.layout.ranks()},
+               {"layout", fit.layout.name()},
+               {"planned_peak_gb", gigabytes(peak_bytes())},
+               {"snapshot_gb", gigabytes(snapshot_bytes)},
+               {"checkpoint_gb", gigabytes(checkpoint_bytes)},
+               {"disk_gb", gigabytes(disk_bytes())}};
+  for (const MemoryPlan& rank : memory) {
+    for (const MemoryPlan::Part& part : rank.parts)
+      json["memory"].push_back({{"for", rank.rank}, {"part", part.name}, {"gb", gigabytes(part.bytes)}});
+  }
+  return json;
+}
+
+}  // namespace draftsmith

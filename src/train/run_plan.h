@@ -1,0 +1,35 @@
+#pragma once
+
+#include "train/fit.h"
+#include "train/memory_plan.h"
+
+namespace draftsmith {
+
+// What a run will take of the device, the host and the disk.
+struct RunPlan {
+  std::vector<MemoryPlan> memory;
+  int64_t bytes_in_use = 0;  // on the device, before the run's own
+  int64_t bytes_free = 0;
+  int64_t snapshot_bytes = 0;  // 0: saves are not made in the background
+  int64_t kept_checkpoints = 0;
+  int64_t checkpoint_bytes = 0;
+  int64_t drafter_bytes = 0;
+  int64_t disk_bytes_free = 0;  // with what the run's own checkpoints hold
+
+  // Warns where it gives up background saves, or a checkpoint, for want of room.
+  static RunPlan make(Device& device, const TrainSettings& settings, const RunShape& shape, const Room& room,
+                      int64_t host_bytes_free, Log& log);
+
+  // A new checkpoint or drafter is whole before an old one goes.
+  int64_t disk_bytes() const {
+    return (kept_checkpoints > 0 ? kept_checkpoints + 1 : 0) * checkpoint_bytes + 2 * drafter_bytes;
+  }
+  int64_t peak_bytes() const { return bytes_in_use + most_bytes(memory); }
+  void refuse_small_disk(const TrainSettings& settings) const;
+
+  // Both also describe the models and the steps.
+  std::string to_text(const Job& job, const Fit& fit, const Schedule& schedule) const;
+  Json to_json(const Job& job, const Fit& fit, const Schedule& schedule) const;
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,129 @@
+#include "train/target_check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <iostream>
+
+#include "ops/rows.h"
+#include "train/head_loss.h"
+#include "train/trainer.h"
+
+namespace draftsmith {
+namespace {
+
+constexpr int64_t kMostSamples = 8;
+constexpr int64_t kAnswerTokensASample = 256;
+// A model scores under 2 on its own answers and under 20 on other people's. Broken weights score in the thousands.
+constexpr double kSuspectPerplexity = 50;
+constexpr double kImplausiblePerplexity = 500;
+constexpr std::string_view kRemedy =
+    "check that the weights, config.json and tokenizer come from one model, and try --precision bf16; "
+    "--no-target-check skips this check";
+
+struct Probe {
+  Batch batch;
+  std::vector<const Sample*> samples;
+};
+
+Probe choose_samples(const std::vector<Sample>& samples, const BatchBounds& bounds) {
+  Probe probe;
+  const int64_t count = std::min({kMostSamples, std::ssize(samples), bounds.documents});
+  for (int64_t i = 0; i < count; ++i) {
+    const Sample& sample = samples[i * std::ssize(samples) / count];
+    const int64_t prompt = std::ranges::find(sample.supervised, 1) - sample.supervised.begin();
+    const int64_t length = std::min(std::ssize(sample.tokens), prompt + kAnswerTokensASample);
+    if (probe.batch.rows() + length > bounds.rows) continue;
+    probe.batch.add({{sample.tokens.begin(), sample.tokens.begin() + length},
+                     {sample.supervised.begin(), sample.supervised.begin() + length}},
+                    {});
+    probe.samples.push_back(&sample);
+  }
+  return probe;
+}
+
+// The mean cross-entropy of the supervised tokens; nothing where there is none.
+std::optional<double> answer_loss(Device& device, const Tensor& head, const Batch& batch, const Tensor& states) {
+  std::vector<int32_t> rows;
+  std::vector<int32_t> labels;
+  for (int32_t row = 0; row < batch.rows(); ++row) {
+    if (batch.answer_rows_after(row, 1) == 0) continue;
+    rows.push_back(row);
+    labels.push_back(batch.tokens[row + 1]);
+  }
+  if (rows.empty()) return {};
+  Stack& stack = device.stack();
+  const HeadLoss loss{
+      .states = stack.take(states.dtype, std::ssize(rows), states.cols),
+      .head = head,
+      .labels = device.push(labels, DType::kI32),
+      .weights = device.push(std::vector(rows.size(), 1 / static_cast<float>(rows.size())), DType::kF32),
+      .total = device.push(std::vector{0.0F}, DType::kF32),
+      .predictions = stack.take(DType::kI32, 1, std::ssize(rows))};
+  device.run(ops::GatherRows{.table = states, .indices = device.push(rows, DType::kI32), .out = loss.states});
+  loss.run(device);
+  return device.fetch<float>(loss.total)[0];
+}
+
+void check_features(Device& device, const Tensor& features, const Probe& probe, const TrainSettings& settings,
+                    const DrafterConfig& drafter) {
+  int64_t document = -1;
+  for (int64_t row = 0; row < features.rows; ++row) {
+    if (probe.batch.positions[row] == 0) ++document;
+    const std::vector<float> values = device.fetch_floats(features.row_range(row, 1));
+    for (size_t tap = 0; tap < drafter.taps.size(); ++tap) {
+      const auto state = std::span(values).subspan(tap * drafter.hidden, drafter.hidden);
+      const bool finite = std::ranges::all_of(state, [](float value) { return std::isfinite(value); });
+      if (finite && std::ranges::count(state, 0) < drafter.hidden) continue;
+      throw UserError(settings.target,
+                      std::format("the output of layer {} is {} at token {} of {}", drafter.taps[tap],
+                                  finite ? "all zeros" : "not finite", probe.batch.positions[row],
+                                  row_of(*probe.samples[document], settings)),
+                      kRemedy);
+    }
+  }
+}
+
+}  // namespace
+
+std::string check_target(Device& device, Target& target, const TrainSettings& settings, const Job& job,
+                         const BatchBounds& bounds, Log& log) {
+  const Probe probe = choose_samples(job.samples.train, bounds);
+  if (probe.samples.empty()) return "target check: skipped, since no sample that it tried is short enough";
+  const Stack::Scope scope(device.stack());
+  const Tensor features = device.stack().take(target.head().dtype, probe.batch.rows(), job.drafter.feature_width());
+  const Tensor states = device.stack().take(features.dtype, features.rows, job.drafter.hidden);
+  if (job.weights) {
+    target.compute_final_states(probe.batch, features, states, *job.weights, log);
+  } else {
+    target.compute_features(probe.batch, features);
+  }
+  check_features(device, features, probe, settings, job.drafter);
+  const std::optional<double> loss =
+      job.weights ? answer_loss(device, target.head(), probe.batch, states) : std::nullopt;
+  if (!loss) return "target check: its states are finite and not zero";
+
+  const double perplexity = std::exp(*loss);
+  const std::string finding =
+      std::format("perplexity {:.2f} on the answers of {} samples", perplexity, probe.samples.size());
+  if (!(perplexity <= kImplausiblePerplexity)) {
+    throw UserError(settings.target, std::format("{}, where a working model has under {}", finding, kSuspectPerplexity),
+                    kRemedy);
+  }
+  if (perplexity <= kSuspectPerplexity) return "target check: " + finding;
+  return std::format(
+      "warning: target check: {} is high; the answers may be unlike the target's own, or the template not its own",
+      finding);
+}
+
+void rehearse_target_check(Device& device, Target& target, const DrafterConfig& drafter, const BatchBounds& bounds) {
+  Log unused(std::cerr);
+  const Batch batch = largest_batch(bounds, drafter.block_size);
+  const Stack::Scope scope(device.stack());
+  const Tensor features = device.stack().take(target.head().dtype, batch.rows(), drafter.feature_width());
+  const Tensor states = device.stack().take(features.dtype, features.rows, drafter.hidden);
+  target.compute_final_states(batch, features, states, {}, unused);
+  answer_loss(device, target.head(), batch, states);
+}
+
+}  // namespace draftsmith

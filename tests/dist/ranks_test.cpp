@@ -1,0 +1,167 @@
+// Whole jobs: on the CPU under real MPI, and on the GPU with NCCL and all ranks on the one card.
+#include <csignal>
+#include <format>
+#include <fstream>
+
+#include "core/log.h"
+#include "io/files.h"
+#include "support/back_ends.h"
+#include "support/project.h"
+
+namespace draftsmith::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kSteps = 6;
+
+class Ranks : public OnEachBackEnd {
+ protected:
+  // Answers of many lengths, so that ranks get unlike batches.
+  Ranks() {
+    std::ofstream rows(project_.folder / "chat.jsonl");
+    for (int row = 0; row < 60; ++row) {
+      std::string answer = "The water";
+      for (int words = 0; words < row * 7 % 23; ++words) answer += (row + words) % 3 == 0 ? " rises" : " falls again";
+      rows << Json{{"messages",
+                    {{{"role", "user"}, {"content", std::format("Tide {}?", row)}},
+                     {{"role", "assistant"}, {"content", answer}}}}}
+           << '\n';
+    }
+  }
+
+  Words command(int ranks, const Words& more, std::string_view run = "run") const {
+    const Words flags = more + Words{"--layers", "2", "--held-out", "7", "--micro-batch-tokens", "200"};
+    if (device().is_gpu()) return project_.train_command(flags + Words{"--devices", join(Words(ranks, "0"), ",")}, run);
+    return mpirun(ranks) + project_.train_command(flags + Words{"--precision", "fp32"}, run);
+  }
+  Outcome train(int ranks, const std::string& layout, std::string_view run,
+                const std::string& batch_tokens = "1500") const {
+    return Process(command(ranks,
+                           {"--layout", layout, "--steps", std::to_string(kSteps), "--batch-tokens", batch_tokens,
+                            "--checkpoint-every", "3", "--eval-every", "2", "--json"},
+                           run))
+        .wait();
+  }
+
+  // Sums in another order differ by a few FP32 roundings. On a GPU other batch shapes also round BF16 activations
+  // otherwise.
+  void expect_as_one_rank(std::string_view run) const {
+    const double rounding = device().is_gpu() ? 1.0 / 32 : 1e-5;
+    for (const char* kind : {"master.", "mean.", "variance."}) {
+      const double error = relative_error(project_.state(kSteps, run, kind), project_.state(kSteps, "one", kind));
+      RecordProperty(std::format("{} {}", run, kind), std::format("{:.2g}", error));
+      EXPECT_LE(error, rounding) << kind << " of " << run;
+    }
+    const std::vector<Json> rows = project_.metrics(run);
+    const std::vector<Json> expected = project_.metrics("one");
+    ASSERT_EQ(rows.size(), kSteps);
+    for (int step = 0; step < kSteps; ++step) {
+      for (const char* key : {"tokens", "loss", "gradient_norm", "eval_loss", "eval_acceptance_length"})
+        EXPECT_NEAR(rows[step].value(key, 0.0), expected[step].value(key, 0.0),
+                    rounding * expected[step].value(key, 0.0))
+            << key << " of " << run;
+    }
+  }
+
+  // Once they all train.
+  std::vector<pid_t> processes(Process& job, int ranks) const {
+    DS_CHECK(job.runs_until([&] { return project_.steps_recorded() > 2; }));
+    std::vector<pid_t> ids(ranks);
+    for (int rank = 0; rank < ranks; ++rank) {
+      const fs::path file =
+          fs::directory_iterator(project_.folder / "run/.ranks")->path() / std::format("{}.report", rank);
+      DS_CHECK(
+          job.runs_until([&] { return is_present(file) && read_text_file(file).find(" step ") != std::string::npos; }));
+      const std::string report = read_text_file(file);
+      ids[rank] = std::stoi(report.substr(report.find("process ") + 8));
+    }
+    return ids;
+  }
+
+  void expect_end(const std::string& layout, int victim, int signal, std::string_view fault,
+                  std::string_view phase) const {
+    Process job(command(3, {"--layout", layout, "--steps", "100000", "--eval-every", "0", "--rank-timeout",
+                            signal == SIGSTOP ? "5" : "1000"}));
+    const std::vector<pid_t> ids = processes(job, 3);
+    kill(ids[victim], signal);
+    const Outcome outcome = job.wait();
+    EXPECT_NE(outcome.status, 0);
+    EXPECT_THAT(outcome.log, Says(std::format("error: rank {} (process {} on ", victim, ids[victim]),
+                                  std::format(") {} while {}", fault, phase)));
+    // A killed process may take a moment to go.
+    Process clock({"sleep", "20"});
+    EXPECT_TRUE(clock.runs_until([&] { return std::ranges::none_of(ids, is_alive); }));
+  }
+
+  Project project_;
+};
+INSTANTIATE_TEST_SUITE_P(, Ranks, ::testing::Values("cpu", "cuda"), [](const auto& run) { return run.param; });
+
+TEST_P(Ranks, OfAnyNumberAndLayoutReachTheSameWeights) {
+  ASSERT_THAT(train(1, "auto", "one"), Ends(0));
+  for (const auto& [ranks, layout] :
+       {std::pair(2, "auto"), {4, "data"}, {2, "split:1+1"}, {4, "split:2+2"}, {8, "split:5+3"}}) {
+    const std::string run = std::format("{} ranks, {}", ranks, layout);
+    const Outcome outcome = train(ranks, layout, run);
+    ASSERT_THAT(outcome, Ends(0, "samples/s (", "% waiting"));
+    EXPECT_EQ(Json::parse(outcome.out)["ranks"], ranks);
+    expect_as_one_rank(run);
+  }
+}
+
+TEST_P(Ranks, ThatGetNoSampleKeepInStep) {
+  ASSERT_THAT(train(1, "auto", "one", "1"), Ends(0));
+  for (const char* layout : {"data", "split:1+2"}) {
+    ASSERT_THAT(train(3, layout, layout, "1"), Ends(0, "too few samples"));
+    expect_as_one_rank(layout);
+  }
+}
+
+TEST_P(Ranks, ResumeAsFewerOrInAnotherLayout) {
+  ASSERT_THAT(train(1, "auto", "one"), Ends(0));
+  ASSERT_THAT(train(4, "data", "run"), Ends(0));
+  const std::vector<float> unbroken = project_.state(kSteps, "run");
+  for (const auto& [ranks, layout] : {std::pair(4, "data"), {2, "auto"}, {3, "split:2+1"}, {1, "auto"}}) {
+    project_.cut_after(3);
+    ASSERT_THAT(train(ranks, layout, "run"), Ends(0, "resuming after step 3", ranks == 4 ? "" : "differ by rounding"));
+    expect_as_one_rank("run");
+    EXPECT_TRUE(ranks != 4 || project_.state(kSteps, "run") == unbroken);
+  }
+}
+
+TEST_P(Ranks, FallBackWhenOnePartOfACheckpointIsMissing) {
+  ASSERT_THAT(train(2, "data", "run"), Ends(0));
+  const std::vector<float> unbroken = project_.state(kSteps, "run");
+  project_.cut_after(kSteps);
+  fs::remove(project_.checkpoint(kSteps) / "part-1-of-2.safetensors");
+  ASSERT_THAT(train(2, "data", "run"), Ends(0, "step 6 is incomplete", "part-1-of-2", "resuming after step 3"));
+  EXPECT_TRUE(project_.state(kSteps, "run") == unbroken);
+}
+
+TEST_P(Ranks, AKilledOneEndsTheJob) { expect_end("data", 1, SIGKILL, "died", "training step"); }
+TEST_P(Ranks, AKilledLeaderEndsTheJob) { expect_end("data", 0, SIGKILL, "died", "training step"); }
+TEST_P(Ranks, AStoppedOneEndsTheJob) {
+  expect_end("data", 1, SIGSTOP, "gave no sign of life for 5 s", "training step");
+}
+TEST_P(Ranks, AStoppedTargetRankEndsTheJob) {
+  expect_end("split:1+2", 2, SIGSTOP, "gave no sign of life for 5 s", "running the target");
+}
+
+TEST_P(Ranks, AllSaveWhenAnyIsAskedToStop) {
+  Process job(command(3, {"--layout", "split:1+2", "--steps", "100000"}));
+  kill(processes(job, 3)[2], SIGTERM);
+  ASSERT_THAT(job.wait(), Ends(1, "the same command resumes"));
+  EXPECT_FALSE(project_.state(static_cast<int>(project_.steps_recorded()), "run").empty());
+  EXPECT_TRUE(is_present(project_.checkpoint(static_cast<int>(project_.steps_recorded())) / "part-1-of-2.safetensors"));
+}
+
+TEST_P(Ranks, ReportBadInputOnce) {
+  project_.checks_target = true;
+  const Outcome outcome = train(3, "split:1+2", "run");
+  EXPECT_THAT(outcome, Ends(2, "rank 2 on ", "perplexity"));
+  EXPECT_EQ(outcome.log.find("remedy"), outcome.log.rfind("remedy"));
+}
+
+}  // namespace
+}  // namespace draftsmith::testing

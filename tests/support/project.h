@@ -1,0 +1,62 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "core/json.h"
+#include "support/process.h"
+
+namespace draftsmith::testing {
+
+template <typename... Parts>
+auto Says(const Parts&... parts) {
+  return ::testing::AllOf(::testing::HasSubstr(parts)...);
+}
+
+// Matches an Outcome by its status and by parts of its log.
+template <typename... Parts>
+auto Ends(int status, const Parts&... parts) {
+  return ::testing::AllOf(::testing::Field("status", &Outcome::status, status),
+                          ::testing::Field("log", &Outcome::log, ::testing::HasSubstr(parts))...);
+}
+std::ostream& operator<<(std::ostream& out, const Outcome& outcome);
+
+// A user's folder, with a tiny qwen3_5 and 24 conversations.
+class Project {
+ public:
+  Project();
+
+  std::filesystem::path target() const { return folder / "target"; }
+  std::filesystem::path checkpoint(int step, std::string_view run = "run") const;
+  std::filesystem::path weights_file(std::string_view run = "run") const {
+    return folder / run / "drafter" / "model.safetensors";
+  }
+  std::string weights(std::string_view run = "run") const;
+  // Of all parts of a checkpoint: the tensors whose names start so, end to end.
+  std::vector<float> state(int step, std::string_view run, std::string_view prefix = "") const;
+  std::vector<Json> metrics(std::string_view run = "run") const;
+  int64_t steps_recorded(std::string_view run = "run") const;
+
+  // Three steps on the CPU unless `more` says otherwise. The target is random, and so is not checked.
+  Words train_arguments(Words more = {}, std::string_view run = "run") const;
+  Words train_command(const Words& more = {}, std::string_view run = "run") const;
+  // Both run in this process.
+  Outcome call(const Words& arguments) const;
+  Outcome train(const Words& more = {}, std::string_view run = "run") const { return call(train_arguments(more, run)); }
+
+  void edit(std::string_view file, const std::string& pointer, const Json& value) const;
+  // Sets one row of a tensor of the target, or all of them.
+  void set_weights(const std::string& name_end, float value, std::optional<int64_t> row = {}) const;
+  // Leaves a finished run as a kill just after the checkpoint of `step` would have, but for its metrics.
+  void cut_after(int step, std::string_view run = "run") const;
+
+  template <typename... Parts>
+  void expect_refusal(const Words& flags, const Parts&... parts) const {
+    EXPECT_THAT(train(flags), Ends(2, "remedy: ", parts...));
+    EXPECT_FALSE(std::filesystem::exists(folder / "run"));
+  }
+
+  TempFolder folder;
+  bool checks_target = false;
+};
+
+}  // namespace draftsmith::testing
