@@ -9,6 +9,11 @@ endif()
 if(DRAFTSMITH_MPI)
   install(TARGETS draftsmith_mpi LIBRARY DESTINATION ${library_folder})
 endif()
+install(CODE [[
+  if(POLICY CMP0207)
+    cmake_policy(SET CMP0207 NEW)
+  endif()
+]])
 install(RUNTIME_DEPENDENCY_SET carried DESTINATION ${library_folder}
         PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|util|cuda)\\.so")
 

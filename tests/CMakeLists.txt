@@ -2,6 +2,8 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 # Tests take longer to optimise than to run.
 add_compile_options(-O0)
+# clang-tidy looks for its settings beside the file that it is given, which a unity build generates here.
+configure_file(.clang-tidy .clang-tidy COPYONLY)
 
 add_library(ds_test_support STATIC support/files.cpp)
 target_include_directories(ds_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

@@ -9,7 +9,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 StopRequest request;
-std::atomic<Clock::time_point> first_signal = Clock::time_point();
+constinit std::atomic<Clock::time_point> first_signal;
 
 void on_signal(int signal) {
   if (!request.made.exchange(true)) first_signal = Clock::now();

@@ -1,6 +1,7 @@
 #include "io/files.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,7 +11,6 @@
 #include <iterator>
 #include <nlohmann/json.hpp>
 #include <random>
-#include <regex>
 #include <system_error>
 
 #include "core/error.h"
@@ -98,10 +98,9 @@ void AtomicFile::commit() {
 void sync_folder(const std::filesystem::path& folder) { fsync(Descriptor(folder, O_RDONLY | O_DIRECTORY).get()); }
 
 void remove_partial_files(const std::filesystem::path& folder) {
-  static const std::regex kPartialName(R"(.+\.[0-9a-f]{8}\.partial)");
   std::error_code missing;
   for (const auto& entry : std::filesystem::directory_iterator(folder, missing)) {
-    if (std::regex_match(entry.path().filename().string(), kPartialName)) std::filesystem::remove(entry);
+    if (fnmatch("*.????????.partial", entry.path().filename().c_str(), 0) == 0) std::filesystem::remove(entry);
   }
 }
 

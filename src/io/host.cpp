@@ -55,6 +55,9 @@ int64_t free_host_memory(const fs::path& root) {
   return room;
 }
 
+// getrusage() would give the peak of the process that started this one, if that was higher.
+int64_t peak_resident_bytes() { return read_number("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
+
 fs::path nearest_present(const fs::path& path) {
   fs::path present = fs::absolute(path);
   while (!is_present(present)) present = present.parent_path();

@@ -12,6 +12,8 @@ std::string host_name();
 // `root` stands for / in tests.
 int64_t free_host_memory(const std::filesystem::path& root = "/");
 
+int64_t peak_resident_bytes();
+
 // `path`, or the nearest above it that exists.
 std::filesystem::path nearest_present(const std::filesystem::path& path);
 // Of the disk that `folder` is on, or would be on if it were made.

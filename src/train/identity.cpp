@@ -71,9 +71,9 @@ Identity identity_of(const TrainSettings& settings, const Job& job, std::string_
 std::string digest_of(const Identity& identity) { return digest(json_text(identity)); }
 
 const std::vector<std::string>& changeable_settings() {
-  static const std::vector<std::string> kNames{"lr",          "warm-up",   "clip",  "weight-decay", "noise",
-                                               "anchor-rate", "precision", "steps", "epochs"};
-  return kNames;
+  static const std::vector<std::string> names{"lr",          "warm-up",   "clip",  "weight-decay", "noise",
+                                              "anchor-rate", "precision", "steps", "epochs"};
+  return names;
 }
 
 bool check_changes(const Identity& earlier, const Identity& now, const TrainSettings& settings, Log& log) {

@@ -59,7 +59,7 @@ def test_drafters_trained_in_fp8_are_accepted_as_often(smollm2, tmp_path, report
     def acceptance_length(precision, seed):
         options = SMALL_RUN | {"target": smollm2, "data": EXAMPLES, "held_out": 96, "lr": 1e-3, "seed": seed}
         out = tmp_path / f"{precision}-{seed}"
-        train(out, **options, precision=precision, eval_every=0)
+        train(out, **options, precision=precision, eval_every=0, keep_checkpoints=0)
         return float(run("model_probe", "evaluate", out=out, **options, precision="bf16").split()[1])
 
     with ThreadPoolExecutor(4 if torch.cuda.is_available() else 1) as pool:

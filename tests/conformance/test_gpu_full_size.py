@@ -35,9 +35,8 @@ def test_trains_from_a_whole_27b(tmp_path, report):
         save_chat_tokenizer(target, read_conversations(EXAMPLES), 1000)
         torch.cuda.empty_cache()
         recipe = {"layers": 5, "steps": 4, "batch_tokens": 512 if DRY_RUN else 8192, "anchor_rate": 0.1, "held_out": 4}
-        summary, losses = train(
-            tmp_path / "run", target=target, data=EXAMPLES, **recipe, device=DEVICE, precision="bf16"
-        )
+        recipe |= {"device": DEVICE, "precision": "bf16", "keep_checkpoints": 0}
+        summary, losses = train(tmp_path / "run", "--no-target-check", target=target, data=EXAMPLES, **recipe)
 
     export = tmp_path / "run" / "drafter"
     tensors = load_file(export / "model.safetensors", device=DEVICE)

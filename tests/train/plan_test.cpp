@@ -95,6 +95,13 @@ TEST_F(Plan, RefusesBeforeItLooksForTheWeights) {
   project_.expect_refusal({}, "needs at least");
 }
 
+TEST(CpuPlan, DoesNotCountTheMemoryOfTheProcessThatStartedIt) {
+  const Project project;
+  const std::vector<char> ballast(500'000'000, 1);
+  const Outcome outcome = Process(project.train_command({"--dry-run", "--json"})).wait();
+  EXPECT_LT(Json::parse(outcome.out)["planned_peak_gb"], 0.5);
+}
+
 TEST(DiskPlan, RefusesMoreCheckpointsThanThereIsRoomFor) {
   const Project project;
   project.edit("config.json", "/text_config/intermediate_size", 1 << 17);

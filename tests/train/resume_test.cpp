@@ -76,7 +76,7 @@ TEST_P(Kills, AtRandomMomentsChangeNoBit) {
                                       "--kernels",
                                       GetParam() == "cuda_portable" ? "portable" : "auto"};
   ASSERT_THAT(Process(project.train_command(flags, "unbroken")).wait(), Ends(0));
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same moments each time
+  std::mt19937 random(1);
   int during_a_save = 0;
   for (int kills = 0; kills < (device().is_gpu() ? 5 : 50) || during_a_save == 0;) {
     Process process(project.train_command(flags));

@@ -1,7 +1,6 @@
 #include "backend/cpu/cpu_device.h"
 
 #include <omp.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -47,11 +46,7 @@ std::string CpuDevice::description() const { return std::format("CPU ({} threads
 
 DType CpuDevice::preferred_dtype() const { return has_bf16_instructions() ? DType::kBF16 : DType::kF32; }
 
-int64_t CpuDevice::bytes_in_use() const {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss * 1024;
-}
+int64_t CpuDevice::bytes_in_use() const { return peak_resident_bytes(); }
 
 int64_t CpuDevice::bytes_free() const { return free_host_memory() / ranks_on_host_; }
 
