@@ -14,7 +14,8 @@ namespace {
 
 constexpr int64_t kMostSamples = 8;
 constexpr int64_t kAnswerTokensASample = 256;
-// A model scores under 2 on its own answers and under 20 on other people's. Broken weights score in the thousands.
+// SmolLM2-135M scores 1.3 on its own answers, 6 on GSM8K's, and millions with two projections swapped. Random weights
+// score at least their vocabulary's size.
 constexpr double kSuspectPerplexity = 50;
 constexpr double kImplausiblePerplexity = 500;
 constexpr std::string_view kRemedy =
