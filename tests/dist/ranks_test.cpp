@@ -33,7 +33,7 @@ class Ranks : public OnEachBackEnd {
   Words command(int ranks, const Words& more, std::string_view run = "run") const {
     const Words flags = more + Words{"--layers", "2", "--held-out", "7", "--micro-batch-tokens", "200"};
     if (device().is_gpu()) return project_.train_command(flags + Words{"--devices", join(Words(ranks, "0"), ",")}, run);
-    return mpirun(ranks) + project_.train_command(flags + Words{"--precision", "fp32"}, run);
+    return mpirun(ranks) + project_.train_command(flags + Words{"--precision", cpu_precision_}, run);
   }
   Outcome train(int ranks, const std::string& layout, std::string_view run,
                 const std::string& batch_tokens = "1500") const {
@@ -44,10 +44,9 @@ class Ranks : public OnEachBackEnd {
         .wait();
   }
 
-  // Sums in another order differ by a few FP32 roundings. On a GPU other batch shapes also round BF16 activations
-  // otherwise.
+  // Sums in another order differ by a few FP32 roundings, which in BF16 can tip a rounding of 2^−8.
   void expect_as_one_rank(std::string_view run) const {
-    const double rounding = device().is_gpu() ? 1.0 / 32 : 1e-5;
+    const double rounding = device().is_gpu() || cpu_precision_ == "bf16" ? 1.0 / 32 : 1e-5;
     for (const char* kind : {"master.", "mean.", "variance."}) {
       const double error = relative_error(project_.state(kSteps, run, kind), project_.state(kSteps, "one", kind));
       RecordProperty(std::format("{} {}", run, kind), std::format("{:.2g}", error));
@@ -95,6 +94,7 @@ class Ranks : public OnEachBackEnd {
   }
 
   Project project_;
+  std::string cpu_precision_ = "fp32";
 };
 INSTANTIATE_TEST_SUITE_P(, Ranks, ::testing::Values("cpu", "cuda"), [](const auto& run) { return run.param; });
 
@@ -128,6 +128,21 @@ TEST_P(Ranks, ResumeAsFewerOrInAnotherLayout) {
     expect_as_one_rank("run");
     EXPECT_TRUE(ranks != 4 || project_.state(kSteps, "run") == unbroken);
   }
+}
+
+// Only then are the masters, which one rank has, apart from the weights, which all have.
+TEST_P(Ranks, MatchAndResumeInBf16) {
+  cpu_precision_ = "bf16";
+  ASSERT_THAT(train(1, "auto", "one"), Ends(0));
+  ASSERT_THAT(train(3, "data", "run"), Ends(0));
+  expect_as_one_rank("run");
+  const std::vector<float> unbroken = project_.state(kSteps, "run");
+  project_.cut_after(3);
+  ASSERT_THAT(train(3, "data", "run"), Ends(0, "resuming after step 3"));
+  EXPECT_TRUE(project_.state(kSteps, "run") == unbroken);
+  project_.cut_after(3);
+  ASSERT_THAT(train(3, "split:1+2", "run"), Ends(0, "resuming after step 3"));
+  expect_as_one_rank("run");
 }
 
 TEST_P(Ranks, FallBackWhenOnePartOfACheckpointIsMissing) {
