@@ -16,10 +16,10 @@ DryRun plan_run(const TrainSettings& settings, Device& device, int ranks, const 
   const Fit fit = fit_to_machine(device, settings, job, room);
   const Schedule schedule(settings, job, fit.micro_batch_tokens, fit.layout.lanes());
   // With --gpu-memory the run is meant for another machine, whose host and disk are not known.
-  const int64_t host_bytes = settings.gpu_bytes ? INT64_MAX : free_host_memory() / std::min(ranks, 8);
+  const int64_t host_bytes = settings.gpu_bytes ? RunPlan::kUnknown : free_host_memory() / std::min(ranks, 8);
   const RunPlan plan =
       RunPlan::make(device, settings, fit.shape(device, settings, job, schedule), room, host_bytes, log);
-  if (!settings.gpu_bytes) plan.refuse_small_disk(settings);
+  plan.refuse_small_disk(settings);
   return {plan.to_text(job, fit, schedule), json_text(plan.to_json(job, fit, schedule))};
 }
 

@@ -24,9 +24,12 @@ RunPlan RunPlan::make(Device& device, const TrainSettings& settings, const RunSh
                .bytes_free = room.bytes,
                .kept_checkpoints = settings.saving.kept.value_or(2),
                .checkpoint_bytes = draftsmith::checkpoint_bytes(shape.drafter),
-               .drafter_bytes = 2 * DrafterWeights::sizes(shape.drafter).total(),
-               .disk_bytes_free = free_disk_space(settings.out) + RunFolder(settings.out).checkpoints().bytes()};
-  if (RunFolder(settings.out).drafter_record()) plan.disk_bytes_free += plan.drafter_bytes;
+               .drafter_bytes = 2 * DrafterWeights::sizes(shape.drafter).total()};
+  if (host_bytes_free != kUnknown) {
+    const RunFolder folder(settings.out);
+    plan.disk_bytes_free = free_disk_space(settings.out) + folder.checkpoints().bytes() +
+                           (folder.drafter_record() ? plan.drafter_bytes : 0);
+  }
   if (!settings.saving.kept && plan.disk_bytes() > plan.disk_bytes_free) {
     plan.kept_checkpoints = 1;
     if (plan.disk_bytes() <= plan.disk_bytes_free)
@@ -80,8 +83,9 @@ std::string RunPlan::to_text(const Job& job, const Fit& fit, const Schedule& sch
   }
   if (snapshot_bytes > 0)
     text += std::format("host memory: {} for the copy that saves are written from\n", size(snapshot_bytes));
-  return text + std::format("disk: up to {}, of {} free; a checkpoint is {} ({} kept), the drafter {}",
-                            size(disk_bytes()), size(disk_bytes_free), size(checkpoint_bytes), kept_checkpoints,
+  text += "disk: up to " + size(disk_bytes());
+  if (disk_bytes_free != kUnknown) text += std::format(", of {} free", size(disk_bytes_free));
+  return text + std::format("; a checkpoint is {} ({} kept), the drafter {}", size(checkpoint_bytes), kept_checkpoints,
                             size(drafter_bytes));
 }
 

@@ -7,6 +7,9 @@ namespace draftsmith {
 
 // What a run will take of the device, the host and the disk.
 struct RunPlan {
+  // For the host's free memory, in a plan for another machine. Its disk is then unknown too.
+  static constexpr int64_t kUnknown = INT64_MAX;
+
   std::vector<MemoryPlan> memory;
   int64_t bytes_in_use = 0;  // on the device, before the run's own
   int64_t bytes_free = 0;
@@ -14,7 +17,7 @@ struct RunPlan {
   int64_t kept_checkpoints = 0;
   int64_t checkpoint_bytes = 0;
   int64_t drafter_bytes = 0;
-  int64_t disk_bytes_free = 0;  // with what the run's own checkpoints hold
+  int64_t disk_bytes_free = kUnknown;  // with what the run's own checkpoints hold
 
   // Warns where it gives up background saves, or a checkpoint, for want of room.
   static RunPlan make(Device& device, const TrainSettings& settings, const RunShape& shape, const Room& room,

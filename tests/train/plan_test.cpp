@@ -55,6 +55,7 @@ TEST_F(Plan, GivesStepsTokensMemoryAndDiskWithoutTheWeights) {
   EXPECT_EQ(plan["precision"], "fp8");
   EXPECT_DOUBLE_EQ(plan["checkpoint_gb"], 12 * 1.730213120);
   EXPECT_DOUBLE_EQ(plan["disk_gb"], (3 * 12 + 2 * 2) * 1.730213120);
+  EXPECT_THAT(dry_run({"--gpu-memory", "141"}).log, Says("disk: up to 69.2 GB; ")) << "this host's disk plays no part";
   EXPECT_EQ(planned({"--gpu-memory", "128GiB"})["planned_peak_gb"], plan["planned_peak_gb"]);
 }
 
