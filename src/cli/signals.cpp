@@ -9,13 +9,13 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 StopRequest request;
-constinit std::atomic<Clock::time_point> first_signal;
+std::atomic<double> first_signal = 0;  // in the clock's seconds
 
 void on_signal(int signal) {
-  if (!request.made.exchange(true)) first_signal = Clock::now();
+  const double now = std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
+  if (!request.made.exchange(true)) first_signal = now;
   // One Ctrl-C can arrive twice: from the terminal, and from a parent that passes it on.
-  const bool insists = signal == SIGINT && first_signal.load() != Clock::time_point() &&
-                       Clock::now() - first_signal.load() > std::chrono::seconds(1);
+  const bool insists = signal == SIGINT && first_signal > 0 && now - first_signal > 1;
   if (request.heeded && !insists) return;
   std::signal(signal, SIG_DFL);
   std::raise(signal);
