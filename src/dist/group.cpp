@@ -52,7 +52,6 @@ int64_t Group::least(int64_t value) {
 }
 
 Group Group::split(int count) {
-  if (ranks_ == 1) return Group(device_);
   const bool low = rank_ < count;
   std::unique_ptr<Transport> part;
   watch_->wait_for_others([&] { part = transport_->split(low ? 0 : 1); });

@@ -80,7 +80,7 @@ bool check_changes(const Identity& earlier, const Identity& now, const TrainSett
   Identity both = now;
   both.insert(earlier.begin(), earlier.end());
   std::string refused;
-  std::string to_allow;
+  std::vector<std::string> to_allow;
   std::vector<std::string> allowed;
   bool can_allow = true;
   for (const auto& [flag, either] : both) {
@@ -94,14 +94,15 @@ bool check_changes(const Identity& earlier, const Identity& now, const TrainSett
       continue;
     }
     refused += "\n    " + change + (flag == "data" ? " (the tokenizer and --chat-template count too)" : "");
-    to_allow += (to_allow.empty() ? "" : ",") + flag;
+    to_allow.push_back(flag);
     can_allow = can_allow && std::ranges::count(changeable_settings(), flag) > 0;
   }
   if (!refused.empty()) {
-    throw UserError(
-        settings.out.string(), "holds a run with other settings:" + refused,
-        std::format("resume it with its own, which are in its config.toml{}; or choose another --out",
-                    can_allow ? std::format("; or pass --allow-change {} to go on with the new ones", to_allow) : ""));
+    throw UserError(settings.out.string(), "holds a run with other settings:" + refused,
+                    std::format("resume it with its own, which are in its config.toml{}; or choose another --out",
+                                can_allow ? std::format("; or pass --allow-change {} to go on with the new ones",
+                                                        join(to_allow, ","))
+                                          : ""));
   }
   for (const std::string& change : allowed) log.warn(change);
   return !allowed.empty();

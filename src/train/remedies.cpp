@@ -65,9 +65,9 @@ std::string mildest_use(const std::vector<const Lever*>& levers, const Attempt& 
   for (size_t i = levers.size(); i-- > 0;) {
     for (changes[i] = &levers[i]->front(); !changes_fit();) ++changes[i];
   }
-  std::string words;
-  for (const Change* change : changes) words += (words.empty() ? "" : " with ") + change->words;
-  return words;
+  std::vector<std::string> words(changes.size());
+  std::ranges::transform(changes, words.begin(), &Change::words);
+  return join(words, " with ");
 }
 
 }  // namespace
