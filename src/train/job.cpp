@@ -68,6 +68,10 @@ void Job::share_data(Group& group) {
   }
 }
 
+void Job::start_drafter(DrafterParameters& parameters, const TrainSettings& settings, Log&) const {
+  parameters.randomise(settings.machine.seed);
+}
+
 BatchPlan::Settings Job::batching(const TrainSettings& settings, int64_t micro_batch_tokens, int64_t lanes) const {
   return {.batch_tokens = batch_tokens,
           .micro_batch_tokens = micro_batch_tokens,

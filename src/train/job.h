@@ -6,6 +6,7 @@
 #include "data/held_out.h"
 #include "dist/group.h"
 #include "io/hub.h"
+#include "model/drafter/parameters.h"
 #include "model/target/checkpoint.h"
 #include "train/settings.h"
 
@@ -27,6 +28,9 @@ struct Job {
   void read_data(const TrainSettings& settings, Log& log);
   // Collective: gives every rank what read_data() gave the leader.
   void share_data(Group& group);
+
+  // Gives a drafter its weights of step 0.
+  void start_drafter(DrafterParameters& parameters, const TrainSettings& settings, Log& log) const;
 
   BatchPlan::Settings batching(const TrainSettings& settings, int64_t micro_batch_tokens, int64_t lanes = 1) const;
 };

@@ -146,7 +146,7 @@ class Run {
       models_->drafter->load(checkpoint_->tensors, checkpoint_->folder, Optimizer::kMasterPrefix, log_);
       models_->trainer->optimizer().load(checkpoint_->tensors, checkpoint_->folder, checkpoint_->state.updates, log_);
     } else if (models_->drafter) {
-      models_->drafter->randomise(settings_.machine.seed);
+      job_.start_drafter(*models_->drafter, settings_, log_);
     }
     if (settings_.check_target) {
       team_.enter("checking the target", Pace::kAny);

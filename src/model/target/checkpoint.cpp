@@ -20,6 +20,10 @@ TargetCheckpoint TargetCheckpoint::open(const std::filesystem::path& folder, con
   return checkpoint;
 }
 
+void TargetCheckpoint::load(Device& device, const WeightTable& table, Log& log) const {
+  load_weights(device, table, files, log);
+}
+
 std::string TargetCheckpoint::fingerprint() const {
   constexpr int64_t kSampleBytes = 4096;
   Digest all;

@@ -5,6 +5,7 @@
 
 #include "io/safetensors.h"
 #include "model/target/config.h"
+#include "model/weight_table.h"
 
 namespace draftsmith {
 
@@ -14,6 +15,7 @@ struct TargetCheckpoint {
   std::string prefix;
 
   static TargetCheckpoint open(const std::filesystem::path& folder, const TargetConfig& config);
+  void load(Device& device, const WeightTable& table, Log& log) const;
   // Of a piece of every tensor: enough to tell a fine-tune from its base without reading them whole.
   std::string fingerprint() const;
 };

@@ -35,7 +35,7 @@ TargetWeights Target::lay_out(std::string_view prefix, Stack& memory) const {
 
 void Target::load(const TargetCheckpoint& checkpoint, Log& log) {
   Stack memory(memory_.get(), INT64_MAX);
-  load_weights(device_, lay_out(checkpoint.prefix, memory).table, checkpoint.files, log);
+  checkpoint.load(device_, lay_out(checkpoint.prefix, memory).table, log);
 }
 
 void Target::randomise(uint64_t seed) {
@@ -55,7 +55,7 @@ void Target::compute_final_states(const Batch& batch, const Tensor& features, co
   for (int64_t layer = std::ssize(weights_.layers); layer <= std::ssize(config_.layers); ++layer) {
     const Stack::Scope stage_scope(device_.stack());
     const auto stage = TargetWeights::lay_out_stage(config_, layer, precision_, checkpoint.prefix, device_.stack());
-    if (!device_.rehearsing()) load_weights(device_, stage.table, checkpoint.files, log);
+    if (!device_.rehearsing()) checkpoint.load(device_, stage.table, log);
     if (stage.final_norm) {
       device_.run(ops::RmsNorm{.x = x, .weight = stage.final_norm, .epsilon = config_.epsilon, .out = states});
     } else {
