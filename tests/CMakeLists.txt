@@ -5,7 +5,7 @@ add_compile_options(-O0)
 # clang-tidy looks for its settings beside the file that it is given, which a unity build generates here.
 configure_file(.clang-tidy .clang-tidy COPYONLY)
 
-add_library(ds_test_support STATIC support/files.cpp)
+add_library(ds_test_support STATIC support/files.cpp support/mock_server.cpp)
 target_include_directories(ds_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(ds_test_support PRIVATE DRAFTSMITH_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(ds_test_support PUBLIC ds_core GTest::gmock)
@@ -54,6 +54,8 @@ set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 VERSIO
                                              LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mock)
 add_dependencies(ds_program_support draftsmith mock_driver)
 add_suite(train ds_program_support)
+add_suite(decode ds_program_support)
+add_suite(regenerate ds_program_support)
 add_suite(dist ds_program_support)
 add_suite(doctor ds_program_support)
 

@@ -1,8 +1,6 @@
 #include "bench/step.h"
 
 #include <algorithm>
-#include <format>
-#include <map>
 
 #include "core/stopwatch.h"
 #include "model/target/target.h"
@@ -36,36 +34,6 @@ class TimedTarget final : public FeatureSource {
   std::unique_ptr<Event> start_;
   std::unique_ptr<Event> end_;
 };
-
-std::vector<StepTimes::Operation> profile(Device& device, const TimedTarget& target,
-                                          const std::function<void()>& step) {
-  struct Mark {
-    std::string name;
-    double flops;
-    std::unique_ptr<Event> end;
-  };
-  std::vector<Mark> marks;
-  marks.push_back({"", 0, device.record()});
-  device.observe([&](std::string_view name, double flops) {
-    marks.push_back({std::format("{} {}", target.running() ? "target" : "drafter", name), flops, device.record()});
-  });
-  step();
-  device.observe({});
-
-  std::map<std::string, StepTimes::Operation> by_name;
-  for (size_t i = 1; i < marks.size(); ++i) {
-    StepTimes::Operation& operation = by_name[marks[i].name];
-    operation.name = marks[i].name;
-    ++operation.calls;
-    operation.seconds += marks[i].end->seconds_since(*marks[i - 1].end);
-    operation.flops += marks[i].flops;
-  }
-  std::vector<StepTimes::Operation> operations;
-  operations.reserve(by_name.size());
-  for (auto& [name, operation] : by_name) operations.push_back(std::move(operation));
-  std::ranges::sort(operations, std::greater(), &StepTimes::Operation::seconds);
-  return operations;
-}
 
 }  // namespace
 
@@ -107,7 +75,7 @@ StepTimes benchmark_step(Device& device, const TargetConfig& config, const Preci
   times.step_seconds = median(step_seconds);
   times.target_seconds = median(target_seconds);
   times.peak_bytes = device.bytes_in_use();
-  if (workload.profile) times.profile = profile(device, timed_target, [&] { run_step(steps); });
+  if (workload.profile) times.profile = profile_operations(device, [&] { return timed_target.running() ? "target" : "drafter"; }, [&] { run_step(steps); });
   return times;
 }
 

@@ -3,19 +3,13 @@
 #include <string>
 #include <vector>
 
+#include "bench/profile.h"
 #include "bench/workload.h"
 #include "model/precision.h"
 
 namespace draftsmith {
 
 struct StepTimes {
-  struct Operation {
-    std::string name;
-    int64_t calls = 0;
-    double seconds = 0;
-    double flops = 0;
-  };
-
   // Medians.
   double step_seconds = 0;
   double target_seconds = 0;
@@ -23,7 +17,7 @@ struct StepTimes {
   double flops = 0;  // of matrix products
   int64_t peak_bytes = 0;
   float last_loss = 0;
-  std::vector<Operation> profile;  // of one further step, slowest first
+  std::vector<OperationTime> profile;  // of one further step, slowest first
 };
 
 // Times the step that `train` runs, on random weights and tokens.

@@ -15,6 +15,9 @@ struct Workload {
   int64_t warm_up_steps = 3;
   int64_t steps = 10;
   bool profile = false;
+  // Of decoding.
+  int64_t context = 1024;
+  int64_t batch = 128;
 
   // Random tokens, all supervised.
   std::vector<Sample> documents(int64_t vocabulary, uint64_t seed) const;

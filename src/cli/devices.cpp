@@ -3,7 +3,16 @@
 #include <format>
 #include <numeric>
 
+#include "backend/nvidia_driver.h"
+
 namespace draftsmith::cli {
+
+int visible_gpus() { return static_cast<int>(NvidiaDriver::ask().gpus.size()); }
+
+void refuse_device_beside_devices(const std::string& device, const std::vector<std::string>& devices) {
+  if (!devices.empty() && device != "auto" && device != "cuda")
+    throw UserError("--devices", std::format("names GPUs, but --device is {}", device), "give only one of the two");
+}
 
 std::vector<int> parse_devices(const std::vector<std::string>& words, int visible) {
   if (words.empty()) return {};

@@ -7,6 +7,9 @@
 
 namespace draftsmith::cli {
 
+int visible_gpus();
+void refuse_device_beside_devices(const std::string& device, const std::vector<std::string>& devices);
+
 // The GPUs that a value of --devices names. `visible` is how many the driver shows, or negative if any will do.
 std::vector<int> parse_devices(const std::vector<std::string>& words, int visible);
 

@@ -53,17 +53,47 @@ void add_common_flags(CLI::App& app, MachineSettings& machine, bool& json) {
   app.allow_config_extras(CLI::config_extras_mode::error);
 }
 
-void add_data_flags(CLI::App& app, TrainSettings& settings) {
+template <typename Settings>
+void add_chat_flags(CLI::App& app, Settings& settings, const std::string& max_length_help) {
   app.option_defaults()->group("Data");
-  app.add_option("--max-length", settings.max_length, "Tokens a sample; longer ones are cut")
+  app.add_option("--max-length", settings.max_length, max_length_help)
       ->check(between(2, 1 << 20))
       ->capture_default_str();
   app.add_option("--chat-template", settings.chat_template, "A Jinja file to use in place of the target's template");
   app.add_option("--template-arg", settings.template_arguments, "KEY=JSON, passed to the template")
       ->allow_extra_args(false);
   app.add_option("--map-role", settings.role_map, "NAME=ROLE, for data with role names of its own");
+}
+
+void add_data_flags(CLI::App& app, TrainSettings& settings) {
+  add_chat_flags(app, settings, "Tokens a sample; longer ones are cut");
   app.add_option("--held-out", settings.held_out, "Conversations kept for measuring [1 in 32, at most 64]")
       ->check(between(0, kHuge));
+}
+
+struct DecodingDefaults {
+  std::string limit;
+  std::string sampling;
+  std::string batch;
+};
+
+void add_decoding_flags(CLI::App& app, DecodeSettings& settings, const DecodingDefaults& defaults) {
+  app.add_option("--data", settings.data, "JSONL files of conversations or prompts")->required();
+  app.add_flag("--random-weights", settings.random_weights, "Run the target's shapes without its weights");
+  add_chat_flags(app, settings, "Tokens of a prompt with its answer");
+  app.add_option("--limit", settings.limit, std::format("Take only the first rows [{}]", defaults.limit))
+      ->check(between(1, 1e15));
+  app.option_defaults()->group("Decoding");
+  app.add_option("--max-new-tokens", settings.max_new_tokens, "Tokens an answer")
+      ->check(between(1, 1 << 20))
+      ->capture_default_str();
+  app.add_option("--temperature", settings.temperature, std::format("0 is greedy [{}]", defaults.sampling))
+      ->check(between(0, 0) | between(1e-4, 100));
+  app.add_option("--top-k", settings.top_k, "Sample among so many likeliest tokens; 0 is all")->check(between(0, kHuge));
+  app.add_option("--top-p", settings.top_p, "Sample among the likeliest tokens that hold this share")
+      ->check(between(1e-6, 1));
+  app.add_option("--batch", settings.batch, std::format("Conversations at once on a device [{}]", defaults.batch))
+      ->check(between(1, 4096));
 }
 
 void add_drafter_flags(CLI::App& app, TrainSettings& settings) {
@@ -114,6 +144,9 @@ void add_schedule_flags(CLI::App& app, TrainSettings& settings) {
       ->capture_default_str();
   app.add_option("--eval-every", settings.eval_every,
                  "Steps between held-out measures; 0 is at the end alone [a twentieth, at least 200]")
+      ->check(between(0, kHuge));
+  app.add_option("--eval-prompts", settings.eval_prompts,
+                 "Prompts to try the drafter on in real decoding, at the end [8 on a GPU, else 4]")
       ->check(between(0, kHuge));
 }
 
@@ -208,12 +241,67 @@ std::optional<TrainFlags> TrainFlags::parse(Arguments arguments, std::ostream& o
   return parse_or_help(app, arguments, kExamples, out) ? std::optional(flags) : std::nullopt;
 }
 
+std::optional<EvalFlags> EvalFlags::parse(Arguments arguments, std::ostream& out) {
+  EvalFlags flags;
+  DecodeSettings& settings = flags.settings;
+  CLI::App app("Answer each row's last question with real draft-and-verify decoding, and measure the drafters.",
+               "draftsmith eval");
+  app.add_option("--target", settings.target, "A model folder or a Hugging Face id")->required();
+  app.add_option("--drafter", flags.drafters, "Folders or Hugging Face ids; several are compared")->required();
+  add_decoding_flags(app, settings, {.limit = "32", .sampling = "0", .batch = "1"});
+  app.add_flag("!--no-baseline", flags.baseline, "Leave out plain decoding");
+  add_common_flags(app, flags.machine, flags.json);
+  constexpr std::string_view kExamples = R"(  draftsmith eval --target Qwen/Qwen3.6-27B --drafter run/drafter --data test.jsonl
+  draftsmith eval --target Qwen/Qwen3.6-27B --drafter old/drafter new/drafter --data test.jsonl --temperature 0.7
+)";
+  if (!parse_or_help(app, arguments, kExamples, out)) return std::nullopt;
+  settings.precision = flags.machine.precision;
+  settings.seed = flags.machine.seed;
+  return flags;
+}
+
+std::optional<RegenerateFlags> RegenerateFlags::parse(Arguments arguments, std::ostream& out) {
+  RegenerateFlags flags;
+  DecodeSettings& settings = flags.settings;
+  EndpointSettings& endpoint = flags.endpoint;
+  CLI::App app("Replace the assistant's turns with the target's own answers, and answer bare prompts.",
+               "draftsmith regenerate");
+  app.add_option("--target", settings.target, "A model folder or a Hugging Face id; not needed with --endpoint");
+  app.add_option("--out", flags.out, "The JSONL file to write, or to go on with")->required();
+  add_decoding_flags(app, settings,
+                     {.limit = "all", .sampling = "with top-k and top-p, as generation_config.json or the server has it",
+                      .batch = "128 on a GPU, else 32; fewer to fit"});
+  app.add_option("--devices", flags.devices, "GPUs that each run the target, such as 0,1,2,3, or all")->delimiter(',');
+  app.option_defaults()->group("A server in place of this machine");
+  CLI::Option* url = app.add_option("--endpoint", endpoint.url, "An OpenAI-compatible server; its key goes in OPENAI_API_KEY");
+  for (const char* local : {"--devices", "--batch", "--chat-template", "--random-weights"}) url->excludes(local);
+  app.add_option("--model", endpoint.model, "The target's name there [the one that it lists]")->needs(url);
+  app.add_option("--concurrency", endpoint.concurrency, "Requests at once")->check(between(1, 900))->capture_default_str();
+  app.add_option("--timeout", endpoint.timeout_seconds, "Seconds that one answer may take")
+      ->check(between(1, 1e6))
+      ->capture_default_str();
+  app.add_option("--retry-for", endpoint.retry_seconds, "Seconds to wait for a server that is away or busy")
+      ->check(between(0, kHuge))
+      ->capture_default_str();
+  add_common_flags(app, flags.machine, flags.json);
+  constexpr std::string_view kExamples = R"(  After a stop or a crash, the same command resumes:
+    draftsmith regenerate --target Qwen/Qwen3.6-27B --data chat.jsonl --out own.jsonl --devices all
+    draftsmith regenerate --endpoint http://127.0.0.1:8000/v1 --data chat.jsonl --out own.jsonl
+)";
+  if (!parse_or_help(app, arguments, kExamples, out)) return std::nullopt;
+  if (settings.target.empty() && endpoint.url.empty())
+    throw UserError(app.get_name(), "--target or --endpoint is required", "see `draftsmith regenerate --help`");
+  settings.precision = flags.machine.precision;
+  settings.seed = flags.machine.seed;
+  return flags;
+}
+
 std::optional<BenchFlags> BenchFlags::parse(Arguments arguments, std::ostream& out) {
   BenchFlags flags;
   Workload& workload = flags.workload;
-  CLI::App app("Time a training step, or its main kernels, on random weights at a model's true shapes.",
+  CLI::App app("Time a training step, its main kernels, or decoding, on random weights at a model's true shapes.",
                "draftsmith bench");
-  app.add_option("subject", flags.subject, "What to time")->required()->check(CLI::IsMember({"step", "kernels"}));
+  app.add_option("subject", flags.subject, "What to time")->required()->check(CLI::IsMember({"step", "kernels", "decode"}));
   CLI::Option* preset =
       app.add_option("--preset", "Built-in shapes [qwen3.6-27b]")->check(CLI::IsMember({"qwen3.6-27b"}));
   app.add_option("--target", flags.target, "Take the shapes from this model folder or Hugging Face id")
@@ -229,13 +317,16 @@ std::optional<BenchFlags> BenchFlags::parse(Arguments arguments, std::ostream& o
   app.add_option("--warm-up-steps", workload.warm_up_steps, "Steps that are not counted")
       ->check(between(0, 1e4))
       ->capture_default_str();
-  app.add_option("--steps", workload.steps, "Steps to take the median of")
+  app.add_option("--steps", workload.steps, "Steps that are timed")
       ->check(between(1, 1e4))
       ->capture_default_str();
+  app.add_option("--context", workload.context, "In decoding, tokens a prompt")->check(between(1, 1 << 20))->capture_default_str();
+  app.add_option("--batch", workload.batch, "In decoding, sequences of the batched run")->check(between(1, 4096))->capture_default_str();
   app.add_flag("--profile", workload.profile, "Also time each kind of operation");
   add_common_flags(app, flags.machine, flags.json);
   constexpr std::string_view kExamples = R"(  draftsmith bench step --precision fp8 --profile
   draftsmith bench kernels --kernels portable
+  draftsmith bench decode --context 4096 --batch 64
 )";
   return parse_or_help(app, arguments, kExamples, out) ? std::optional(flags) : std::nullopt;
 }

@@ -4,6 +4,7 @@
 
 #include "bench/workload.h"
 #include "cli/console.h"
+#include "regenerate/endpoint.h"
 #include "train/settings.h"
 
 // Every command's flags. Each parser returns nothing when it has printed the help instead.
@@ -19,6 +20,27 @@ struct TrainFlags {
   bool json = false;
 
   static std::optional<TrainFlags> parse(Arguments arguments, std::ostream& out);
+};
+
+struct EvalFlags {
+  DecodeSettings settings{.limit = 32, .max_new_tokens = 512};
+  MachineSettings machine;
+  std::vector<std::string> drafters;
+  bool baseline = true;
+  bool json = false;
+
+  static std::optional<EvalFlags> parse(Arguments arguments, std::ostream& out);
+};
+
+struct RegenerateFlags {
+  DecodeSettings settings{.max_new_tokens = 4096};
+  MachineSettings machine;
+  std::vector<std::string> devices;
+  EndpointSettings endpoint;
+  std::filesystem::path out;
+  bool json = false;
+
+  static std::optional<RegenerateFlags> parse(Arguments arguments, std::ostream& out);
 };
 
 struct BenchFlags {

@@ -12,10 +12,13 @@ constexpr std::string_view kUsage = R"(Draftsmith trains DFlash drafters for spe
 Usage: draftsmith COMMAND [FLAGS]
 
 Commands:
+  regenerate     Rewrite the answers in conversations with the target's own
   train          Train a drafter for a target model on conversations
+  eval           Measure drafters in real speculative decoding
   doctor         Check this machine, and say how to mend what is wrong
   bench step     Time a training step on random weights
   bench kernels  Time the step's main kernels, one layer each
+  bench decode   Time plain, speculative and batched decoding
 
 Examples:
   draftsmith train --target HuggingFaceTB/SmolLM2-135M-Instruct --data chat.jsonl --out run
@@ -28,6 +31,8 @@ Examples:
 int dispatch(Arguments arguments, const Console& console) {
   const std::string command = arguments.empty() ? "--help" : arguments.front();
   if (command == "train") return run_train(arguments.subspan(1), console);
+  if (command == "eval") return run_eval(arguments.subspan(1), console);
+  if (command == "regenerate") return run_regenerate(arguments.subspan(1), console);
   if (command == "bench") return run_bench(arguments.subspan(1), console);
   if (command == "doctor") return run_doctor(arguments.subspan(1), console);
   if (command == "--version") {

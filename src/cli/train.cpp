@@ -6,7 +6,6 @@
 #include <set>
 
 #include "backend/imagined_gpu.h"
-#include "backend/nvidia_driver.h"
 #include "cli/devices.h"
 #include "cli/flags.h"
 #include "dist/launcher.h"
@@ -19,12 +18,9 @@
 namespace draftsmith::cli {
 namespace {
 
-int visible_gpus() { return static_cast<int>(NvidiaDriver::ask().gpus.size()); }
-
 void refuse_conflicts(const TrainFlags& flags) {
   const std::string& device = flags.settings.machine.device;
-  if (!flags.devices.empty() && device != "auto" && device != "cuda")
-    throw UserError("--devices", std::format("names GPUs, but --device is {}", device), "give only one of the two");
+  refuse_device_beside_devices(device, flags.devices);
   if (flags.settings.gpu_bytes && device == "cpu")
     throw UserError("--gpu-memory", "is for a GPU, but --device is cpu", "give only one of the two");
 }

@@ -1,5 +1,7 @@
 #include "core/convert.h"
 
+#include <cstdlib>
+#include <format>
 #include <cstring>
 
 #include "core/error.h"
@@ -36,5 +38,7 @@ void from_floats(const float* in, int64_t count, DType dtype, std::byte* out) {
     std::memcpy(out, in, count * sizeof(float));
   }
 }
+
+double shortest(float value) { return std::strtod(std::format("{}", value).c_str(), nullptr); }
 
 }  // namespace draftsmith

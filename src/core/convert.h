@@ -18,4 +18,7 @@ namespace draftsmith {
 void to_floats(const std::byte* in, DType dtype, int64_t count, float* out);
 void from_floats(const float* in, int64_t count, DType dtype, std::byte* out);
 
+// As a double, 0.05F would print as 0.05000000074505806.
+double shortest(float value);
+
 }  // namespace draftsmith

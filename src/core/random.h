@@ -22,7 +22,7 @@ constexpr uint64_t random_key(uint64_t seed, Parts... parts) {
 }
 
 // Keeps the draws for one purpose apart from those for another.
-enum class RandomStream : uint8_t { kWeights, kHeldOut, kOrder, kAnchors, kNoise, kBenchmark };
+enum class RandomStream : uint8_t { kWeights, kHeldOut, kOrder, kAnchors, kNoise, kBenchmark, kSampling };
 
 // One of the four draws from U(-1, 1) that 64 random bits hold.
 constexpr float uniform_draw(uint64_t bits, unsigned which) {
@@ -33,5 +33,8 @@ constexpr float uniform_draw(uint64_t bits, unsigned which) {
 constexpr float bell_draw(uint64_t bits) {
   return (uniform_draw(bits, 0) + uniform_draw(bits, 1) + uniform_draw(bits, 2) + uniform_draw(bits, 3)) * 0.8660254F;
 }
+
+// From U(0, 1], finest near 0.
+constexpr float fine_uniform_draw(uint64_t bits) { return static_cast<float>(bits | 1U) * 0x1p-64F; }
 
 }  // namespace draftsmith

@@ -66,6 +66,8 @@ size_t marker_size(std::string_view text) {
 
 }  // namespace
 
+bool ends_in_open_think_block(std::string_view prompt) { return end_of_prompt(prompt).open; }
+
 ChatFormat::ChatFormat(ChatTemplate chat_template)
     : template_(std::move(chat_template)),
       knows_think_tags_(template_.mentions(kCloseThink) || template_.mentions(kOpenThink)) {
@@ -180,6 +182,10 @@ jinja::List ChatFormat::template_messages(const Conversation& conversation) cons
     messages.push_back(template_message(message));
   }
   return messages;
+}
+
+std::string ChatFormat::render_prompt(const Conversation& conversation) const {
+  return template_.render({Value::list(template_messages(conversation)), conversation.tools, true});
 }
 
 void ChatFormat::check_for_stop_markers(const Message& message) const {

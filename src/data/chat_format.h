@@ -16,6 +16,9 @@ struct Turn {
   std::string answer;
 };
 
+// Whether what follows this prompt starts inside a think block.
+bool ends_in_open_think_block(std::string_view prompt);
+
 // Cuts a template's output into prompts and answers. It learns the template's habits by rendering a few made-up
 // conversations, and never looks for markers in a conversation's own text.
 class ChatFormat {
@@ -23,10 +26,16 @@ class ChatFormat {
   // A template that cannot render one question and its answer is a UserError.
   explicit ChatFormat(ChatTemplate chat_template);
 
+  // What ends an answer, with any space before it.
+  const std::string& end_marker() const { return end_marker_; }
+  bool knows_think_tags() const { return knows_think_tags_; }
+
   // The rest throw SkipRow or jinja::TemplateError.
 
   // The messages as this template wants them.
   jinja::List template_messages(const Conversation& conversation) const;
+  // For an answer to the last message, with thinking as the template and its arguments have it.
+  std::string render_prompt(const Conversation& conversation) const;
   // `messages` comes from template_messages; the one at `index` is the assistant's.
   Turn render_turn(const Conversation& conversation, const jinja::List& messages, size_t index, Remarks& remarks) const;
   // For text that is rendered already, and so has only markers to go by. Each prompt starts after the last answer.

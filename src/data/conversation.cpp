@@ -284,6 +284,10 @@ Role RoleNames::find(const std::string& name) const {
                 "the role " + excerpt(name) + " is not known; say what it is with --map-role NAME=ROLE");
 }
 
+bool is_conversation(const Value& row) {
+  return !field(row, {"messages", "conversations", "conversation", "instruction", "prompt"}).is_missing();
+}
+
 Conversation read_conversation(const Value& row, const RoleNames& roles, Remarks& remarks) {
   return RowParser(roles, remarks).parse(row);
 }

@@ -75,11 +75,7 @@ SampleMaker::SampleMaker(const DatasetOptions& options, const Tokenizer& tokeniz
 }
 
 std::vector<Sample> SampleMaker::make(const Value& row, Remarks& remarks) {
-  if (!row.is_dict()) throw SkipRow("unknown_form", "the row is " + row.type_name() + ", not an object");
-  // Where a row has several forms, the conversation wins: its text or ids may have been made for another model.
-  const bool is_chat = std::ranges::any_of(
-      std::initializer_list<const char*>{"messages", "conversations", "conversation", "instruction", "prompt"},
-      [&](const char* name) { return !row[name].is_missing(); });
+  const bool is_chat = is_conversation(row);
   std::vector<Sample> samples;
   if (!is_chat && !row["input_ids"].is_missing()) {
     samples.push_back(from_token_ids(row));
@@ -89,7 +85,7 @@ std::vector<Sample> SampleMaker::make(const Value& row, Remarks& remarks) {
     samples = from_conversation(read_conversation(row, roles_, remarks), remarks);
   }
   clip(samples, remarks);
-  for (const Sample& sample : samples) check_vocabulary(sample);
+  for (const Sample& sample : samples) check_vocabulary(sample.tokens, tokenizer_, vocabulary_size_);
   return samples;
 }
 
@@ -193,12 +189,12 @@ void SampleMaker::clip(std::vector<Sample>& samples, Remarks& remarks) const {
   }
 }
 
-void SampleMaker::check_vocabulary(const Sample& sample) const {
-  const int32_t highest = std::ranges::max(sample.tokens);
-  if (highest < vocabulary_size_) return;
+void check_vocabulary(std::span<const int32_t> tokens, const Tokenizer& tokenizer, int64_t vocabulary_size) {
+  const int32_t highest = std::ranges::max(tokens);
+  if (highest < vocabulary_size) return;
   throw UserError("tokenizer.json",
-                  excerpt(tokenizer_.decode({&highest, 1})) + " has id " + std::to_string(highest) +
-                      ", but the target's embedding has only " + std::to_string(vocabulary_size_) + " rows",
+                  excerpt(tokenizer.decode({&highest, 1})) + " has id " + std::to_string(highest) +
+                      ", but the target's embedding has only " + std::to_string(vocabulary_size) + " rows",
                   "use the tokenizer files that were saved with these weights");
 }
 

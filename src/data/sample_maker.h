@@ -35,7 +35,6 @@ class SampleMaker {
   bool add_turn(Turn turn, std::vector<Sample>& samples, Progress& progress);
   void append(std::string_view text, bool supervised, Sample& sample);
   void clip(std::vector<Sample>& samples, Remarks& remarks) const;
-  void check_vocabulary(const Sample& sample) const;
 
   size_t max_length_;
   int64_t vocabulary_size_;
@@ -44,5 +43,8 @@ class SampleMaker {
   Encoder encoder_;
   ChatFormat format_;
 };
+
+// Refuses a tokenizer that gives ids beyond the target's embedding.
+void check_vocabulary(std::span<const int32_t> tokens, const Tokenizer& tokenizer, int64_t vocabulary_size);
 
 }  // namespace draftsmith

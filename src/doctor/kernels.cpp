@@ -25,7 +25,9 @@ std::vector<Family> families(bool fp8) {
       {"RoPE", {rope(256, 64), rope(128, 128)}},
       {"loss", {cross_entropy(248320, false)}},
       {"rows and noise", {gather_fill_and_noise()}},
-      {"optimiser", {optimizer_step()}}};
+      {"optimiser", {optimizer_step()}},
+      {"decoding", {paged_attention({6, 1, 256}, 3, 16, 999), delta_net_steps({1, 128, 3, 128, -3, 0}, 4)}},
+      {"sampling", {sampling(24835, {}), sampling(24835, {0.7F, 20, 0.95F})}}};
   if (fp8) {
     all.push_back({"FP8 rounding", {norms_and_swiglu(5120, true), cross_entropy(4112, true)}});
     all.push_back({"FP8 products", {matmul_in_fp8(forward), matmul_in_fp8(to_weights)}, DType::kBF16});

@@ -3,6 +3,7 @@
 #include "doctor/workbench.h"
 #include "ops/attention.h"
 #include "ops/matmul.h"
+#include "ops/sample.h"
 
 // Each family of operations on ragged sizes, with the error that its roundings allow. `doctor` runs one shape of each,
 // and the tests many.
@@ -59,5 +60,11 @@ Scenario rope(int64_t dim, int64_t rotated);
 Scenario cross_entropy(int64_t vocabulary, bool fp8);
 Scenario gather_fill_and_noise();
 Scenario optimizer_step();
+
+// Decoding.
+Scenario paged_attention(const Heads& heads, int32_t sequences, int32_t rows_each, int32_t window);
+Scenario delta_net_steps(const DeltaHeads& heads, int32_t rows_each);
+// The first row's largest logits are those of tokens 7 and the last; the second row holds a NaN.
+Scenario sampling(int64_t vocabulary, const ops::Sampling& settings);
 
 }  // namespace draftsmith::doctor

@@ -34,7 +34,7 @@ size_t pass_body(char* data, size_t /*one*/, size_t size, void* context) {
   auto& exchange = *static_cast<Exchange*>(context);
   try {
     if (exchange.response.status == 0) collect_head(exchange.curl, exchange.response);
-    if (exchange.response.status / 100 == 2) {
+    if (exchange.response.status / 100 == 2 || exchange.request.receives_errors) {
       exchange.request.receive(exchange.response, std::as_bytes(std::span(data, size)));
     }
     return size;
@@ -60,7 +60,7 @@ HttpClient::HttpClient(const std::string& ca_bundle, std::chrono::seconds stall_
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "draftsmith");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L * 1024);
-  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, seconds);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, std::min(seconds, 60L));
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, seconds);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, pass_body);
@@ -76,6 +76,11 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
 
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, request.receive ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+  if (!request.body.empty()) {
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.body.data());  // NOLINT(bugprone-suspicious-stringview-data-usage)
+  }
+  curl_easy_setopt(curl, CURLOPT_TIMEOUT, static_cast<long>(request.timeout.count()));
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());

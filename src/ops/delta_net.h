@@ -6,6 +6,21 @@
 
 namespace draftsmith::ops {
 
+// Where a sequence keeps its recurrent state while it is decoded, and how far it has come.
+struct alignas(16) Place {
+  static constexpr int32_t kFoldAfter = 4;
+  int32_t slot = 0;
+  int32_t length = 0;  // tokens before this pass
+  int32_t folded = 0;  // of those, the ones that the stored S holds
+  int32_t unused = 0;
+
+  // Whether a step brings the stored S up to `length`.
+  constexpr bool folds() const { return length - folded >= kFoldAfter; }
+  // Rows a slot, so that a step's own never overwrite those that it reads.
+  static constexpr int64_t ring_for(int64_t rows_a_step) { return 2 * rows_a_step + kFoldAfter; }
+  constexpr int32_t ring_row(int32_t position, int32_t ring) const { return slot * ring + position % ring; }
+};
+
 // out[t] = silu(Σ_j weight[:, j] ⊙ x[t − 3 + j]), with zeros before the document's start.
 struct CausalConv {
   static constexpr std::string_view kName = "causal_conv";
@@ -35,6 +50,9 @@ struct GatedDeltaRule {
   Tensor dt_bias;           // as a_log
   Tensor document_offsets;  // I32 [1, documents + 1]
   Tensor out;               // as v
+  // Optional: each document's last Sᵀ is written to the row of its place's slot.
+  Tensor places;  // Place as I32 [documents, 4]
+  Tensor states;  // F32 [slots, value_heads · value_dim · key_dim]
 
   int64_t key_heads() const { return q.cols / key_dim; }
   int64_t value_heads() const { return a.cols; }
@@ -47,6 +65,7 @@ struct GatedDeltaRule {
     DS_CHECK(a.is(q.dtype, q.rows, value_heads()) && b.is_like(a));
     DS_CHECK(a_log.is(DType::kF32, 1, value_heads()) && dt_bias.is_like(a_log));
     DS_CHECK(document_offsets.dtype == DType::kI32 && documents() > 0);
+    DS_CHECK(!states || (places.is(DType::kI32, documents(), 4) && states.is(DType::kF32, states.rows, v.cols * key_dim)));
   }
 };
 

@@ -19,6 +19,16 @@ struct GatherRows {
   }
 };
 
+// table[indices[i]] = x[i], except where the index is negative.
+struct ScatterRows {
+  static constexpr std::string_view kName = "scatter_rows";
+  Tensor x;
+  Tensor indices;  // I32 [1, rows]
+  Tensor table;
+
+  void check() const { DS_CHECK(table.dtype == x.dtype && table.cols == x.cols && indices.is(DType::kI32, 1, x.rows)); }
+};
+
 // Element i becomes mean + deviation · bell_draw(mix(key + i)), rounded to BF16 whatever the tensor's type.
 struct Fill {
   static constexpr std::string_view kName = "fill";

@@ -114,12 +114,18 @@ struct ChatTemplate::Parts {
   std::time_t now = std::time(nullptr);
 };
 
+jinja::Dict parse_template_arguments(const std::vector<std::string>& arguments) {
+  jinja::Dict variables;
+  for (const std::string& argument : arguments) variables.push_back(parse_argument(argument));
+  return variables;
+}
+
 ChatTemplate ChatTemplate::load(const std::filesystem::path& model_folder, const std::filesystem::path& override_file,
                                 const std::vector<std::string>& arguments) {
   jinja::Dict variables = read_special_tokens(model_folder);
   std::erase_if(variables, [](const auto& entry) { return entry.second.is_list(); });
   variables.emplace_back("documents", Value::none());
-  for (const std::string& argument : arguments) variables.push_back(parse_argument(argument));
+  std::ranges::move(parse_template_arguments(arguments), std::back_inserter(variables));
 
   const Sources sources = find_sources(model_folder, override_file);
   ChatTemplate result;

@@ -19,6 +19,9 @@ struct ChatRequest {
   std::optional<bool> thinking;
 };
 
+// Each is KEY=JSON; a bad one is a UserError.
+jinja::Dict parse_template_arguments(const std::vector<std::string>& arguments);
+
 // A model's chat template, rendered as transformers does. Immutable, cheap to copy and safe to share between threads.
 class ChatTemplate {
  public:

@@ -6,8 +6,6 @@
 
 namespace draftsmith {
 
-double shortest(float value) { return std::strtod(std::format("{}", value).c_str(), nullptr); }
-
 Json StepMetrics::to_json() const {
   Json line = {{"step", step},
                {"epoch", epoch},

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/convert.h"
 #include "core/json.h"
 #include "train/evaluation.h"
 
@@ -30,8 +31,5 @@ struct StepMetrics {
   Json to_json() const;
   static StepMetrics from_json(const Json& line);
 };
-
-// As a double, 0.05F would print as 0.05000000074505806.
-double shortest(float value);
 
 }  // namespace draftsmith

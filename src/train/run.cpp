@@ -3,11 +3,13 @@
 #include <format>
 #include <nlohmann/json.hpp>
 
+#include "decode/prompts.h"
 #include "io/files.h"
 #include "io/folder_lock.h"
 #include "io/host.h"
 #include "train/earlier_run.h"
 #include "train/loop.h"
+#include "train/proof.h"
 #include "train/run_plan.h"
 #include "train/target_check.h"
 
@@ -48,6 +50,15 @@ class Run {
               *saver_, tracking_ ? &*tracking_ : nullptr, context_.stop, log_})
             .run(first_step());
     return everyone_.leads() ? conclude(outcome) : Json();
+  }
+
+  // To try the drafter on: held-out ones where there are any.
+  std::vector<std::vector<int32_t>> prompts() const {
+    const std::vector<Sample>& samples = job_.samples.held_out.empty() ? job_.samples.train : job_.samples.held_out;
+    const int64_t count = std::min(settings_.eval_prompts.value_or(device_.is_gpu() ? 8 : 4), std::ssize(samples));
+    std::vector<std::vector<int32_t>> chosen(count);
+    for (int64_t i = 0; i < count; ++i) chosen[i] = prompt_of(samples[i * std::ssize(samples) / count]);
+    return chosen;
   }
 
  private:
@@ -253,15 +264,17 @@ bool train_drafter(const TrainSettings& settings, const RunContext& context,
   Team team(context.device, context.rendezvous, {settings.out, settings.rank_timeout_seconds}, context.failures,
             context.stop);
   bool finished = true;
+  Json summary;
+  std::vector<std::vector<int32_t>> prompts;
   {
     // It outlives a failure, since other ranks may still be writing to its memory.
     Run run(settings, context, team);
     team.run([&] {
-      if (const Json summary = run.run(); !summary.is_null()) {
-        summarise(summary);
-        finished = summary["status"] == "finished";
-      }
+      summary = run.run();
+      prompts = run.prompts();
+      finished = summary.is_null() || summary["status"] == "finished";
       if (!finished) {
+        summarise(summary);
         const std::string_view message =
             settings.saving.kept == 0 ? "stopped, with no checkpoint" : "stopped; the same command resumes";
         team.end_early(1, std::string(message));
@@ -272,6 +285,12 @@ bool train_drafter(const TrainSettings& settings, const RunContext& context,
     });
   }
   team.finish();
+  if (finished && !summary.is_null()) {
+    // Everything is saved, and the memory of training is free for the whole target.
+    context.stop.heeded = false;
+    summary["decoding"] = prove_drafter(context.device, settings, prompts, context.hub, context.progress);
+    summarise(summary);
+  }
   return finished;
 }
 

@@ -54,6 +54,7 @@ struct TrainSettings {
   double warm_up = 0.04;
   OptimizerSettings optimizer;
   std::optional<int64_t> eval_every;
+  std::optional<int64_t> eval_prompts;
 
   SaveSettings saving;
   std::vector<std::string> allowed_changes;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <format>
 #include <iostream>
+#include <numeric>
 
 #include "ops/rows.h"
 #include "train/head_loss.h"
@@ -18,6 +19,7 @@ constexpr int64_t kAnswerTokensASample = 256;
 // score at least their vocabulary's size.
 constexpr double kSuspectPerplexity = 50;
 constexpr double kImplausiblePerplexity = 500;
+constexpr double kLowFirstChoiceShare = 0.7;
 constexpr std::string_view kRemedy =
     "check that the weights, config.json and tokenizer come from one model, and try --precision bf16; "
     "--no-target-check skips this check";
@@ -43,8 +45,13 @@ Probe choose_samples(const std::vector<Sample>& samples, const BatchBounds& boun
   return probe;
 }
 
-// The mean cross-entropy of the supervised tokens; nothing where there is none.
-std::optional<double> answer_loss(Device& device, const Tensor& head, const Batch& batch, const Tensor& states) {
+struct AnswerScores {
+  double loss = 0;
+  double first_choice_share = 0;
+};
+
+// Of the supervised tokens; nothing where there is none.
+std::optional<AnswerScores> score_answers(Device& device, const Tensor& head, const Batch& batch, const Tensor& states) {
   std::vector<int32_t> rows;
   std::vector<int32_t> labels;
   for (int32_t row = 0; row < batch.rows(); ++row) {
@@ -63,7 +70,9 @@ std::optional<double> answer_loss(Device& device, const Tensor& head, const Batc
       .predictions = stack.take(DType::kI32, 1, std::ssize(rows))};
   device.run(ops::GatherRows{.table = states, .indices = device.push(rows, DType::kI32), .out = loss.states});
   loss.run(device);
-  return device.fetch<float>(loss.total)[0];
+  const std::vector<int32_t> predictions = device.fetch<int32_t>(loss.predictions);
+  const double first_choices = std::transform_reduce(labels.begin(), labels.end(), predictions.begin(), 0.0, std::plus(), std::equal_to());
+  return AnswerScores{device.fetch<float>(loss.total)[0], first_choices / static_cast<double>(labels.size())};
 }
 
 void check_features(Device& device, const Tensor& features, const Probe& probe, const TrainSettings& settings,
@@ -100,21 +109,27 @@ std::string check_target(Device& device, Target& target, const TrainSettings& se
     target.compute_features(probe.batch, features);
   }
   check_features(device, features, probe, settings, job.drafter);
-  const std::optional<double> loss =
-      job.weights ? answer_loss(device, target.head(), probe.batch, states) : std::nullopt;
-  if (!loss) return "target check: its states are finite and not zero";
+  const std::optional<AnswerScores> scores =
+      job.weights ? score_answers(device, target.head(), probe.batch, states) : std::nullopt;
+  if (!scores) return "target check: its states are finite and not zero";
 
-  const double perplexity = std::exp(*loss);
+  const double perplexity = std::exp(scores->loss);
   const std::string finding =
       std::format("perplexity {:.2f} on the answers of {} samples", perplexity, probe.samples.size());
   if (!(perplexity <= kImplausiblePerplexity)) {
     throw UserError(settings.target, std::format("{}, where a working model has under {}", finding, kSuspectPerplexity),
                     kRemedy);
   }
-  if (perplexity <= kSuspectPerplexity) return "target check: " + finding;
+  std::string agreement = std::format("; {:.0f}% of their tokens are the target's first choice", 100 * scores->first_choice_share);
+  if (scores->first_choice_share < kLowFirstChoiceShare) {
+    agreement +=
+        "\nwarning: these answers do not look like the target's own, and a drafter learns best from those; "
+        "`draftsmith regenerate` rewrites them";
+  }
+  if (perplexity <= kSuspectPerplexity) return "target check: " + finding + agreement;
   return std::format(
-      "warning: target check: {} is high; the answers may be unlike the target's own, or the template not its own",
-      finding);
+      "warning: target check: {} is high; the answers may be unlike the target's own, or the template not its own{}",
+      finding, agreement);
 }
 
 void rehearse_target_check(Device& device, Target& target, const DrafterConfig& drafter, const BatchBounds& bounds) {
@@ -124,7 +139,7 @@ void rehearse_target_check(Device& device, Target& target, const DrafterConfig& 
   const Tensor features = device.stack().take(target.head().dtype, batch.rows(), drafter.feature_width());
   const Tensor states = device.stack().take(features.dtype, features.rows, drafter.hidden);
   target.compute_final_states(batch, features, states, {}, unused);
-  answer_loss(device, target.head(), batch, states);
+  score_answers(device, target.head(), batch, states);
 }
 
 }  // namespace draftsmith

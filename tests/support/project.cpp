@@ -65,6 +65,7 @@ Words Project::train_arguments(Words more, std::string_view run) const {
   };
   add_default({"--steps", "3"});
   add_default({"--block-size", "8"});
+  add_default({"--eval-prompts", "0"});
   add_default({"--target", target()});
   add_default({"--data", folder / "chat.jsonl"});
   if (std::ranges::count(more, "--devices") + std::ranges::count(more, "--gpu-memory") == 0)

@@ -37,6 +37,22 @@ TEST(TargetCheck, GoesThroughTheLayersAfterTheLastTap) {
   project.expect_refusal({"--taps", "1,2"}, "nan on the answers");
 }
 
+TEST(TargetCheck, AdvisesRegenerationWhereFewTokensAreTheTargetsFirstChoice) {
+  Project project;
+  project.checks_target = true;
+  const Json generated = read_json_file(fixture("generated.json"))["qwen3_5"];
+  const auto train_with_foreign_tokens = [&](int count) {
+    std::vector<int32_t> ids = generated["prompts"][2];
+    std::vector<int32_t> mask(ids.size());
+    for (int left = 40; const int32_t token : generated["greedy"][2]) ids.push_back(left-- > count ? token : left);
+    mask.resize(ids.size(), 1);
+    project.folder.write("chat.jsonl", Json{{"input_ids", ids}, {"loss_mask", mask}}.dump());
+    return project.train({"--precision", "fp32"}, std::to_string(count));
+  };
+  EXPECT_THAT(train_with_foreign_tokens(4).log, AllOf(Says("90% of their tokens"), ::testing::Not(Says("regenerate"))));
+  EXPECT_THAT(train_with_foreign_tokens(16), Ends(0, "60% of their tokens", "`draftsmith regenerate`"));
+}
+
 TEST(TargetCheck, NamesTheLayerAndTheRowOfBrokenStates) {
   Project project;
   project.checks_target = true;

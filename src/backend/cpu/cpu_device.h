@@ -67,9 +67,11 @@ void offer_loss(Device& device);
 void offer_matmul(Device& device);
 void offer_norm(Device& device);
 void offer_optimizer(Device& device);
+void offer_paged_attention(Device& device);
 void offer_quantise(Device& device);
 void offer_rope(Device& device);
 void offer_rows(Device& device);
+void offer_sample(Device& device);
 void offer_swiglu(Device& device);
 
 }  // namespace draftsmith::cpu

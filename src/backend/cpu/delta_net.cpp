@@ -1,22 +1,26 @@
-#include "ops/delta_net.h"
-
 #include <algorithm>
+#include <array>
+#include <cstring>
 
 #include "backend/cpu/cpu_device.h"
 #include "backend/cpu/vector_math.h"
+#include "ops/cached.h"
 
 namespace draftsmith::cpu {
 namespace {
 
-DS_VECTORISED void convolve_row(const ops::CausalConv& op, int64_t row, float* sum) {
+using Inputs = std::array<const std::byte*, ops::CausalConv::kTaps>;
+
+// inputs[j] is the row j tokens back, or null before the document's start.
+DS_VECTORISED void convolve_row(const ops::CausalConv& op, const Inputs& inputs, int64_t row, float* sum) {
   constexpr int64_t kTaps = ops::CausalConv::kTaps;
   const int64_t cols = op.x.cols;
-  const int64_t history = std::min<int64_t>(kTaps - 1, op.positions.row<int32_t>()[row]);
   float* x = sum + cols;
   std::fill_n(sum, cols, 0.0F);
-  for (int64_t back = history; back >= 0; --back) {
+  for (int64_t back = kTaps - 1; back >= 0; --back) {
+    if (inputs[back] == nullptr) continue;
     const float* tap = op.weight.row<float>() + kTaps - 1 - back;
-    load_row(op.x, row - back, x);
+    to_floats(inputs[back], op.x.dtype, cols, x);
     for (int64_t i = 0; i < cols; ++i) sum[i] += tap[i * kTaps] * x[i];
   }
   for (int64_t i = 0; i < cols; ++i) sum[i] = silu(sum[i]);
@@ -24,7 +28,26 @@ DS_VECTORISED void convolve_row(const ops::CausalConv& op, int64_t row, float* s
 }
 
 void causal_conv(CpuDevice& cpu, const ops::CausalConv& op) {
-  cpu.for_each(op.x.rows, 2 * op.x.cols, [&](int64_t row, float* scratch) { convolve_row(op, row, scratch); });
+  cpu.for_each(op.x.rows, 2 * op.x.cols, [&](int64_t row, float* scratch) {
+    Inputs inputs{};
+    for (int32_t back = 0; back < std::ssize(inputs) && back <= op.positions.row<int32_t>()[row]; ++back)
+      inputs[back] = op.x.at(row - back);
+    convolve_row(op, inputs, row, scratch);
+  });
+}
+
+void causal_conv_step(CpuDevice& cpu, const ops::CausalConvStep& op) {
+  const Tensor& x = op.conv.x;
+  cpu.for_each(x.rows, 2 * x.cols, [&](int64_t row, float* scratch) {
+    const ops::Place& place = *op.places.row<ops::Place>(row / op.rows_each());
+    const int32_t position = op.conv.positions.row<int32_t>()[row];
+    const auto remembered = [&](int32_t back) { return op.history.at(place.ring_row(position - back, op.ring)); };
+    Inputs inputs{};
+    for (int32_t back = 0; back < std::ssize(inputs) && back <= position; ++back)
+      inputs[back] = position - back < place.length ? remembered(back) : x.at(row - back);
+    convolve_row(op.conv, inputs, row, scratch);
+    std::memcpy(remembered(0), x.at(row), x.cols * size_of(x.dtype));
+  });
 }
 
 void load_unit_vector(const Tensor& from, int64_t row, int64_t head, int64_t dim, float* out) {
@@ -38,47 +61,101 @@ float load_one(const Tensor& from, int64_t row, int64_t col) {
   return value;
 }
 
-// Token by token: one head's state stays in the cache, so chunks would gain little here.
-DS_VECTORISED void scan_document(const ops::GatedDeltaRule& op, int64_t document, int64_t head, float* scratch) {
-  const int64_t key_dim = op.key_dim;
-  const int64_t value_dim = op.value_dim();
-  const int64_t key_head = head / (op.value_heads() / op.key_heads());
-  float* state = scratch;  // Sᵀ, [value_dim, key_dim]
-  float* q = state + value_dim * key_dim;
-  float* k = q + key_dim;
-  float* v = k + key_dim;
-  std::fill_n(state, value_dim * key_dim, 0.0F);
-  const int32_t* offsets = op.document_offsets.row<int32_t>();
-  for (int64_t row = offsets[document]; row < offsets[document + 1]; ++row) {
-    load_unit_vector(op.q, row, key_head, key_dim, q);
-    load_unit_vector(op.k, row, key_head, key_dim, k);
-    load(op.v, row, head * value_dim, value_dim, v);
-    const float beta = sigmoid(load_one(op.b, row, head));
-    const float time = load_one(op.a, row, head) + op.dt_bias.row<float>()[head];
-    const float softplus = time > 20 ? time : std::log1p(std::exp(time));
-    const float decay = fast_exp(-std::exp(op.a_log.row<float>()[head]) * softplus);
-    for (int64_t j = 0; j < value_dim; ++j) {
-      float* memory = state + j * key_dim;
-      const float correction = beta * (v[j] - decay * dot(memory, k, key_dim));
-      for (int64_t i = 0; i < key_dim; ++i) memory[i] = decay * memory[i] + correction * k[i];
-      v[j] = dot(memory, q, key_dim);
-    }
-    scale(v, value_dim, 1 / std::sqrt(static_cast<float>(key_dim)));
-    store(v, value_dim, op.out, row, head * value_dim);
+// One value head's Sᵀ, [value_dim, key_dim]. Token by token it stays in the cache, so chunks would gain little here.
+class Head {
+ public:
+  Head(const ops::GatedDeltaRule& op, int64_t head, float* scratch)
+      : op_(op), head_(head), key_dim_(op.key_dim), value_dim_(op.value_dim()), state_(scratch) {
+    std::fill_n(state_, size(), 0.0F);
   }
-}
+
+  static int64_t entry_size(const ops::GatedDeltaRule& op) {
+    return ops::GatedDeltaRuleStep::entry_size(op.key_dim, op.value_dim());
+  }
+  static int64_t scratch_floats(const ops::GatedDeltaRule& op) {
+    return op.value_dim() * op.key_dim + 2 * entry_size(op);
+  }
+  float* spare_entry() const { return state_ + size() + entry_size(op_); }
+
+  void load_state(int64_t slot) { std::copy_n(op_.states.row<float>(slot) + head_ * size(), size(), state_); }
+  void store_state(int64_t slot) const { std::copy_n(state_, size(), op_.states.row<float>(slot) + head_ * size()); }
+
+  // Writes the row's output, and its update to `entry`.
+  DS_VECTORISED void advance(int64_t row, float* entry) {
+    const int64_t key_head = head_ / (op_.value_heads() / op_.key_heads());
+    float* k = entry;
+    float* q = state_ + size();
+    float* v = q + key_dim_;
+    load_unit_vector(op_.q, row, key_head, key_dim_, q);
+    load_unit_vector(op_.k, row, key_head, key_dim_, k);
+    load(op_.v, row, head_ * value_dim_, value_dim_, v);
+    const float beta = sigmoid(load_one(op_.b, row, head_));
+    const float time = load_one(op_.a, row, head_) + op_.dt_bias.row<float>()[head_];
+    const float softplus = time > 20 ? time : std::log1p(std::exp(time));
+    const float decay = entry[key_dim_ + value_dim_] = fast_exp(-std::exp(op_.a_log.row<float>()[head_]) * softplus);
+    for (int64_t j = 0; j < value_dim_; ++j) {
+      float* memory = state_ + j * key_dim_;
+      const float correction = entry[key_dim_ + j] = beta * (v[j] - decay * dot(memory, k, key_dim_));
+      for (int64_t i = 0; i < key_dim_; ++i) memory[i] = decay * memory[i] + correction * k[i];
+      v[j] = dot(memory, q, key_dim_);
+    }
+    scale(v, value_dim_, 1 / std::sqrt(static_cast<float>(key_dim_)));
+    store(v, value_dim_, op_.out, row, head_ * value_dim_);
+  }
+
+  DS_VECTORISED void replay(const float* entry) {
+    const float decay = entry[key_dim_ + value_dim_];
+    for (int64_t j = 0; j < value_dim_; ++j) {
+      float* memory = state_ + j * key_dim_;
+      const float correction = entry[key_dim_ + j];
+      for (int64_t i = 0; i < key_dim_; ++i) memory[i] = decay * memory[i] + correction * entry[i];
+    }
+  }
+
+ private:
+  int64_t size() const { return value_dim_ * key_dim_; }
+
+  const ops::GatedDeltaRule& op_;
+  int64_t head_;
+  int64_t key_dim_;
+  int64_t value_dim_;
+  float* state_;
+};
 
 void gated_delta_rule(CpuDevice& cpu, const ops::GatedDeltaRule& op) {
   const int64_t heads = op.value_heads();
-  cpu.for_each(op.documents() * heads, (op.value_dim() + 2) * op.key_dim + op.value_dim(),
-               [&](int64_t task, float* scratch) { scan_document(op, task / heads, task % heads, scratch); });
+  cpu.for_each(op.documents() * heads, Head::scratch_floats(op), [&](int64_t task, float* scratch) {
+    const int32_t* offsets = op.document_offsets.row<int32_t>() + task / heads;
+    Head head(op, task % heads, scratch);
+    for (int64_t row = offsets[0]; row < offsets[1]; ++row) head.advance(row, head.spare_entry());
+    if (op.states) head.store_state(op.places.row<ops::Place>(task / heads)->slot);
+  });
+}
+
+void gated_delta_rule_step(CpuDevice& cpu, const ops::GatedDeltaRuleStep& step) {
+  const ops::GatedDeltaRule& op = step.rule;
+  const int64_t heads = op.value_heads();
+  cpu.for_each(op.documents() * heads, Head::scratch_floats(op), [&](int64_t task, float* scratch) {
+    const ops::Place& place = *op.places.row<ops::Place>(task / heads);
+    const auto entry_at = [&](int32_t position) {
+      return step.journal.row<float>(place.ring_row(position, step.ring())) + task % heads * Head::entry_size(op);
+    };
+    Head head(op, task % heads, scratch);
+    head.load_state(place.slot);
+    for (int32_t position = place.folded; position < place.length; ++position) head.replay(entry_at(position));
+    if (place.folds()) head.store_state(place.slot);
+    for (int32_t row = 0; row < step.rows_each(); ++row)
+      head.advance(task / heads * step.rows_each() + row, entry_at(place.length + row));
+  });
 }
 
 }  // namespace
 
 void offer_delta_net(Device& device) {
   device.offer(causal_conv);
+  device.offer(causal_conv_step);
   device.offer(gated_delta_rule);
+  device.offer(gated_delta_rule_step);
 }
 
 }  // namespace draftsmith::cpu

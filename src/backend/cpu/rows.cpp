@@ -22,6 +22,13 @@ void gather_rows(CpuDevice& cpu, const ops::GatherRows& op) {
   });
 }
 
+void scatter_rows(CpuDevice& cpu, const ops::ScatterRows& op) {
+  cpu.for_each(op.x.rows, 0, [&](int64_t row, float*) {
+    const int64_t destination = op.indices.row<int32_t>()[row];
+    if (destination >= 0) std::memcpy(op.table.at(destination), op.x.at(row), op.x.cols * size_of(op.x.dtype));
+  });
+}
+
 DS_VECTORISED void draw(const ops::Fill& op, int64_t first, int64_t count, float* out) {
   for (int64_t i = 0; i < count; ++i) {
     out[i] = static_cast<float>(BFloat16(std::fma(op.deviation, bell_draw(mix(op.key + first + i)), op.mean)));
@@ -53,6 +60,7 @@ void add_noise(CpuDevice& cpu, const ops::AddNoise& op) {
 
 void offer_rows(Device& device) {
   device.offer(gather_rows);
+  device.offer(scatter_rows);
   device.offer(fill);
   device.offer(add_noise);
 }

@@ -1,5 +1,5 @@
 #include "backend/cuda/device/vector.cuh"
-#include "ops/delta_net.h"
+#include "ops/cached.h"
 
 namespace draftsmith::cuda {
 namespace {
@@ -60,8 +60,42 @@ void causal_conv(CudaDevice& gpu, const ops::CausalConv& op) {
              op.weight.row<float4>(), op.positions.row<int32_t>(), op.x.rows, op.x.cols, op.out);
 }
 
+// A thread takes two channels of one row.
+__global__ void __launch_bounds__(kThreads) step_kernel(Rows<const bf16> x, const float4* weights,
+                                                        const ops::Place* places, int cols, Rows<bf16> history,
+                                                        int ring, Rows<bf16> out) {
+  const int col = global_thread() * 2;
+  if (col >= cols) return;
+  const ops::Place place = places[blockIdx.z];
+  const int row = blockIdx.z * gridDim.y + blockIdx.y;
+  const int position = place.length + blockIdx.y;
+  const float4 low = weights[col];
+  const float4 high = weights[col + 1];
+  uint32_t pairs[kTaps];  // newest first
+#pragma unroll
+  for (int back = 0; back < kTaps; ++back) {
+    const bf16* from = back <= blockIdx.y ? x[row - back] : history[place.ring_row(position - back, ring)];
+    pairs[back] = back <= position ? *reinterpret_cast<const uint32_t*>(from + col) : 0;
+  }
+  const auto convolve = [&](float4 weight, auto half) {
+    return silu(weight.x * half(pairs[3]) + weight.y * half(pairs[2]) + weight.z * half(pairs[1]) +
+                weight.w * half(pairs[0]));
+  };
+  *reinterpret_cast<uint32_t*>(history[place.ring_row(position, ring)] + col) = pairs[0];
+  *reinterpret_cast<uint32_t*>(out[row] + col) = pack(convolve(low, low_of), convolve(high, high_of));
+}
+
+void causal_conv_step(CudaDevice& gpu, const ops::CausalConvStep& op) {
+  const Tensor& x = op.conv.x;
+  gpu.launch(step_kernel, {dim3(blocks_for(x.cols, 2 * kThreads), op.rows_each(), op.places.rows), kThreads}, x,
+             op.conv.weight.row<float4>(), op.places.row<ops::Place>(), x.cols, op.history, op.ring, op.conv.out);
+}
+
 }  // namespace
 
-void offer_causal_conv(Device& device) { device.offer(causal_conv); }
+void offer_causal_conv(Device& device) {
+  device.offer(causal_conv);
+  device.offer(causal_conv_step);
+}
 
 }  // namespace draftsmith::cuda

@@ -83,13 +83,16 @@ void offer_attention(Device& device);
 void offer_attention_backward(Device& device);
 void offer_causal_conv(Device& device);
 void offer_delta_rule(Device& device);
+void offer_delta_rule_step(Device& device);
 void offer_loss(Device& device);
 void offer_matmul(CudaDevice& device);
 void offer_norm(Device& device);
 void offer_optimizer(Device& device);
+void offer_paged_attention(Device& device);
 void offer_quantise(Device& device);
 void offer_rope(Device& device);
 void offer_rows(Device& device);
+void offer_sample(Device& device);
 void offer_swiglu(Device& device);
 
 namespace sm90 {

@@ -100,6 +100,7 @@ __global__ void __launch_bounds__(kThreads) scan_kernel(const __grid_constant__ 
       }
     }
   }
+  p.store_state(state[0], document, head, first_dim);
 }
 
 void gated_delta_rule(CudaDevice& gpu, const ops::GatedDeltaRule& op) {

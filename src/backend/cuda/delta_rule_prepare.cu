@@ -145,26 +145,17 @@ __global__ void __launch_bounds__(kThreads, 4) prepare_kernel(const __grid_const
 
 }  // namespace
 
-DeltaRule DeltaRule::prepare(CudaDevice& gpu, const ops::GatedDeltaRule& op) {
+DeltaRule DeltaRule::of(const ops::GatedDeltaRule& op) {
   CudaDevice::require_at_most(kHeadDim, op.key_dim, "linear_key_head_dim");
-  const int64_t slots = op.q.rows / kChunk + op.documents();
-  const Tensor records = gpu.stack().take(DType::kF32, slots * op.value_heads(), sizeof(ChunkRecord) / 4);
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };
-  const DeltaRule p{op.q,
-                    op.k,
-                    op.v,
-                    op.a,
-                    op.b,
-                    op.out,
-                    op.a_log.row<float>(),
-                    op.dt_bias.row<float>(),
-                    op.document_offsets.row<int32_t>(),
-                    records.row<ChunkRecord>(),
-                    narrow(op.documents()),
-                    narrow(op.key_heads()),
-                    narrow(op.value_heads()),
-                    narrow(op.key_dim),
-                    narrow(op.value_dim())};
+  return {op.q, op.k, op.v, op.a, op.b, op.out, op.a_log.row<float>(), op.dt_bias.row<float>(), op.document_offsets.row<int32_t>(),
+   op.places.row<ops::Place>(), op.states, narrow(op.documents()), narrow(op.key_heads()), narrow(op.value_heads()), narrow(op.key_dim), narrow(op.value_dim())};
+}
+
+DeltaRule DeltaRule::prepare(CudaDevice& gpu, const ops::GatedDeltaRule& op) {
+  const int64_t slots = op.q.rows / kChunk + op.documents();
+  DeltaRule p = of(op);
+  p.records = gpu.stack().take(DType::kF32, slots * op.value_heads(), sizeof(ChunkRecord) / 4).row<ChunkRecord>();
   gpu.launch(prepare_kernel, {static_cast<unsigned>(slots * p.key_heads), kThreads, sizeof(PrepareMemory)}, p);
   return p;
 }

@@ -20,6 +20,7 @@ namespace {
 constexpr int64_t kWorkspaceBytes = int64_t{64} << 20U;
 constexpr int kCandidates = 6;
 constexpr double kLeastTunedFlops = 1e10;
+constexpr int64_t kLeastTunedWeightBytes = int64_t{32} << 20U;
 
 using cuda::check;
 void check(cublasStatus_t status) {
@@ -105,7 +106,10 @@ class Multiplier {
     if (!gpu_.rehearsing()) launch(op, algorithm_for(op, trial));
   }
 
-  bool is_tuned(const ops::Matmul& op) const { return gpu_.kernels().tune && op.flops() >= kLeastTunedFlops; }
+  // With few rows, a product takes as long as reading its weight.
+  bool is_tuned(const ops::Matmul& op) const {
+    return gpu_.kernels().tune && (op.flops() >= kLeastTunedFlops || op.b.bytes() >= kLeastTunedWeightBytes);
+  }
 
   void launch(const ops::Matmul& op, const cublasLtMatmulAlgo_t& algorithm) {
     Problem problem(op);

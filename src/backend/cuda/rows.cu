@@ -17,6 +17,17 @@ void gather_rows(CudaDevice& gpu, const ops::GatherRows& op) {
              op.out);
 }
 
+__global__ void scatter_kernel(Rows<const bf16> x, const int32_t* indices, int cols, Rows<bf16> table) {
+  const int destination = indices[blockIdx.x];
+  if (destination < 0) return;
+  for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8)
+    *reinterpret_cast<uint4*>(table[destination] + col) = load_packed(x[blockIdx.x] + col);
+}
+
+void scatter_rows(CudaDevice& gpu, const ops::ScatterRows& op) {
+  gpu.launch(scatter_kernel, {static_cast<unsigned>(op.x.rows)}, op.x, op.indices.row<int32_t>(), op.x.cols, op.table);
+}
+
 template <typename T>
 __global__ void fill_kernel(T* out, int64_t size, float mean, float deviation, uint64_t key) {
   const int64_t i = global_thread();
@@ -55,6 +66,7 @@ bool has_kernels_for_this_gpu() {
 
 void offer_rows(Device& device) {
   device.offer(gather_rows);
+  device.offer(scatter_rows);
   device.offer(fill);
   device.offer(add_noise);
 }

@@ -14,11 +14,12 @@
 
 namespace draftsmith {
 
-Target::Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision)
+Target::Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision, bool whole)
     : device_(device),
       config_(std::move(config)),
       taps_(std::move(taps)),
       precision_(precision),
+      whole_(whole),
       dtype_(precision.activations) {
   Stack nowhere = Stack::counting();
   lay_out("", nowhere);
@@ -28,6 +29,7 @@ Target::Target(Device& device, TargetConfig config, std::vector<int64_t> taps, c
 }
 
 TargetWeights Target::lay_out(std::string_view prefix, Stack& memory) const {
+  if (whole_) return TargetWeights::lay_out_whole(config_, precision_, prefix, memory);
   const int64_t layers = taps_.empty() ? 0 : std::ranges::max(taps_) + 1;
   DS_CHECK(layers <= std::ssize(config_.layers));
   return TargetWeights::lay_out(config_, layers, precision_, prefix, memory);
@@ -44,14 +46,14 @@ void Target::randomise(uint64_t seed) {
 
 void Target::compute_features(const Batch& batch, const Tensor& features) {
   const Stack::Scope scope(device_.stack());
-  run_to_last_tap(batch, push_packing(batch), features);
+  run_layers(batch.tokens, push_packing(batch), taps_, features);
 }
 
 void Target::compute_final_states(const Batch& batch, const Tensor& features, const Tensor& states,
                                   const TargetCheckpoint& checkpoint, Log& log) {
   const Stack::Scope scope(device_.stack());
   const Packing packing = push_packing(batch);
-  const Tensor x = run_to_last_tap(batch, packing, features);
+  const Tensor x = run_layers(batch.tokens, packing, taps_, features);
   for (int64_t layer = std::ssize(weights_.layers); layer <= std::ssize(config_.layers); ++layer) {
     const Stack::Scope stage_scope(device_.stack());
     const auto stage = TargetWeights::lay_out_stage(config_, layer, precision_, checkpoint.prefix, device_.stack());
@@ -59,10 +61,27 @@ void Target::compute_final_states(const Batch& batch, const Tensor& features, co
     if (stage.final_norm) {
       device_.run(ops::RmsNorm{.x = x, .weight = stage.final_norm, .epsilon = config_.epsilon, .out = states});
     } else {
-      add_mixer(stage.layers.front(), config_.layers[layer], x, packing);
+      add_mixer(stage.layers.front(), layer, x, packing);
       add_mlp(stage.layers.front(), x);
     }
   }
+}
+
+Tensor Target::advance(const CachePass& pass, const Cache& cache, const std::vector<int32_t>& tokens,
+                       std::span<const int64_t> taps, const Tensor& features) {
+  std::vector<ops::KeySpans> spans = ops::causal_spans(pass.row_positions);
+  // In the cache, keys are counted by position and not by row.
+  for (size_t row = 0; pass.is_step() && row < spans.size(); ++row) spans[row] = {0, pass.row_positions[row] + 1};
+  return run_layers(tokens,
+                    {pass.positions, pass.document_offsets, device_.push(spans, DType::kI32, pass.rows()),
+                     config_.rope.table(device_, pass.positions), &pass, &cache},
+                    taps, features);
+}
+
+Tensor Target::final_states(const Tensor& x) {
+  const Tensor states = device_.stack().take_like(x);
+  device_.run(ops::RmsNorm{.x = x, .weight = weights_.final_norm, .epsilon = config_.epsilon, .out = states});
+  return states;
 }
 
 Target::Packing Target::push_packing(const Batch& batch) {
@@ -73,15 +92,16 @@ Target::Packing Target::push_packing(const Batch& batch) {
   return packing;
 }
 
-Tensor Target::run_to_last_tap(const Batch& batch, const Packing& packing, const Tensor& features) {
-  const Tensor tokens = device_.push(batch.tokens, DType::kI32);
-  const Tensor x = device_.stack().take(dtype_, batch.rows(), config_.hidden);
-  device_.run(ops::GatherRows{.table = weights_.embedding, .indices = tokens, .out = x});
+Tensor Target::run_layers(const std::vector<int32_t>& tokens, const Packing& packing, std::span<const int64_t> taps,
+                          const Tensor& features) {
+  const Tensor indices = device_.push(tokens, DType::kI32);
+  const Tensor x = device_.stack().take(dtype_, indices.cols, config_.hidden);
+  device_.run(ops::GatherRows{.table = weights_.embedding, .indices = indices, .out = x});
   for (int64_t layer = 0; layer < std::ssize(weights_.layers); ++layer) {
-    add_mixer(weights_.layers[layer], config_.layers[layer], x, packing);
+    add_mixer(weights_.layers[layer], layer, x, packing);
     add_mlp(weights_.layers[layer], x);
-    for (int64_t tap = 0; tap < std::ssize(taps_); ++tap) {
-      if (taps_[tap] == layer)
+    for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
+      if (taps[tap] == layer)
         device_.run(ops::GatherRows{.table = x, .out = features.col_range(tap * x.cols, x.cols)});
     }
   }
@@ -97,7 +117,7 @@ Tensor Target::project(const Tensor& x, const Tensor& norm, const Tensor& weight
   return projected;
 }
 
-Tensor Target::attend(const TargetLayer& layer, const Tensor& projected, const Packing& packing) {
+Tensor Target::attend(const TargetLayer& layer, int64_t index, const Tensor& projected, const Packing& packing) {
   const AttentionShape& shape = config_.attention;
   const Tensor q = projected.col_range(0, shape.q_width());
   const Tensor k = projected.col_range(q.cols, shape.kv_width());
@@ -112,21 +132,31 @@ Tensor Target::attend(const TargetLayer& layer, const Tensor& projected, const P
                                   .out = x});
   }
   const Tensor out = device_.stack().take_like(q);
-  device_.run(ops::Attention{
-      .q = q, .k = k, .v = v, .spans = packing.spans, .head_dim = shape.head_dim, .gate = gate, .out = out});
+  const ops::Attention attention{
+      .q = q, .k = k, .v = v, .spans = packing.spans, .head_dim = shape.head_dim, .gate = gate, .out = out};
+  const CachePass* pass = packing.pass;
+  if (pass != nullptr)
+    pass->keep(device_, projected.col_range(q.cols, 2 * k.cols), packing.cache->target[index].keys_and_values);
+  if (pass != nullptr && pass->is_step()) {
+    pass->attend(device_, attention, packing.cache->target[index].keys_and_values);
+  } else {
+    device_.run(attention);
+  }
   return precision_.fp8_target ? ops::quantised(device_, out) : out;
 }
 
-Tensor Target::run_delta_net(const TargetLayer& layer, const Tensor& projected, const Packing& packing) {
+Tensor Target::run_delta_net(const TargetLayer& layer, int64_t index, const Tensor& projected, const Packing& packing) {
   const DeltaNetShape& shape = config_.delta_net;
   const Tensor z = projected.col_range(shape.conv_width(), shape.value_width());
   const Tensor b = projected.col_range(shape.conv_width() + z.cols, shape.value_heads);
   const Tensor a = projected.col_range(shape.conv_width() + z.cols + b.cols, b.cols);
   const Tensor qkv = device_.stack().take(dtype_, projected.rows, shape.conv_width());
   const Tensor out = device_.stack().take_like(z);
-  device_.run(ops::CausalConv{
-      .x = projected.col_range(0, qkv.cols), .weight = layer.conv, .positions = packing.positions, .out = qkv});
-  device_.run(ops::GatedDeltaRule{.q = qkv.col_range(0, shape.key_width()),
+  const CachePass* pass = packing.pass;
+  const Cache::Layer cached = pass != nullptr ? packing.cache->target[index] : Cache::Layer{};
+  const ops::CausalConv conv{
+      .x = projected.col_range(0, qkv.cols), .weight = layer.conv, .positions = packing.positions, .out = qkv};
+  const ops::GatedDeltaRule rule{.q = qkv.col_range(0, shape.key_width()),
                                   .k = qkv.col_range(shape.key_width(), shape.key_width()),
                                   .v = qkv.col_range(2 * shape.key_width(), shape.value_width()),
                                   .key_dim = shape.key_dim,
@@ -135,18 +165,26 @@ Tensor Target::run_delta_net(const TargetLayer& layer, const Tensor& projected, 
                                   .a_log = layer.a_log,
                                   .dt_bias = layer.dt_bias,
                                   .document_offsets = packing.document_offsets,
-                                  .out = out});
+  .out = out, .places = pass != nullptr ? pass->places : Tensor{}, .states = cached.states};
+  if (pass != nullptr && pass->is_step()) {
+    device_.run(ops::CausalConvStep{conv, pass->places, cached.history, packing.cache->size.ring});
+    device_.run(ops::GatedDeltaRuleStep{rule, cached.journal});
+  } else {
+    if (pass != nullptr) device_.run(ops::ScatterRows{conv.x, pass->history_rows, cached.history});
+    device_.run(conv);
+    device_.run(rule);
+  }
   const Tensor gated = take_operand(out.rows, out.cols);
   device_.run(
       ops::GatedHeadNorm{.x = out, .gate = z, .weight = layer.output_norm, .epsilon = config_.epsilon, .out = gated});
   return gated;
 }
 
-void Target::add_mixer(const TargetLayer& layer, Mixer mixer, const Tensor& x, const Packing& packing) {
+void Target::add_mixer(const TargetLayer& layer, int64_t index, const Tensor& x, const Packing& packing) {
   const Stack::Scope scope(device_.stack());
   const Tensor projected = project(x, layer.mixer_norm, layer.mixer_in, layer.qkv_bias);
   const Tensor mixed =
-      mixer == Mixer::kAttention ? attend(layer, projected, packing) : run_delta_net(layer, projected, packing);
+      config_.layers[index] == Mixer::kAttention ? attend(layer, index, projected, packing) : run_delta_net(layer, index, projected, packing);
   device_.run(ops::Matmul{.a = mixed, .b = layer.mixer_out, .addend = x, .out = x});
 }
 

@@ -2,17 +2,22 @@
 
 #include <vector>
 
+#include "model/cache.h"
+#include "model/cache_pass.h"
 #include "model/feature_source.h"
 #include "model/target/checkpoint.h"
 #include "model/target/weights.h"
 
 namespace draftsmith {
 
-// The frozen model, up to its last tapped layer.
+// The frozen model: up to its last tapped layer for training, and whole for decoding.
 class Target final : public FeatureSource {
  public:
   // Allocates the weights. load() or randomise() fills them. Without taps it is the embedding and the head alone.
-  Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision);
+  Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision)
+      : Target(device, std::move(config), std::move(taps), precision, false) {}
+  // The whole model.
+  Target(Device& device, TargetConfig config, const Precision& precision) : Target(device, std::move(config), {}, precision, true) {}
 
   void load(const TargetCheckpoint& checkpoint, Log& log);
   void randomise(uint64_t seed);
@@ -24,6 +29,14 @@ class Target final : public FeatureSource {
                             const TargetCheckpoint& checkpoint, Log& log);
   Tensor embedding() const override { return weights_.embedding; }
   Tensor head() const override { return weights_.head; }
+  const TargetConfig& config() const { return config_; }
+
+  // Both are for the whole model, and return a tensor on the stack.
+  // Runs the pass's rows on from the cache and into it, fills `features`, and returns the residual stream.
+  Tensor advance(const CachePass& pass, const Cache& cache, const std::vector<int32_t>& tokens,
+                 std::span<const int64_t> taps, const Tensor& features);
+  // What the head reads.
+  Tensor final_states(const Tensor& x);
 
  private:
   // A batch's layout, on the device.
@@ -32,26 +45,31 @@ class Target final : public FeatureSource {
     Tensor document_offsets;
     Tensor spans;
     Tensor rope_table;
+    // In decoding alone.
+    const CachePass* pass = nullptr;
+    const Cache* cache = nullptr;
   };
 
+  Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision, bool whole);
   TargetWeights lay_out(std::string_view prefix, Stack& memory) const;
   Packing push_packing(const Batch& batch);
   // Returns the residual stream, on the stack.
-  Tensor run_to_last_tap(const Batch& batch, const Packing& packing, const Tensor& features);
+  Tensor run_layers(const std::vector<int32_t>& tokens, const Packing& packing, std::span<const int64_t> taps, const Tensor& features);
   // Room for what a projection will read.
   Tensor take_operand(int64_t rows, int64_t cols) {
     return device_.stack().take(precision_.target_operands(), rows, cols);
   }
   Tensor project(const Tensor& x, const Tensor& norm, const Tensor& weight, const Tensor& bias = {});
-  Tensor attend(const TargetLayer& layer, const Tensor& projected, const Packing& packing);
-  Tensor run_delta_net(const TargetLayer& layer, const Tensor& projected, const Packing& packing);
-  void add_mixer(const TargetLayer& layer, Mixer mixer, const Tensor& x, const Packing& packing);
+  Tensor attend(const TargetLayer& layer, int64_t index, const Tensor& projected, const Packing& packing);
+  Tensor run_delta_net(const TargetLayer& layer, int64_t index, const Tensor& projected, const Packing& packing);
+  void add_mixer(const TargetLayer& layer, int64_t index, const Tensor& x, const Packing& packing);
   void add_mlp(const TargetLayer& layer, const Tensor& x);
 
   Device& device_;
   TargetConfig config_;
   std::vector<int64_t> taps_;
   Precision precision_;
+  bool whole_;
   DType dtype_;
   Memory memory_;
   TargetWeights weights_;

@@ -151,6 +151,15 @@ TargetWeights TargetWeights::lay_out(const TargetConfig& config, int64_t layer_c
   return weights;
 }
 
+TargetWeights TargetWeights::lay_out_whole(const TargetConfig& config, const Precision& precision,
+                                           std::string_view prefix, Stack& memory) {
+  TargetWeights weights = lay_out(config, std::ssize(config.layers), precision, prefix, memory);
+  const TargetWeights last = lay_out_stage(config, std::ssize(config.layers), precision, prefix, memory);
+  weights.final_norm = last.final_norm;
+  weights.table.push_back(last.table.front());
+  return weights;
+}
+
 TargetWeights TargetWeights::lay_out_stage(const TargetConfig& config, int64_t layer, const Precision& precision,
                                            std::string_view prefix, Stack& memory) {
   TargetWeights weights;

@@ -39,6 +39,9 @@ struct TargetWeights {
   // Places the first `layer_count` layers in `memory`. `prefix` starts every stored name but the head's.
   static TargetWeights lay_out(const TargetConfig& config, int64_t layer_count, const Precision& precision,
                                std::string_view prefix, Stack& memory);
+  // With the final norm.
+  static TargetWeights lay_out_whole(const TargetConfig& config, const Precision& precision, std::string_view prefix,
+                                     Stack& memory);
   // One layer alone; past the last, the final norm alone.
   static TargetWeights lay_out_stage(const TargetConfig& config, int64_t layer, const Precision& precision,
                                      std::string_view prefix, Stack& memory);

@@ -41,15 +41,31 @@ struct DeltaRule {
   const float* a_log;
   const float* dt_bias;
   const int32_t* offsets;
-  ChunkRecord* records;  // [slots, value heads]
+  const ops::Place* places;
+  Rows<float> states;
   int documents, key_heads, value_heads, key_dim, value_dim;
+  ChunkRecord* records = nullptr;  // [slots, value heads]
 
+  static DeltaRule of(const ops::GatedDeltaRule& op);
   // Queues the first kernel, which fills the records on the stack.
   static DeltaRule prepare(CudaDevice& gpu, const ops::GatedDeltaRule& op);
 
   // Chunks start with their document. This numbers them without a table, leaving at most one slot a document unused.
   __device__ int first_slot(int document) const { return offsets[document] / kChunk + document; }
   __device__ ChunkRecord& record(int slot, int head) const { return records[int64_t{slot} * value_heads + head]; }
+
+  __device__ float* state_row(int place_slot, int head, int dim) const {
+    return states[place_slot] + (head * value_dim + dim) * key_dim;
+  }
+  // Of the warp's 16 rows of Sᵀ, if states are wanted.
+  __device__ void store_state(Strip<kHeadDim>& state, int document, int head, int first_dim) const {
+    if (!states) return;
+    state.for_each([&](float sum, int group, int element) {
+      const int dim = first_dim + warp_index() * 16 + state.row(element);
+      if (dim < value_dim && state.col(group, element) < key_dim)
+        state_row(places[document].slot, head, dim)[state.col(group, element)] = sum;
+    });
+  }
 };
 
 __device__ inline void scale_columns(Strip<kChunk>& strip, const float* factors) {

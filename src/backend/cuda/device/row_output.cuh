@@ -36,14 +36,14 @@ __device__ void produce_row(Producer& producer, int cols, Consumer consume) {
   }
 }
 
-template <typename Producer>
-__global__ void __launch_bounds__(256) bf16_rows_kernel(Producer producer, int cols, Rows<bf16> out) {
+template <typename Producer, int kMostThreads>
+__global__ void __launch_bounds__(kMostThreads) bf16_rows_kernel(Producer producer, int cols, Rows<bf16> out) {
   produce_row(producer, cols,
               [&](int col, uint4 values) { *reinterpret_cast<uint4*>(out[blockIdx.x] + col) = values; });
 }
 
-template <typename Producer>
-__global__ void __launch_bounds__(256) fp8_rows_kernel(Producer producer, int cols, Rows<uint8_t> out, float* scales) {
+template <typename Producer, int kMostThreads>
+__global__ void __launch_bounds__(kMostThreads) fp8_rows_kernel(Producer producer, int cols, Rows<uint8_t> out, float* scales) {
   extern __shared__ uint4 kept_row[];
   float largest = 0;
   produce_row(producer, cols, [&](int col, uint4 values) {
@@ -57,15 +57,25 @@ __global__ void __launch_bounds__(256) fp8_rows_kernel(Producer producer, int co
     store_fp8(out[blockIdx.x] + col, unpack(kept_row[col / 8]), factor);
 }
 
-template <typename Producer>
-void write_rows(CudaDevice& gpu, const Producer& producer, const Tensor& out) {
-  Launch shape{static_cast<unsigned>(out.rows), out.cols > 8192 ? 256 : 128};
+template <int kMostThreads, typename Producer>
+void write_rows_with(CudaDevice& gpu, const Producer& producer, const Tensor& out, int threads) {
+  Launch shape{static_cast<unsigned>(out.rows), threads};
   if (out.dtype == DType::kFP8) {
     CudaDevice::require_at_most(49152, out.cols, "an FP8 layer's width");
     shape.shared_bytes = static_cast<int>(out.cols * sizeof(bf16));
-    gpu.launch(fp8_rows_kernel<Producer>, shape, producer, out.cols, out, out.scales);
+    gpu.launch(fp8_rows_kernel<Producer, kMostThreads>, shape, producer, out.cols, out, out.scales);
   } else {
-    gpu.launch(bf16_rows_kernel<Producer>, shape, producer, out.cols, out);
+    gpu.launch(bf16_rows_kernel<Producer, kMostThreads>, shape, producer, out.cols, out);
+  }
+}
+
+template <typename Producer>
+void write_rows(CudaDevice& gpu, const Producer& producer, const Tensor& out) {
+  // Decoding has few rows, and waits for each: as much of a row as can be is read at once.
+  if (out.rows <= gpu.multiprocessors()) {
+    write_rows_with<1024>(gpu, producer, out, std::min<int>(1024, round_up(out.cols / 8, 32)));
+  } else {
+    write_rows_with<256>(gpu, producer, out, out.cols > 8192 ? 256 : 128);
   }
 }
 

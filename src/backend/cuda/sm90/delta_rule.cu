@@ -121,6 +121,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       finish_products<0>(state);
       ring.release(item);
     }
+    p.store_state(state, document, head, 0);
   }
 }
 

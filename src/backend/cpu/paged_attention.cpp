@@ -1,0 +1,64 @@
+#include <algorithm>
+
+#include "backend/cpu/cpu_device.h"
+#include "backend/cpu/vector_math.h"
+#include "ops/cached.h"
+
+namespace draftsmith::cpu {
+namespace {
+
+// The heads of one row that share a key/value head.
+DS_VECTORISED void attend(const ops::PagedAttention& paged, int64_t row, int64_t kv_head, float* scratch) {
+  const ops::Attention& op = paged.attention;
+  const int64_t dim = op.head_dim;
+  const int64_t width = op.group() * dim;
+  const ops::KeySpans& span = *op.spans.row<ops::KeySpans>(row);
+  const int64_t keys = span.context_end - span.context_begin;
+  const int32_t* pages = paged.pages.row<int32_t>(row / paged.rows_each());
+  float* q = scratch;
+  float* out = q + width;
+  float* cached = out + width;
+  float* scores = cached + dim;  // [group, keys]
+  const auto load_cached = [&](const Tensor& from, int64_t key) {
+    const int64_t position = span.context_begin + key;
+    load(from, pages[position / ops::kPageRows] * ops::kPageRows + position % ops::kPageRows, kv_head * dim, dim,
+         cached);
+  };
+
+  load(op.q, row, kv_head * width, width, q);
+  scale(q, width, 1 / std::sqrt(static_cast<float>(dim)));
+  for (int64_t key = 0; key < keys; ++key) {
+    load_cached(op.k, key);
+    for (int64_t head = 0; head < op.group(); ++head) scores[head * keys + key] = dot(q + head * dim, cached, dim);
+  }
+  for (float* of_head = scores; of_head != scores + op.group() * keys; of_head += keys)
+    scale(of_head, keys, 1 / exp_shifted(of_head, keys, maximum(of_head, keys)));
+  std::fill_n(out, width, 0.0F);
+  for (int64_t key = 0; key < keys; ++key) {
+    load_cached(op.v, key);
+    for (int64_t head = 0; head < op.group(); ++head) {
+      const float weight = scores[head * keys + key];
+      for (int64_t i = 0; i < dim; ++i) out[head * dim + i] += weight * cached[i];
+    }
+  }
+  if (op.gate) {
+    float* gate = q;
+    load(op.gate, row, kv_head * width, width, gate);
+    for (int64_t i = 0; i < width; ++i) out[i] *= sigmoid(gate[i]);
+  }
+  store(out, width, op.out, row, kv_head * width);
+}
+
+void paged_attention(CpuDevice& cpu, const ops::PagedAttention& paged) {
+  const ops::Attention& op = paged.attention;
+  const int64_t scratch_floats = (2 * op.group() + 1) * op.head_dim + op.group() * paged.pages.cols * ops::kPageRows;
+  cpu.for_each(op.q.rows * op.kv_heads(), scratch_floats, [&](int64_t task, float* scratch) {
+    attend(paged, task % op.q.rows, task / op.q.rows, scratch);
+  });
+}
+
+}  // namespace
+
+void offer_paged_attention(Device& device) { device.offer(paged_attention); }
+
+}  // namespace draftsmith::cpu

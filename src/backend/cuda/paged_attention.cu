@@ -1,0 +1,166 @@
+#include <algorithm>
+
+#include "backend/cuda/device/attention.cuh"
+#include "ops/cached.h"
+
+// A few sequences have too few queries to fill the GPU, so their pages are shared out among several blocks, and a
+// second kernel merges the parts.
+namespace draftsmith::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kQueries = 64;
+constexpr int kKeys = ops::kPageRows;
+
+struct Paging {
+  Rows<const int32_t> pages;
+  int rows_each;
+  int kv_heads;
+};
+
+// Up to kQueries (row, head) pairs of one sequence and one key/value head.
+class SequenceQueries {
+ public:
+  __device__ SequenceQueries(const AttentionView& view, const Paging& paging)
+      : view_(view),
+        first_row_(blockIdx.z * paging.rows_each),
+        kv_head_(blockIdx.x % paging.kv_heads),
+        first_(blockIdx.x / paging.kv_heads * kQueries),
+        size_(min(kQueries, paging.rows_each * view.group - first_)) {}
+
+  __device__ int size() const { return size_; }
+  __device__ int key_col() const { return kv_head_ * view_.head_dim; }
+  // Queries past the end repeat the last one.
+  __device__ int row(int query) const { return first_row_ + view_.row_of(first_ + min(query, size_ - 1)); }
+  __device__ int head(int query) const {
+    return (kv_head_ - row(query) + first_row_) * view_.group + first_ + min(query, size_ - 1);
+  }
+  template <typename T>
+  __device__ T* find(const Rows<T>& in, int query) const {
+    return in[row(query)] + head(query) * view_.head_dim;
+  }
+  __device__ int2 seen(int query) const { return *reinterpret_cast<const int2*>(view_.spans + row(query)); }
+  __device__ int2 seen_by_any() const {
+    const int2 low = seen(lane_index());
+    const int2 high = seen(32 + lane_index());
+    return {__reduce_min_sync(kWholeWarp, min(low.x, high.x)), __reduce_max_sync(kWholeWarp, max(low.y, high.y))};
+  }
+
+ private:
+  const AttentionView& view_;
+  int first_row_, kv_head_, first_, size_;
+};
+
+// Part blockIdx.y of the output lies `view.rows` rows below the one before.
+template <int kDim>
+__global__ void __launch_bounds__(kThreads) part_kernel(AttentionView view, Paging paging) {
+  const Tile<kQueries, kDim> q{dynamic_shared_memory()};
+  const Tile<kKeys, kDim> k{q.end()};
+  const Tile<kKeys, kDim> v{k.end()};
+  const SequenceQueries queries(view, paging);
+  q.template load<kThreads>(threadIdx.x, queries.size(), view.head_dim,
+                            [&](int query) { return queries.find(view.q, query); });
+  const int2 keys = queries.seen_by_any();
+  const int pages = (keys.y + kKeys - 1) / kKeys - keys.x / kKeys;
+  const int first_page = keys.x / kKeys + pages * blockIdx.y / gridDim.y;
+  const int end_page = keys.x / kKeys + pages * (blockIdx.y + 1) / gridDim.y;
+  const auto load_page = [&](const Tile<kKeys, kDim>& to, const Rows<const bf16>& from, int page) {
+    to.template load<kThreads>(from[int64_t{paging.pages[blockIdx.z][page]} * kKeys] + queries.key_col(), from.stride,
+                               keys.y - page * kKeys, view.head_dim);
+  };
+  if (first_page < end_page) load_page(k, view.k, first_page);
+
+  const int first_query = warp_index() * 16;
+  const bool has_queries = first_query < queries.size();
+  const int2 seen[2] = {queries.seen(first_query + Strip<kKeys>::row(0)),
+                        queries.seen(first_query + Strip<kKeys>::row(2))};
+  Strip<kDim> out[1] = {};
+  OnlineSoftmax softmax;
+  for (int page = first_page; page < end_page; ++page) {
+    wait_for_block_copies();
+    load_page(v, view.v, page);
+    Strip<kKeys> scores[1];
+    if (has_queries) multiply_by_transposed(scores, q, first_query, k);
+    __syncthreads();
+    // Both tiles are on their way at once, since the memory is the limit.
+    asm volatile("cp.async.commit_group;" ::: "memory");
+    if (page + 1 < end_page) load_page(k, view.k, page + 1);
+    asm volatile("cp.async.commit_group; cp.async.wait_group 1;" ::: "memory");
+    __syncthreads();
+    if (!has_queries) continue;
+    scores[0].for_each([&](float& score, int group, int element) {
+      const int key = page * kKeys + Strip<kKeys>::col(group, element);
+      if (key < seen[element / 2].x || key >= seen[element / 2].y) score = -INFINITY;
+    });
+    softmax.weigh(scores[0], view.scale);
+    softmax.rescale(out[0]);
+    add_product(out, scores, v);
+  }
+  wait_for_block_copies();
+  if (gridDim.y > 1) {
+    view.out.data = view.out[int64_t{blockIdx.y} * view.rows];
+    view.log_sum_exp.data = view.log_sum_exp[int64_t{blockIdx.y} * view.rows];
+  }
+  if (has_queries) softmax.finish(out[0], view, queries, first_query, q);
+}
+
+// A thread takes eight values of one head. A part that saw no key has a log-sum of −∞ and no output.
+__global__ void merge_kernel(AttentionView view, int heads, int parts, Rows<const bf16> outputs,
+                             Rows<const float> log_sums) {
+  const int row = blockIdx.x;
+  const int col = (blockIdx.y * blockDim.x + threadIdx.x) * 8;
+  if (col >= heads * view.head_dim) return;
+  float most = -1e30F;
+  float total = 0;
+  Float8 sum{};
+#pragma unroll 8
+  for (int part = 0; part < parts; ++part) {
+    const float log_sum = log_sums[part * view.rows + row][col / view.head_dim];
+    const Float8 output = load8(outputs[part * view.rows + row] + col);
+    const float shrink = __expf(fminf(most - log_sum, 0));
+    most = fmaxf(most, log_sum);
+    const float weight = __expf(log_sum - most);
+    total = total * shrink + weight;
+    sum = make_float8([&](int i) { return sum[i] * shrink + (weight == 0 ? 0 : weight * output[i]); });
+  }
+  const Float8 gates = view.gate ? load8(view.gate[row] + col) : Float8{};
+  store8(view.out[row] + col, make_float8([&](int i) { return sum[i] / total * (view.gate ? sigmoid(gates[i]) : 1); }));
+}
+
+template <int kDim>
+void launch_parts(CudaDevice& gpu, const ops::PagedAttention& paged) {
+  constexpr int64_t kMostParts = 64;
+  const ops::Attention& whole = paged.attention;
+  const int64_t tiles = ceil_div(paged.rows_each() * whole.group(), kQueries) * whole.kv_heads();
+  const int64_t parts =
+      std::clamp<int64_t>(2 * gpu.multiprocessors() / (tiles * paged.pages.rows), 1, std::min(kMostParts, paged.pages.cols));
+  // The room does not depend on the batch, so a rehearsal of the largest one covers all.
+  const int64_t most_queries = 2 * gpu.multiprocessors() * kQueries;
+  const Tensor outputs = gpu.stack().take(DType::kBF16, 1, most_queries * whole.head_dim);
+  const Tensor log_sums = gpu.stack().take(DType::kF32, 1, most_queries);
+  ops::Attention part = whole;
+  if (parts > 1) {
+    const int64_t rows = parts * whole.q.rows;
+    part.gate = {};
+    part.out = outputs.col_range(0, rows * whole.q.cols).reshaped(rows, whole.q.cols);
+    part.log_sum_exp = log_sums.col_range(0, rows * whole.heads()).reshaped(rows, whole.heads());
+  }
+  gpu.launch(part_kernel<kDim>,
+             {dim3(tiles, parts, paged.pages.rows), kThreads, (kQueries + 2 * kKeys) * kDim * 2}, part,
+             {paged.pages, static_cast<int>(paged.rows_each()), static_cast<int>(whole.kv_heads())});
+  if (parts == 1) return;
+  gpu.launch(merge_kernel, {dim3(whole.q.rows, blocks_for(whole.q.cols, 8 * 64)), 64}, whole, whole.heads(), parts,
+             part.out, part.log_sum_exp);
+}
+
+void paged_attention(CudaDevice& gpu, const ops::PagedAttention& op) {
+  const int64_t head_dim = op.attention.head_dim;
+  CudaDevice::require_at_most(256, head_dim, "an attention head's width");
+  (head_dim <= 64 ? launch_parts<64> : head_dim <= 128 ? launch_parts<128> : launch_parts<256>)(gpu, op);
+}
+
+}  // namespace
+
+void offer_paged_attention(Device& device) { device.offer(paged_attention); }
+
+}  // namespace draftsmith::cuda

@@ -1,0 +1,126 @@
+#include "backend/cuda/device/reduce.cuh"
+#include "core/random.h"
+#include "ops/sample.h"
+
+// A block takes a row of logits, which it reads from the L2 cache as often as it needs.
+namespace draftsmith::cuda {
+namespace {
+
+constexpr int kThreads = 1024;
+
+struct Logits {
+  const bf16* first;
+  int count;
+
+  // Calls body(eight logits, the first one's token). Rows are padded, and the padding is read as −∞.
+  template <typename Body>
+  __device__ void for_each(Body body) const {
+#pragma unroll 4
+    for (int token = threadIdx.x * 8; token < count; token += kThreads * 8) {
+      Float8 x = load8(first + token);
+      if (token + 8 > count) x = make_float8([&](int i) { return token + i < count ? x[i] : -INFINITY; });
+      body(x, token);
+    }
+  }
+};
+
+__device__ float largest_of(const Float8& x) {
+  float largest = x[0];
+#pragma unroll
+  for (int i = 1; i < 8; ++i) largest = fmaxf(largest, x[i]);
+  return largest;
+}
+
+struct Best {
+  float score = -INFINITY;
+  int token = 0;
+
+  __device__ void offer(float new_score, int new_token) {
+    if (new_score > score) *this = {new_score, new_token};
+  }
+  // A token id is below 2^24, so it is exact as a float.
+  __device__ Best of_block() const {
+    const float most = reduce_block(score, Max());
+    return {most, static_cast<int>(-reduce_block(score == most ? -static_cast<float>(token) : -INFINITY, Max()))};
+  }
+};
+
+// BF16 values in their order, and back.
+__device__ int rank_of(float logit) {
+  const int bits = __float_as_int(logit) >> 16;
+  return bits < 0 ? -(bits & 0x7fff) : bits;
+}
+__device__ float logit_of(int rank) { return __uint_as_float((rank < 0 ? 0x8000U | -rank : rank) << 16); }
+
+template <typename Weight>
+__device__ float weigh_from(const Logits& logits, float least, Weight weight) {
+  float sum = 0;
+  logits.for_each([&](const Float8& x, int) {
+    if (largest_of(x) < least) return;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sum += x[i] >= least ? weight(x[i]) : 0;
+  });
+  return reduce_block(sum, Sum());
+}
+
+// The largest logit from which on the weights reach `wanted`, by bisection. They do from `least` on.
+template <typename Weight>
+__device__ float find_least_kept(const Logits& logits, float least, float largest, float wanted, Weight weight) {
+  int enough = rank_of(least);
+  for (int too_high = rank_of(largest) + 1; too_high - enough > 1;) {
+    const int middle = (enough + too_high) >> 1;
+    (weigh_from(logits, logit_of(middle), weight) >= wanted ? enough : too_high) = middle;
+  }
+  return logit_of(enough);
+}
+
+__global__ void __launch_bounds__(kThreads)
+    sample_kernel(Rows<const bf16> rows, int vocabulary, ops::Sampling sampling, const uint64_t* keys,
+                  int32_t* tokens) {
+  const Logits logits{rows[blockIdx.x], vocabulary};
+  Best top;
+  bool finite = true;
+  logits.for_each([&](const Float8& x, int token) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      top.offer(x[i], token + i);
+      finite = finite && (isfinite(x[i]) || token + i >= vocabulary);
+    }
+  });
+  top = top.of_block();
+  int chosen = __syncthreads_and(finite) ? top.token : ops::Sample::kNotFinite;
+
+  if (sampling.temperature > 0 && chosen != ops::Sample::kNotFinite) {
+    const float sharpness = 1 / sampling.temperature;
+    const auto weight = [&](float logit) { return __expf((logit - top.score) * sharpness); };
+    float least = logit_of(-0x7f7f);
+    if (sampling.top_k > 0 && sampling.top_k < vocabulary)
+      least = find_least_kept(logits, least, top.score, sampling.top_k, [](float) { return 1.0F; });
+    if (sampling.top_p < 1)
+      least = find_least_kept(logits, least, top.score, sampling.top_p * weigh_from(logits, least, weight), weight);
+
+    const uint64_t key = keys[blockIdx.x];
+    Best drawn{-INFINITY, top.token};
+    logits.for_each([&](const Float8& x, int token) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        if (x[i] >= least)
+          drawn.offer((x[i] - top.score) * sharpness - logf(-log1pf(-fine_uniform_draw(mix(key + token + i)))), token + i);
+      }
+    });
+    chosen = drawn.of_block().token;
+  }
+  if (threadIdx.x == 0) tokens[blockIdx.x] = chosen;
+}
+
+void sample(CudaDevice& gpu, const ops::Sample& op) {
+  DS_CHECK(op.logits.stride % 8 == 0);
+  gpu.launch(sample_kernel, {static_cast<unsigned>(op.logits.rows), kThreads}, op.logits, op.logits.cols, op.sampling,
+             op.keys.row<uint64_t>(), op.tokens.row<int32_t>());
+}
+
+}  // namespace
+
+void offer_sample(Device& device) { device.offer(sample); }
+
+}  // namespace draftsmith::cuda

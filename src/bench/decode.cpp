@@ -1,0 +1,54 @@
+#include "bench/decode.h"
+
+#include <numeric>
+
+#include "core/stopwatch.h"
+#include "decode/generator.h"
+
+namespace draftsmith {
+
+DecodeTimes benchmark_decoding(Device& device, const TargetConfig& config, const Precision& precision,
+                               const Workload& workload, uint64_t seed) {
+  // Recurrent states are stored every few steps, so whole rounds of those are timed.
+  const int64_t steps = round_up(workload.steps, ops::Place::kFoldAfter);
+  Target target(device, config, precision);
+  target.randomise(seed);
+  DecodeTimes times;
+  const auto time_steps = [&](const std::string& name, ServedDrafter* drafter, int64_t batch, ops::Sampling sampling) {
+    const int64_t new_tokens = (workload.warm_up_steps + steps + 2) * (drafter != nullptr ? drafter->config().block_size : 1) + 1;
+    Generator generator(device, target, drafter, {batch, workload.context + new_tokens, sampling});
+    const Workload prompts{.tokens = generator.batch() * workload.context, .document_length = workload.context};
+    for (uint64_t key = 0; Sample& prompt : prompts.documents(config.vocabulary, seed))
+      generator.submit({.prompt = std::move(prompt.tokens), .most_tokens = new_tokens, .key = ++key});
+    while (generator.step_work().tokens == 0) generator.advance();
+    std::vector<double> seconds;
+    for (int64_t step = -workload.warm_up_steps; step < steps; ++step) {
+      const Stopwatch watch;
+      generator.advance();
+      if (step >= 0) seconds.push_back(watch.seconds());
+    }
+    times.batch = generator.running();
+    times.prompt_tokens_per_second = generator.prompt_work().tokens_per_second();
+    if (workload.profile) {
+      std::ranges::move(profile_operations(device, [&] { return name; }, [&] { generator.advance(); }),
+                        std::back_inserter(times.profile));
+    }
+    return seconds;
+  };
+  const auto mean = [](const std::vector<double>& values) {
+    return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
+  };
+
+  times.plain_step_seconds = mean(time_steps("plain", nullptr, 1, {}));
+  {
+    ServedDrafter drafter(device, benchmark_drafter(config), precision.activations);
+    drafter.randomise(seed);
+    times.cycle_seconds = mean(time_steps("cycle", &drafter, 1, {}));
+  }
+  // What Qwen's models recommend.
+  const double step_seconds = mean(time_steps("batch", nullptr, workload.batch, {0.7F, 20, 0.95F}));
+  times.batch_tokens_per_second = static_cast<double>(times.batch) / step_seconds;
+  return times;
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,84 @@
+#include "data/rows.h"
+
+#include <format>
+
+#include "core/error.h"
+#include "text/jinja/json.h"
+#include "text/unicode.h"
+
+namespace draftsmith {
+
+jinja::Value Row::parse() const try {
+  if (text.too_long) throw SkipRow("row_too_long", std::format("it is longer than {} MiB", kMaxRowBytes >> 20U));
+  jinja::Value row = jinja::parse_json(text.json);
+  if (!row.is_dict()) throw SkipRow("unknown_form", "the row is " + row.type_name() + ", not an object");
+  return row;
+} catch (const jinja::JsonError& error) {
+  // A file can be cut inside a character.
+  if (error.cut_short) {
+    throw SkipRow("invalid_json", text.ends_file ? "the row does not end; the file looks cut short"
+                                                 : "the line ends before its row does; write each row on one line");
+  }
+  if (!is_valid_utf8(text.json)) throw SkipRow("invalid_unicode", "it is not UTF-8; save the file as UTF-8");
+  const bool half_character = holds(error.what(), "surrogate");
+  throw SkipRow(half_character ? "invalid_unicode" : "invalid_json", error.what());
+}
+
+Rows::Rows(std::vector<std::filesystem::path> files, std::optional<int64_t> limit)
+    : files_(std::move(files)), limit_(limit.value_or(INT64_MAX)) {
+  // A mistake in the last file's name should not wait for the others to be read. A pipe can be opened only once.
+  for (const std::filesystem::path& file : files_) {
+    if (!std::filesystem::is_other(file)) const RowReader check(file);
+  }
+}
+
+std::optional<Row> Rows::next() {
+  for (; count_ < limit_ && file_ < std::ssize(files_); ++file_, reader_.reset()) {
+    if (!reader_) reader_.emplace(files_[file_]);
+    if (std::optional<RowText> text = reader_->next()) {
+      std::string place = std::format("{}:{}", files_[file_].string(), text->line);
+      return Row{std::move(*text), ++count_, file_, std::move(place)};
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<SkipRow> catch_skip(const std::function<void()>& work) try {
+  work();
+  return std::nullopt;
+} catch (const SkipRow& skip) {
+  return skip;
+} catch (const jinja::TemplateError& error) {
+  const std::string where = error.line > 0 ? std::format("line {} of the chat template: ", error.line) : "";
+  return SkipRow("template_rejected", where + error.what());
+}
+
+void Skips::add(const std::string& place, const SkipRow& skip) {
+  constexpr int64_t kRowsNamedPerCause = 5;
+  if (++count_ == 1) first_ = place + ": " + skip.what();
+  if (++by_cause_[skip.cause] <= kRowsNamedPerCause)
+    log_.warn(std::format("{}: skipped ({}): {}", place, skip.cause, skip.what()));
+}
+
+void Skips::unless_skipped(const std::string& place, const std::function<void()>& work) {
+  if (const std::optional<SkipRow> skip = catch_skip(work)) add(place, *skip);
+}
+
+std::string Skips::causes() const {
+  std::vector<std::string> counts;
+  counts.reserve(by_cause_.size());
+  for (const auto& [cause, rows] : by_cause_) counts.push_back(std::format("{} {}", rows, cause));
+  return join(counts, ", ");
+}
+
+std::string Skips::summary() const { return count_ == 0 ? "0 skipped" : std::format("{} skipped ({})", count_, causes()); }
+
+void Skips::refuse_empty(std::span<const std::filesystem::path> files, std::string_view lack) const {
+  const std::string why =
+      count_ == 0 ? "there are no rows" : std::format("every row was skipped ({}); first, {}", causes(), first_);
+  throw UserError(join(std::vector<std::string>(files.begin(), files.end()), ", "), std::format("{}: {}", lack, why),
+                  R"(give rows such as {"messages": [{"role": "user", "content": "..."}, )"
+                  R"({"role": "assistant", "content": "..."}]}, one a line)");
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+
+#include "core/log.h"
+#include "data/conversation.h"
+#include "data/row_reader.h"
+
+namespace draftsmith {
+
+struct Row {
+  RowText text;
+  int64_t number = 0;  // from 1, over all files
+  int64_t file = 0;
+  std::string place;  // file:line
+
+  // An object. Throws SkipRow.
+  jinja::Value parse() const;
+};
+
+// The rows of several files, in order.
+class Rows {
+ public:
+  explicit Rows(std::vector<std::filesystem::path> files, std::optional<int64_t> limit = {});
+
+  std::optional<Row> next();
+
+ private:
+  std::vector<std::filesystem::path> files_;
+  int64_t limit_;
+  int64_t file_ = 0;
+  int64_t count_ = 0;
+  std::optional<RowReader> reader_;
+};
+
+// Runs `work`, and returns why it skipped its row, if it did.
+std::optional<SkipRow> catch_skip(const std::function<void()>& work);
+
+// Counts skipped rows by cause, and names the first few of each.
+class Skips {
+ public:
+  explicit Skips(Log& log) : log_(log) {}
+
+  void add(const std::string& place, const SkipRow& skip);
+  void unless_skipped(const std::string& place, const std::function<void()>& work);
+
+  int64_t count() const { return count_; }
+  const std::map<std::string, int64_t>& by_cause() const { return by_cause_; }
+  // "3 skipped (2 of one cause, 1 of another)"
+  std::string summary() const;
+  // For when no row is left; `lack` is what there is none of.
+  [[noreturn]] void refuse_empty(std::span<const std::filesystem::path> files, std::string_view lack) const;
+
+ private:
+  std::string causes() const;
+
+  Log& log_;
+  int64_t count_ = 0;
+  std::map<std::string, int64_t> by_cause_;
+  std::string first_;
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,56 @@
+#include "decode/load_target.h"
+
+#include <format>
+
+namespace draftsmith {
+namespace {
+
+int64_t least_decoding_bytes(Device& device, const Precision& precision, const TargetConfig& config,
+                             const DrafterConfig* drafter_config, int64_t length) {
+  int64_t allocated = 0;
+  const Device::Needs needs = device.rehearse([&] {
+    Target target(device, config, precision);
+    std::optional<ServedDrafter> drafter;
+    if (drafter_config != nullptr) drafter.emplace(device, *drafter_config, precision.activations);
+    const DecodingPasses passes(device, target, drafter ? &*drafter : nullptr, {}, {.length = length});
+    allocated = device.rehearsed_bytes();
+  });
+  return allocated + needs.stack_bytes;
+}
+
+}  // namespace
+
+Precision choose_decoding_precision(Device& device, std::string_view name, const TargetConfig& config,
+                                    std::span<const DrafterConfig> drafters, int64_t length) {
+  const auto needed = [&](const Precision& precision) {
+    int64_t bytes = least_decoding_bytes(device, precision, config, nullptr, length);
+    for (const DrafterConfig& drafter : drafters)
+      bytes = std::max(bytes, least_decoding_bytes(device, precision, config, &drafter, length));
+    return bytes;
+  };
+  const int64_t room = device.bytes_free() + device.stack().capacity();
+  const Precision smallest = Precision::smallest(device, config);
+  // fp8 differs from fp8-target only in training.
+  Precision precision = Precision::choose(
+      name == "auto" && device.is_gpu() ? "bf16" : name == "fp8" ? "fp8-target" : name, device, config);
+  if (name == "auto" && needed(precision) > room) precision = smallest;
+  if (needed(precision) <= room) return precision;
+  throw UserError(device.description(),
+                  std::format("decoding {} tokens in {} needs {}, and {} is free", length, precision.name,
+                              format_bytes(static_cast<double>(needed(precision))), format_bytes(static_cast<double>(room))),
+                  needed(smallest) <= room ? std::format("pass --precision {}", smallest.name)
+                                           : "lower --max-length, free the device of other programs, or use a larger one");
+}
+
+std::unique_ptr<Target> load_whole_target(Device& device, const DecodeSettings& settings, const TargetConfig& config,
+                                          const Precision& precision, const HubSettings& hub, Log& log) {
+  auto target = std::make_unique<Target>(device, config, precision);
+  if (settings.random_weights) {
+    target->randomise(settings.seed);
+  } else {
+    target->load(TargetCheckpoint::open(locate_model(settings.target, ModelFiles::kAll, hub, log), config), log);
+  }
+  return target;
+}
+
+}  // namespace draftsmith

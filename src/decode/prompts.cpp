@@ -1,0 +1,42 @@
+#include "decode/prompts.h"
+
+#include <algorithm>
+#include <format>
+
+#include "data/rows.h"
+#include "data/sample_maker.h"
+
+namespace draftsmith {
+
+std::vector<int32_t> prompt_of(const Sample& sample) {
+  const auto& supervised = sample.supervised;
+  const auto in_prompt = std::find(std::find(supervised.rbegin(), supervised.rend(), 1), supervised.rend(), 0);
+  return {sample.tokens.begin(), sample.tokens.begin() + std::max<int64_t>(1, supervised.rend() - in_prompt)};
+}
+
+std::vector<std::vector<int32_t>> read_prompts(const DecodeSettings& settings, const ChatModel& model, Log& log) {
+  const RoleNames roles(settings.role_map);
+  Encoder encoder(model.tokenizer());
+  SampleMaker maker({.max_length = settings.max_length, .vocabulary_size = model.config().vocabulary},
+                    model.tokenizer(), model.chat_template());
+  const auto prompt_in = [&](const jinja::Value& row) {
+    Remarks unused;
+    if (!is_conversation(row)) return prompt_of(maker.make(row, unused).back());
+    Conversation conversation = read_conversation(row, roles, unused);
+    std::vector<Message>& messages = conversation.messages;
+    while (!messages.empty() && messages.back().role != Role::kUser) messages.pop_back();
+    if (messages.empty()) throw SkipRow("no_user_turn", "no message is the user's");
+    return model.encode_prompt(model.format().render_prompt(conversation), encoder, settings.max_length);
+  };
+
+  std::vector<std::vector<int32_t>> prompts;
+  Skips skips(log);
+  Rows rows(settings.data, settings.limit);
+  while (const std::optional<Row> row = rows.next())
+    skips.unless_skipped(row->place, [&] { prompts.push_back(prompt_in(row->parse())); });
+  if (prompts.empty()) skips.refuse_empty(settings.data, "no prompt");
+  if (skips.count() > 0) log.info(std::format("data: {} prompts, {}", prompts.size(), skips.summary()));
+  return prompts;
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,87 @@
+#include "decode/trial.h"
+
+#include <algorithm>
+#include <format>
+
+#include "core/random.h"
+#include "decode/load_target.h"
+#include "model/drafter/files.h"
+
+namespace draftsmith {
+namespace {
+
+// Loading and tuning kernels must not count against whichever drafter comes first.
+void warm_up(Generator& generator, const std::vector<int32_t>& prompt) {
+  for (int64_t i = 0; i < generator.batch(); ++i) generator.submit({.prompt = {prompt.back()}, .most_tokens = 2});
+  while (!generator.idle()) generator.advance();
+}
+
+Trial::Result answer_prompts(Generator& generator, const Trial::Inputs& inputs, const std::string& name, Log& log) {
+  warm_up(generator, inputs.prompts.front());
+  const Generator::Work before = generator.step_work();
+  for (int64_t id = 0; id < std::ssize(inputs.prompts); ++id)
+    generator.submit({id, inputs.prompts[id], inputs.settings.max_new_tokens, random_key(inputs.settings.seed, id)});
+  Trial::Result result{.drafter = name, .answers = std::vector<Answer>(inputs.prompts.size())};
+  for (size_t done = 0; !generator.idle();) {
+    for (Answer& answer : generator.advance()) {
+      result.answers[answer.id] = std::move(answer);
+      ++done;
+    }
+    log.progress(std::format("{}: {} of {} prompts answered", name, done, inputs.prompts.size()));
+  }
+  const Generator::Work& after = generator.step_work();
+  if (after.tokens == before.tokens) {
+    throw UserError(inputs.settings.target, "every answer ended at its first token, so there is nothing to measure",
+                    "check --chat-template, --max-length and --max-new-tokens");
+  }
+  result.tokens_per_second =
+      Generator::Work{after.tokens - before.tokens, after.seconds - before.seconds}.tokens_per_second();
+  return result;
+}
+
+}  // namespace
+
+DrafterFiles DrafterFiles::open(const std::string& name, const TargetConfig& target, const HubSettings& hub, Log& log) {
+  const DrafterConfig config = read_drafter_config(locate_model(name, ModelFiles::kWithoutWeights, hub, log), target);
+  const std::filesystem::path folder = locate_model(name, ModelFiles::kAll, hub, log);
+  const Tensor nowhere = Stack::counting().take(DType::kF32, 1, DrafterWeights::sizes(config).total());
+  check_weights(DrafterWeights::view(config, nowhere).table, TensorFiles::open_model(folder), folder);
+  return {name, folder, config};
+}
+
+Trial Trial::run(Device& device, const Inputs& inputs, const HubSettings& hub, Log& log) {
+  const DecodeSettings& settings = inputs.settings;
+  const int64_t longest = std::ssize(std::ranges::max(inputs.prompts, {}, &std::vector<int32_t>::size));
+  const Generator::Settings decoding{
+      .batch = std::min(settings.batch.value_or(1), std::ssize(inputs.prompts)),
+      .length = std::min(longest + settings.max_new_tokens, settings.max_length),
+      .sampling = settings.sampling({}),
+      .stops = [&](std::span<const int32_t> answer) { return inputs.model.stops(answer); }};
+  std::vector<DrafterConfig> configs;
+  for (const DrafterFiles& files : inputs.drafters) configs.push_back(files.config);
+  const Precision precision =
+      choose_decoding_precision(device, settings.precision, inputs.model.config(), configs, decoding.length);
+  log.info(std::format("decoding {} prompts in {}", inputs.prompts.size(), precision.name));
+  const std::unique_ptr<Target> target = load_whole_target(device, settings, inputs.model.config(), precision, hub, log);
+
+  Trial trial{.sampling = decoding.sampling,
+              .batch = decoding.batch,
+              .device = device.description(),
+              .precision = std::string(precision.name)};
+  const auto answer_with = [&](ServedDrafter* drafter, const std::string& name) {
+    Generator generator(device, *target, drafter, decoding);
+    if (generator.batch() < decoding.batch)
+      log.warn(std::format("{}: the memory holds a batch of only {}", name, generator.batch()));
+    return answer_prompts(generator, inputs, name, log);
+  };
+  for (const DrafterFiles& files : inputs.drafters) {
+    ServedDrafter drafter(device, files.config, precision.activations);
+    drafter.load(files.folder, log);
+    Result& result = trial.results.emplace_back(answer_with(&drafter, files.name));
+    result.acceptance = AcceptanceStatistics::of(result.answers, files.config.block_size);
+  }
+  if (inputs.with_baseline) trial.baseline = answer_with(nullptr, "plain decoding");
+  return trial;
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "core/json.h"
+#include "decode/acceptance.h"
+#include "decode/chat_model.h"
+
+namespace draftsmith {
+
+struct DrafterFiles {
+  std::string name;
+  std::filesystem::path folder;
+  DrafterConfig config;
+
+  // Refuses one that does not fit the target.
+  static DrafterFiles open(const std::string& name, const TargetConfig& target, const HubSettings& hub, Log& log);
+};
+
+// Real draft-and-verify decoding of some prompts with each drafter, beside plain decoding.
+struct Trial {
+  struct Result {
+    std::string drafter;
+    AcceptanceStatistics acceptance;
+    double tokens_per_second = 0;
+    std::vector<Answer> answers;  // in the prompts' order
+  };
+  struct Inputs {
+    const DecodeSettings& settings;
+    const ChatModel& model;
+    std::span<const DrafterFiles> drafters;
+    std::span<const std::vector<int32_t>> prompts;
+    bool with_baseline = true;
+  };
+
+  std::optional<Result> baseline;
+  std::vector<Result> results;
+  ops::Sampling sampling;
+  int64_t batch = 0;
+  std::string device;
+  std::string precision;
+
+  static Trial run(Device& device, const Inputs& inputs, const HubSettings& hub, Log& log);
+
+  // trial_report.cpp
+  std::string to_text() const;
+  Json to_json() const;
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <cmath>
+#include <format>
+
+#include "core/random.h"
+#include "doctor/scenarios.h"
+#include "ops/cached.h"
+#include "ops/rows.h"
+
+namespace draftsmith::doctor {
+
+Scenario paged_attention(const Heads& heads, int32_t sequences, int32_t rows_each, int32_t window) {
+  return [=](Workbench& w) {
+    constexpr int32_t kPages = 7;
+    const int64_t width = heads.kv_count * heads.dim;
+    // Pages are interleaved, and what no sequence has written stays NaN.
+    const Tensor cache = w.output(sequences * kPages * ops::kPageRows, 2 * width);
+    std::vector<int32_t> pages;
+    std::vector<int32_t> cache_rows;
+    std::vector<ops::KeySpans> spans;
+    for (int32_t sequence = 0; sequence < sequences; ++sequence) {
+      for (int32_t page = kPages - 1; page >= 0; --page) pages.push_back(page * sequences + sequence);
+      const int32_t length = (382 + sequence * 193) % 383 + 1;
+      for (int32_t position = 0; position < length + rows_each; ++position) {
+        cache_rows.push_back(pages[sequence * kPages + position / ops::kPageRows] * ops::kPageRows +
+                             position % ops::kPageRows);
+        if (position >= length) spans.push_back({std::max(0, position + 1 - window), position + 1});
+      }
+    }
+    w.run(ops::ScatterRows{w.random(std::ssize(cache_rows), 2 * width), w.table(cache_rows), cache});
+    const int64_t rows = std::ssize(spans);
+    const ops::PagedAttention op{{.q = w.random(rows, heads.count * heads.dim, 4),
+                                  .k = cache.col_range(0, width),
+                                  .v = cache.col_range(width, width),
+                                  .spans = w.table(spans, rows),
+                                  .head_dim = heads.dim,
+                                  .gate = heads.dim == 256 ? w.random(rows, heads.count * heads.dim) : Tensor{},
+                                  .out = w.output(rows, heads.count * heads.dim)},
+                                 w.table(pages, sequences)};
+    w.run(op);
+    // The weights, the parts and the output are each rounded.
+    w.expect("out", op.attention.out, 3 * kOneRounding);
+  };
+}
+
+Scenario delta_net_steps(const DeltaHeads& heads, int32_t rows_each) {
+  return [=](Workbench& w) {
+    constexpr int64_t kSlots = 5;
+    constexpr int64_t kChannels = 264;
+    const auto ring = static_cast<int32_t>(ops::Place::ring_for(rows_each));
+    const int64_t key_width = heads.key_heads * heads.key_dim;
+    const int64_t value_width = heads.value_heads * heads.value_dim;
+    const Tensor states = w.dense(DType::kF32, kSlots, value_width * heads.key_dim);
+    const Tensor journal =
+        w.dense(DType::kF32, kSlots * ring,
+                heads.value_heads * ops::GatedDeltaRuleStep::entry_size(heads.key_dim, heads.value_dim));
+    const Tensor history = w.random(kSlots * ring, kChannels);
+    const Tensor taps = w.table(w.draw(kChannels * ops::CausalConv::kTaps), kChannels);
+    const Tensor a_log = w.table(w.draw(heads.value_heads, 0.5F, heads.a_log));
+    const Tensor dt_bias = w.table(w.draw(heads.value_heads));
+    std::vector<ops::Place> places{{3, 1, 1}, {0, 70, 70}, {4, 2, 2}, {1, 128, 128}};
+    const auto make_rule = [&](const Documents& documents) {
+      const int64_t rows = documents.rows();
+      return ops::GatedDeltaRule{w.random(rows, key_width),
+                                 w.matrix(w.draw(rows * key_width, 1, heads.key_mean), rows),
+                                 w.random(rows, value_width),
+                                 heads.key_dim,
+                                 w.random(rows, heads.value_heads, 3),
+                                 w.random(rows, heads.value_heads, 2),
+                                 a_log,
+                                 dt_bias,
+                                 w.table(documents.offsets),
+                                 w.output(rows, value_width),
+                                 w.table(places, 4),
+                                 states};
+    };
+    w.run(make_rule({1, 70, 2, 128}));
+
+    for (int32_t step = 0; step < 7; ++step) {
+      Documents documents{rows_each, rows_each, rows_each, rows_each};
+      for (int64_t row = 0; row < documents.rows(); ++row) documents.positions[row] += places[row / rows_each].length;
+      const ops::GatedDeltaRuleStep rule{make_rule(documents), journal};
+      const ops::CausalConvStep conv{{w.random(documents.rows(), kChannels), taps, w.table(documents.positions),
+                                      w.output(documents.rows(), kChannels)},
+                                     rule.rule.places,
+                                     history,
+                                     ring};
+      w.run(conv);
+      w.run(rule);
+      w.expect(std::format("the convolution of step {}", step), conv.conv.out, kOneRounding);
+      w.expect(std::format("the rule of step {}", step), rule.rule.out, 6 * kOneRounding);
+      // One keeps all its rows, one a single row, and the others some.
+      for (ops::Place& place : places) {
+        if (place.folds()) place.folded = place.length;
+        place.length += place.slot == 3 ? rows_each : 1 + place.slot * step * step % rows_each;
+      }
+    }
+  };
+}
+
+Scenario sampling(int64_t vocabulary, const ops::Sampling& settings) {
+  return [=](Workbench& w) {
+    constexpr int64_t kRows = 9;
+    std::vector<float> logits = w.draw(kRows * vocabulary, 2, -5);
+    logits[7] = logits[vocabulary - 1] = 40;
+    logits[2 * vocabulary - 1] = NAN;
+    std::vector<uint64_t> keys(kRows);
+    for (int64_t row = 0; row < kRows; ++row) keys[row] = mix(row);
+    const ops::Sample op{w.matrix(logits, kRows), settings, w.table(keys, kRows), w.dense(DType::kI32, 1, kRows)};
+    w.run(op);
+    w.expect("tokens", op.tokens, kExact);
+  };
+}
+
+}  // namespace draftsmith::doctor

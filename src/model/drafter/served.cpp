@@ -1,0 +1,106 @@
+#include "model/drafter/served.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/random.h"
+#include "ops/matmul.h"
+#include "ops/norm.h"
+#include "ops/rope.h"
+#include "ops/rows.h"
+#include "ops/swiglu.h"
+
+namespace draftsmith {
+
+ServedDrafter::ServedDrafter(Device& device, DrafterConfig config, DType dtype)
+    : device_(device), config_(std::move(config)), rope_(Rope::plain(config_.rope_theta, config_.attention.head_dim)) {
+  const DrafterWeights::Sizes sizes = DrafterWeights::sizes(config_);
+  weights_ = DrafterWeights::view(config_, device.allocate_vector(dtype, sizes.matrices, matrix_memory_),
+                                  device.allocate_vector(DType::kF32, sizes.norms, norm_memory_));
+}
+
+void ServedDrafter::load(const std::filesystem::path& folder, Log& log) {
+  const TensorFiles files = TensorFiles::open_model(folder);
+  check_weights(weights_.table, files, folder);
+  load_weights(device_, weights_.table, files, log);
+}
+
+void ServedDrafter::randomise(uint64_t seed) {
+  randomise_weights(device_, weights_.table, random_key(seed, RandomStream::kWeights));
+}
+
+Tensor ServedDrafter::norm(const Tensor& x, const Tensor& weight) {
+  const Tensor out = device_.stack().take_like(x);
+  device_.run(ops::RmsNorm{.x = x, .weight = weight, .epsilon = config_.epsilon, .out = out});
+  return out;
+}
+
+Tensor ServedDrafter::linear(const Tensor& x, const Tensor& weight) {
+  const Tensor out = device_.stack().take(x.dtype, x.rows, weight.rows);
+  device_.run(ops::Matmul{.a = x, .b = weight, .out = out});
+  return out;
+}
+
+void ServedDrafter::norm_and_rotate(const Tensor& x, const Tensor& weight, const Tensor& rope_table) {
+  device_.run(ops::HeadNormRope{x, config_.attention.head_dim, weight, config_.epsilon, rope_table, x});
+}
+
+void ServedDrafter::keep_keys(size_t layer, const Tensor& x, const CachePass& pass, const Cache& cache,
+                              const Tensor& rope_table) {
+  const Stack::Scope scope(device_.stack());
+  const Tensor keys_and_values = linear(x, weights_.layers[layer].kv);
+  norm_and_rotate(keys_and_values.col_range(0, config_.attention.kv_width()), weights_.layers[layer].k_norm, rope_table);
+  pass.keep(device_, keys_and_values, cache.drafter[layer]);
+}
+
+void ServedDrafter::add_context(const CachePass& pass, const Cache& cache, const Tensor& features) {
+  const Stack::Scope scope(device_.stack());
+  const Tensor rope_table = rope_.table(device_, pass.positions);
+  const Tensor context = norm(linear(features, weights_.fc), weights_.context_norm);
+  for (size_t layer = 0; layer < weights_.layers.size(); ++layer) keep_keys(layer, context, pass, cache, rope_table);
+}
+
+// In a cache a block follows its context directly, so a slot sees one interval.
+Tensor ServedDrafter::push_spans(const CachePass& pass, DrafterLayerType type) {
+  std::vector<ops::KeySpans> spans;
+  for (const int32_t position : pass.row_positions) {
+    const int64_t later_slots = config_.block_size - 1 - std::ssize(spans) % config_.block_size;
+    const int64_t reach = type.sliding ? config_.window - 1 : INT32_MAX;
+    spans.push_back({static_cast<int32_t>(std::max<int64_t>(0, position - reach)),
+                     static_cast<int32_t>(position + 1 + (type.causal ? 0 : std::min(later_slots, reach)))});
+  }
+  return device_.push(spans, DType::kI32, pass.rows());
+}
+
+Tensor ServedDrafter::draft(const CachePass& pass, const Cache& cache, std::span<const int32_t> anchors,
+                            const Tensor& embedding) {
+  std::vector<int32_t> tokens(pass.rows(), static_cast<int32_t>(config_.mask_token));
+  for (size_t block = 0; block < anchors.size(); ++block) tokens[block * config_.block_size] = anchors[block];
+  std::map<DrafterLayerType, Tensor> spans;
+  for (const DrafterLayerType type : config_.layers) {
+    if (!spans.contains(type)) spans[type] = push_spans(pass, type);
+  }
+  const Tensor rope_table = rope_.table(device_, pass.positions);
+  const Tensor x = device_.stack().take(embedding.dtype, pass.rows(), config_.hidden);
+  device_.run(ops::GatherRows{.table = embedding, .indices = device_.push(tokens, DType::kI32), .out = x});
+  for (size_t layer = 0; layer < weights_.layers.size(); ++layer) {
+    const Stack::Scope scope(device_.stack());
+    const DrafterLayer& weights = weights_.layers[layer];
+    const Tensor input = norm(x, weights.attention_norm);
+    const Tensor q = linear(input, weights.q);
+    norm_and_rotate(q, weights.q_norm, rope_table);
+    keep_keys(layer, input, pass, cache, rope_table);
+    const Tensor attended = device_.stack().take_like(q);
+    pass.attend(device_,
+                {.q = q, .spans = spans.at(config_.layers[layer]), .head_dim = config_.attention.head_dim, .out = attended},
+                cache.drafter[layer]);
+    device_.run(ops::Matmul{.a = attended, .b = weights.o, .addend = x, .out = x});
+
+    const Tensor activated = device_.stack().take(x.dtype, x.rows, config_.intermediate);
+    device_.run(ops::SwiGlu{.gate_up = linear(norm(x, weights.mlp_norm), weights.gate_up), .out = activated});
+    device_.run(ops::Matmul{.a = activated, .b = weights.down, .addend = x, .out = x});
+  }
+  return norm(x, weights_.final_norm);
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,127 @@
+#include "regenerate/backlog.h"
+
+#include <format>
+#include <future>
+#include <nlohmann/json.hpp>
+
+namespace draftsmith {
+
+Backlog::Backlog(const DecodeSettings& settings, RegeneratedFile& output, Log& log)
+    : settings_(settings),
+      output_(output),
+      log_(log),
+      roles_(settings.role_map),
+      rows_(settings.data, settings.limit),
+      skips_(log),
+      earlier_(std::ssize(output.entries())) {
+  check_earlier_rows();
+  if (earlier_ > 0) log.info(std::format("resuming: {} has {} of the {} rows", output.path().string(), earlier_, total_));
+}
+
+void Backlog::check_earlier_rows() {
+  constexpr std::string_view kRemedy = "give the same --data, to which rows may be added at the end, or another --out";
+  Rows rows(settings_.data, settings_.limit);
+  while (const std::optional<Row> row = rows.next()) {
+    total_ = row->number;
+    if (total_ % 100'000 == 0) log_.progress(std::format("data: {} rows read", total_));
+    const auto earlier = output_.entries().find(total_);
+    if (earlier != output_.entries().end() && earlier->second.input_digest != digest_of(*row))
+      throw UserError(row->place, std::format("is not the row that {} was made from", output_.path().string()), kRemedy);
+  }
+  if (earlier_ > 0 && output_.entries().rbegin()->first > total_) {
+    throw UserError(output_.path().string(),
+                    std::format("holds row {}, and --data and --limit give only {}", output_.entries().rbegin()->first, total_),
+                    kRemedy);
+  }
+}
+
+void Backlog::work_on_threads(int64_t threads, const std::function<void(int64_t)>& work) {
+  std::vector<std::future<void>> workers;
+  workers.reserve(threads);
+  for (int64_t index = 0; index < threads; ++index) {
+    workers.push_back(std::async(std::launch::async, [&, index] {
+      try {
+        work(index);
+      } catch (...) {
+        if (!abandoned_.exchange(true)) throw;
+      }
+    }));
+  }
+  for (std::future<void>& worker : workers) worker.get();
+}
+
+std::optional<Rewrite> Backlog::take() {
+  const std::scoped_lock lock(mutex_);
+  std::optional<Rewrite> rewrite;
+  while (!rewrite && !abandoned_) {
+    const std::optional<Row> row = rows_.next();
+    if (!row) break;
+    if (!output_.entries().contains(row->number))
+      skips_.unless_skipped(row->place, [&] { rewrite.emplace(*row, roles_); });
+  }
+  return rewrite;
+}
+
+void Backlog::finish(const Rewrite& rewrite) {
+  const std::scoped_lock lock(mutex_);
+  output_.add(rewrite);
+}
+
+void Backlog::end_early(Rewrite& rewrite, const SkipRow& cause) {
+  rewrite.end(cause.cause);
+  if (rewrite.answers() > 0) {
+    finish(rewrite);
+  } else {
+    skip(rewrite, cause);
+  }
+}
+
+void Backlog::skip(const Rewrite& rewrite, const SkipRow& cause) {
+  const std::scoped_lock lock(mutex_);
+  skips_.add(rewrite.place(), cause);
+}
+
+void Backlog::show_progress() {
+  const std::scoped_lock lock(mutex_);
+  if (!since_start_) since_start_.emplace();
+  const int64_t made = std::ssize(output_.entries()) - earlier_;
+  const int64_t done = earlier_ + made + skips_.count();
+  const double seconds = since_start_->seconds();
+  if (tokens_ == 0) return;
+  const std::string left =
+      made == 0 ? "" : std::format("  {} left", format_duration(seconds * static_cast<double>(total_ - done) / static_cast<double>(made)));
+  log_.progress(std::format("{}/{} rows  {:.0f} tokens/s{}", done, total_, static_cast<double>(tokens_) / seconds, left));
+}
+
+Json Backlog::conclude() {
+  if (output_.entries().empty()) skips_.refuse_empty(settings_.data, "nothing was regenerated");
+  const double seconds = since_start_ ? since_start_->seconds() : INFINITY;
+  output_.sort();
+  int64_t answers = 0;
+  std::map<std::string, int64_t> endings;
+  for (const auto& [number, entry] : output_.entries()) {
+    answers += entry.answers;
+    ++endings[entry.ending];
+  }
+  const int64_t cut = endings[std::string(Rewrite::kCut)];
+  for (const std::string_view ending : {Rewrite::kWhole, Rewrite::kCut}) endings.erase(std::string(ending));
+  log_.info(std::format("{} has {} of {} rows, with {} new answers; {}", output_.path().string(),
+                        output_.entries().size(), total_, answers, skips_.summary()));
+  if (cut > 0) {
+    log_.info(std::format(
+        "{} answers were cut at --max-new-tokens or --max-length; each ends its row, and trains without an end marker", cut));
+  }
+  for (const auto& [ending, rows] : endings) log_.info(std::format("{} rows lost their later turns ({})", rows, ending));
+  return {{"out", output_.path()},
+          {"rows", total_},
+          {"written", output_.entries().size()},
+          {"resumed", earlier_},
+          {"skipped", skips_.by_cause()},
+          {"answers", answers},
+          {"cut_answers", cut},
+          {"ended_early", endings},
+          {"tokens", tokens_.load()},
+          {"tokens_per_second", static_cast<double>(tokens_) / seconds}};
+}
+
+}  // namespace draftsmith

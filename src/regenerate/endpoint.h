@@ -1,0 +1,23 @@
+#pragma once
+
+#include "regenerate/backlog.h"
+
+namespace draftsmith {
+
+// An OpenAI-compatible server.
+struct EndpointSettings {
+  std::string url;
+  std::string model;  // empty: the one that it lists
+  std::string api_key;
+  std::string ca_bundle;
+  int64_t concurrency = 32;
+  int64_t timeout_seconds = 1800;  // for one answer
+  double retry_seconds = 600;      // how long the server may be away
+};
+
+// The name to ask for: the one given, else `target` if the server lists it, else the only one that it lists.
+std::string choose_served_model(const EndpointSettings& endpoint, const std::string& target, Log& log);
+
+void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, const DecodeSettings& settings, Log& log);
+
+}  // namespace draftsmith

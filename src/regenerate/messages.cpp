@@ -1,0 +1,106 @@
+#include "regenerate/messages.h"
+
+#include <deque>
+#include <format>
+
+#include "data/rows.h"
+#include "regenerate/written_calls.h"
+#include "text/jinja/json.h"
+#include "text/unicode.h"
+
+namespace draftsmith {
+namespace {
+
+using jinja::Value;
+
+jinja::Dict fields_of(const Message& message) {
+  const bool inline_reasoning = !message.content_with_reasoning.empty();
+  jinja::Dict fields = {{"role", Value::string(std::string(name_of(message.role)))},
+                        {"content", Value::string(inline_reasoning ? message.content_with_reasoning : message.content)}};
+  if (!inline_reasoning && !message.reasoning.empty())
+    fields.emplace_back("reasoning_content", Value::string(message.reasoning));
+  fields.insert(fields.end(), message.labels.begin(), message.labels.end());
+  jinja::List calls;
+  for (const ToolCall& call : message.tool_calls) {
+    jinja::Dict entries = {{"type", Value::string("function")},
+                           {"function", Value::dict({{"name", Value::string(call.name)},
+                                                     {"arguments", Value::string(to_json(call.arguments))}})}};
+    if (!call.id.is_missing()) entries.emplace(entries.begin(), "id", call.id);
+    calls.push_back(Value::dict(std::move(entries)));
+  }
+  if (!calls.empty()) fields.emplace_back("tool_calls", Value::list(std::move(calls)));
+  return fields;
+}
+
+std::string rendered_answer(const ChatFormat& format, Conversation conversation, const Message& answer) {
+  Remarks unused;
+  conversation.messages.push_back(answer);
+  return format.render_turn(conversation, format.template_messages(conversation), conversation.messages.size() - 1, unused)
+      .answer;
+}
+
+}  // namespace
+
+Value messages_for_file(const Conversation& conversation) {
+  jinja::List messages;
+  for (const Message& message : conversation.messages) {
+    jinja::Dict fields = fields_of(message);
+    if (message.role == Role::kAssistant && !message.train) {
+      fields.emplace_back("train", Value::boolean(false));
+    } else if (message.role == Role::kAssistant) {
+      fields.emplace_back("finish_reason",
+                          Value::string(message.cut ? "length" : message.tool_calls.empty() ? "stop" : "tool_calls"));
+    }
+    messages.push_back(Value::dict(std::move(fields)));
+  }
+  return Value::list(std::move(messages));
+}
+
+Value messages_for_server(Conversation conversation) {
+  jinja::List messages;
+  std::deque<Value> unanswered;
+  for (Message& message : conversation.messages) {
+    if (message.role == Role::kAssistant) unanswered.clear();
+    for (ToolCall& call : message.tool_calls) {
+      if (call.id.is_missing()) call.id = Value::string(std::format("call_{}_{}", messages.size(), unanswered.size()));
+      unanswered.push_back(call.id);
+    }
+    if (message.role == Role::kTool && !unanswered.empty()) {
+      // An id that the message has comes later, and wins.
+      message.labels.emplace(message.labels.begin(), "tool_call_id", unanswered.front());
+      unanswered.pop_front();
+    }
+    messages.push_back(Value::dict(fields_of(message)));
+  }
+  return Value::list(std::move(messages));
+}
+
+Message read_answer(const Value& message, const Value& tools) {
+  jinja::Dict fields = message.entries();
+  fields.emplace_back("role", Value::string("assistant"));
+  Remarks unused;
+  return read_conversation(Value::dict({{"messages", Value::list({Value::dict(std::move(fields))})}, {"tools", tools}}),
+                           RoleNames({}), unused)
+      .messages.front();
+}
+
+Message parse_answer(const ChatFormat& format, const Conversation& conversation, std::string_view prompt,
+                     std::string_view text, bool cut) {
+  const bool thinking = ends_in_open_think_block(prompt);
+  Message answer = read_answer(Value::dict({{"content", Value::string(std::format("{}{}", thinking ? "<think>" : "", text))}}),
+                               Value::none());
+  if (format.knows_think_tags()) answer.content_with_reasoning.clear();
+  answer.cut = cut;
+  if (cut || conversation.tools.is_missing()) return answer;
+
+  Message with_calls = answer;
+  with_calls.content_with_reasoning.clear();
+  bool same_text = false;
+  catch_skip([&] {
+    take_written_calls(with_calls, conversation.tools);
+    same_text = rendered_answer(format, conversation, with_calls) == rendered_answer(format, conversation, answer);
+  });
+  return same_text ? with_calls : answer;
+}
+
+}  // namespace draftsmith

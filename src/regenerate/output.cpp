@@ -1,0 +1,122 @@
+#include "regenerate/output.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <format>
+
+#include "core/error.h"
+#include "io/files.h"
+#include "text/jinja/json.h"
+
+namespace draftsmith {
+namespace {
+
+constexpr std::string_view kRowStart = R"({"regenerated": )";
+constexpr double kSecondsBetweenSyncs = 10;
+
+// After a power cut, a file can end in zeros.
+bool is_cut_off_row(std::string_view line) {
+  line = line.substr(0, line.find('\0'));
+  return line.starts_with(kRowStart) || kRowStart.starts_with(line);
+}
+
+}  // namespace
+
+RegeneratedFile::RegeneratedFile(std::filesystem::path file, jinja::Value settings, Log& log)
+    : file_(std::move(file)), settings_(std::move(settings)) {
+  if (std::filesystem::is_other(file_))
+    throw UserError(file_.string(), "is not a plain file, so the work could not be resumed", "choose another --out");
+  std::error_code reported_by_opening;
+  std::filesystem::create_directories(file_.parent_path(), reported_by_opening);
+  lock(log);
+  read_entries(log);
+}
+
+RegeneratedFile::~RegeneratedFile() {
+  if (size_ == 0) unlink(file_.c_str());
+}
+
+void RegeneratedFile::lock(Log& log) {
+  // A holder replaces the file as it ends, so one that was opened just before is no longer the output.
+  for (struct stat status{}; status.st_nlink == 0; fstat(out_->get(), &status)) {
+    out_.emplace(file_, O_RDWR | O_CREAT);
+    if (flock(out_->get(), LOCK_EX | LOCK_NB) == 0) continue;
+    if (errno == EWOULDBLOCK)
+      throw UserError(file_.string(), "is being written by another process", "let it end, or choose another --out");
+    log.warn(std::format("{}: this file system has no locks, so a second writer would go unnoticed", file_.string()));
+  }
+}
+
+bool RegeneratedFile::take_entry(std::string_view line, int64_t bytes) try {
+  const jinja::Value record = jinja::parse_json(line)["regenerated"];
+  const Entry entry{size_, bytes, record["input"].text(), record["answers"].as_int(), record["ending"].text()};
+  for (const jinja::Value& either : {settings_, record["settings"]}) {
+    for (const auto& [flag, unused] : either.entries()) {
+      const auto shown = [&](const jinja::Value& all) { return all[flag].is_missing() ? "unset" : to_json(all[flag]); };
+      if (shown(settings_) == shown(record["settings"])) continue;
+      throw UserError(file_.string(),
+                      std::format("was begun with --{} {}, and now it is {}", flag, shown(record["settings"]), shown(settings_)),
+                      "go on with the earlier setting, or choose another --out");
+    }
+  }
+  return entries_.emplace(record["row"].as_int(), entry).second;
+} catch (const jinja::JsonError&) {
+  return false;
+} catch (const jinja::TemplateError&) {
+  return false;
+}
+
+void RegeneratedFile::read_entries(Log& log) {
+  std::ifstream in(file_, std::ios::binary);
+  int64_t number = 1;
+  for (std::string line; std::getline(in, line); ++number) {
+    const int64_t bytes = std::ssize(line) + 1;
+    if (line.find_first_not_of(" \t\r") == std::string::npos || take_entry(line, bytes)) {
+      if (in.eof()) out_->write_at(size_ + bytes - 1, std::as_bytes(std::span("\n", 1)));
+      size_ += bytes;
+    } else if (in.eof() && is_cut_off_row(line)) {
+      log.info(std::format("{}:{}: this row was cut off, and will be made again", file_.string(), number));
+      out_->truncate(size_);
+    } else {
+      throw UserError(std::format("{}:{}", file_.string(), number),
+                      "is not a row that `regenerate` wrote, or repeats one, so the file is left as it is",
+                      "choose another --out, or delete that line");
+    }
+  }
+}
+
+void RegeneratedFile::add(const Rewrite& rewrite) {
+  using jinja::Value;
+  jinja::Dict fields = rewrite.fields();
+  fields.emplace(fields.begin(), "regenerated",
+                 Value::dict({{"row", Value::integer(rewrite.number())},
+                              {"input", Value::string(rewrite.input_digest())},
+                              {"answers", Value::integer(rewrite.answers())},
+                              {"ending", Value::string(rewrite.ending())},
+                              {"settings", settings_}}));
+  const std::string line = to_json(Value::dict(std::move(fields))) + '\n';
+  out_->write_at(size_, std::as_bytes(std::span(line)));
+  entries_[rewrite.number()] = {size_, std::ssize(line), rewrite.input_digest(), rewrite.answers(), rewrite.ending()};
+  size_ += std::ssize(line);
+  if (since_sync_.seconds() < kSecondsBetweenSyncs) return;
+  out_->sync();
+  since_sync_ = {};
+}
+
+void RegeneratedFile::sort() {
+  out_->sync();
+  if (std::ranges::is_sorted(entries_, {}, [](const auto& entry) { return entry.second.offset; })) return;
+  AtomicFile sorted(std::filesystem::canonical(file_));
+  for (const auto& [number, entry] : entries_) {
+    std::vector<std::byte> line(entry.bytes);
+    out_->read_at(entry.offset, line);
+    sorted.write(line);
+  }
+  sorted.commit();
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,92 @@
+#include "regenerate/rewrite.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/random.h"
+#include "io/digest.h"
+#include "regenerate/messages.h"
+
+namespace draftsmith {
+namespace {
+
+// Read into the messages, or true only of the old answers.
+constexpr std::array<std::string_view, 22> kReplacedFields = {
+    "messages", "conversations", "conversation", "system",    "system_prompt", "tools",           "functions",
+    "prompt",   "completion",    "response",     "text",      "input_ids",     "loss_mask",       "labels",
+    "output",   "history",       "instruction",  "attention_mask", "assistant_masks", "completion_mask", "finish_reason", "regenerated"};
+
+}  // namespace
+
+Rewrite::Rewrite(const Row& row, const RoleNames& roles)
+    : number_(row.number), place_(row.place), input_digest_(digest_of(row)), row_(row.parse()) {
+  if (!is_conversation(row_) && (row_["text"].is_defined() || row_["input_ids"].is_defined()))
+    throw SkipRow("not_a_conversation", "rendered text and token ids have no turns to rewrite; give messages");
+  Remarks unused;
+  original_ = read_conversation(row_, roles, unused);
+  if (std::ranges::count(original_.messages, Role::kUser, &Message::role) == 0)
+    throw SkipRow("no_user_turn", "no message is the user's");
+  // A last question, or a tool's last result, gets an answer too.
+  if (const Role last = original_.messages.back().role; last == Role::kUser || last == Role::kTool)
+    original_.messages.push_back({.role = Role::kAssistant});
+  rewritten_.tools = original_.tools;
+  copy_up_to_next_answer();
+  if (!wants_answer()) throw SkipRow("no_assistant_turn", "every answer is switched off or part of the prompt");
+}
+
+uint64_t Rewrite::key(uint64_t seed) const { return random_key(seed, RandomStream::kSampling, number_, answers_); }
+
+bool Rewrite::original_has(Role role, size_t index) const {
+  return index < original_.messages.size() && original_.messages[index].role == role;
+}
+
+void Rewrite::copy_up_to_next_answer() {
+  std::vector<Message>& messages = rewritten_.messages;
+  while (messages.size() < original_.messages.size()) {
+    const Message& next = original_.messages[messages.size()];
+    if (next.role == Role::kAssistant && next.train && std::ranges::count(messages, Role::kUser, &Message::role) > 0)
+      return;
+    messages.push_back(next);
+  }
+  end(kWhole);
+}
+
+void Rewrite::add_answer(Message answer) {
+  const size_t index = rewritten_.messages.size();
+  const std::vector<ToolCall>& old_calls = original_.messages[index].tool_calls;
+  // The old results serve for new calls of the same tools. Where the old answer has none, any new one will do.
+  const bool same_tools = std::ranges::equal(answer.tool_calls, old_calls, {}, &ToolCall::name, &ToolCall::name);
+  const bool can_go_on = original_has(Role::kTool, index + 1) ? same_tools : answer.tool_calls.empty();
+  for (size_t call = 0; same_tools && call < old_calls.size(); ++call) answer.tool_calls[call].id = old_calls[call].id;
+  const bool cut = answer.cut;
+  rewritten_.messages.push_back(std::move(answer));
+  ++answers_;
+  length_at_last_answer_ = rewritten_.messages.size();
+  copy_up_to_next_answer();
+  if (cut) {
+    end(kCut);
+  } else if (wants_answer() && !can_go_on) {
+    end("other_tool_calls");
+  }
+}
+
+void Rewrite::end(std::string_view why) {
+  ending_ = why;
+  rewritten_.messages.resize(length_at_last_answer_);
+}
+
+jinja::Dict Rewrite::fields() const {
+  const bool alpaca = row_["instruction"].is_defined();
+  jinja::Dict fields = row_.entries();
+  std::erase_if(fields, [&](const auto& field) {
+    return std::ranges::count(kReplacedFields, field.first) > 0 ||
+           (alpaca && (field.first == "input" || field.first == "context"));
+  });
+  fields.emplace_back("messages", messages_for_file(rewritten_));
+  if (!rewritten_.tools.is_missing()) fields.emplace_back("tools", rewritten_.tools);
+  return fields;
+}
+
+std::string digest_of(const Row& row) { return digest(row.text.json); }
+
+}  // namespace draftsmith

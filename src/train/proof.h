@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/json.h"
+#include "io/hub.h"
+#include "train/settings.h"
+
+namespace draftsmith {
+
+// Decodes a few prompts with a finished run's drafter, as `eval` does, and keeps the result beside it as eval.json.
+// Returns that, or null where it is switched off or cannot be done: the run has succeeded either way.
+Json prove_drafter(Device& device, const TrainSettings& settings, std::span<const std::vector<int32_t>> prompts,
+                   const HubSettings& hub, Log& log);
+
+}  // namespace draftsmith

@@ -1,0 +1,249 @@
+// Against what transformers generated for tests/oracle/decode_fixtures.py.
+#include "decode/generator.h"
+
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "core/random.h"
+#include "decode/acceptance.h"
+#include "io/files.h"
+#include "model/drafter/files.h"
+#include "support/back_ends.h"
+#include "support/files.h"
+#include "support/statistics.h"
+#include "train/evaluation.h"
+#include "train/trainer.h"
+
+namespace draftsmith::testing {
+namespace {
+
+using Tokens = std::vector<int32_t>;
+using Texts = std::vector<Tokens>;
+
+constexpr int64_t kNewTokens = 40;
+
+Texts texts_of(const std::vector<Answer>& answers) {
+  Texts texts;
+  for (const Answer& answer : answers) texts.push_back(answer.tokens);
+  return texts;
+}
+
+// A fixture model, whole, and drafters that have half learnt its answers.
+class TinyModel {
+ public:
+  TinyModel(Device& device, const std::string& name, std::string_view precision = "")
+      : expected(read_json_file(fixture("generated.json"))[name]),
+        prompts(expected["prompts"]),
+        device_(device),
+        folder_(fixture("models") / name),
+        config_(TargetConfig::read(folder_)),
+        precision_(Precision::named(precision.empty() ? device.is_gpu() ? "bf16" : "fp32" : precision, device)),
+        target_(device, config_, precision_) {
+    target_.load(TargetCheckpoint::open(folder_, config_), log_);
+  }
+
+  std::vector<Answer> answer(const Texts& given, ServedDrafter* drafter, Generator::Settings settings,
+                             int64_t tokens = kNewTokens) {
+    settings.length = 70 + tokens;
+    Generator generator(device_, target_, drafter, settings);
+    for (int64_t id = 0; id < std::ssize(given); ++id) generator.submit({id, given[id], tokens, random_key(7, id)});
+    std::vector<Answer> answers(given.size());
+    while (!generator.idle()) {
+      for (const Answer& ended : generator.advance()) answers[ended.id] = ended;
+    }
+    evictions = generator.evictions();
+    return answers;
+  }
+
+  // Its labels have a wrong token now and then, so that blocks are accepted in part. Also measures it as training does,
+  // on the true answers.
+  std::unique_ptr<ServedDrafter> train_drafter(DrafterChoices choices, const Texts& given, const Texts& answers) {
+    Batch batch;
+    for (size_t i = 0; i < given.size(); ++i) {
+      Sample sample{given[i], std::vector<uint8_t>(given[i].size())};
+      Tokens anchors(answers[i].size() - 1);
+      std::iota(anchors.begin(), anchors.end(), given[i].size());
+      sample.tokens.insert(sample.tokens.end(), answers[i].begin(), answers[i].end());
+      sample.supervised.resize(sample.tokens.size(), 1);
+      batch.add(sample, anchors);
+    }
+    Batch spoilt = batch;
+    for (int64_t row = 0; row < batch.rows(); ++row) {
+      if (batch.supervised[row] != 0 && mix(row) % 7 == 0) spoilt.tokens[row] = 1;
+    }
+    choices.taps = {0, 2};
+    choices.layers = 2;
+    DrafterConfig config = DrafterConfig::for_target(config_, choices);
+    config.mask_token = config_.vocabulary - 1;
+    Target features(device_, config_, config.taps, precision_);
+    features.load(TargetCheckpoint::open(folder_, config_), log_);
+    DrafterParameters parameters(device_, config, precision_);
+    Group alone(device_);
+    Trainer trainer(features, parameters, alone, {});
+    device_.reserve_stack(device_.rehearse([&] { trainer.compute_gradients({&batch, 1}); }).stack_bytes);
+    parameters.randomise(0);
+    for (int step = 0; step < 60; ++step) trainer.step({&spoilt, 1}, 1e-2F);
+    const TempFolder exported;
+    export_drafter(parameters, exported.path());
+    parameters.load(exported.path(), log_);
+    held_out = Evaluator(features, parameters, alone, INT32_MAX).evaluate({&batch, 1});
+    auto drafter =
+        std::make_unique<ServedDrafter>(device_, read_drafter_config(exported.path(), config_), precision_.activations);
+    drafter->load(exported.path(), log_);
+    return drafter;
+  }
+
+  Json expected;
+  Texts prompts;
+  Evaluator::Result held_out;
+  int64_t evictions = 0;
+
+ private:
+  std::ostringstream messages_;
+  Log log_{messages_};
+  Device& device_;
+  std::filesystem::path folder_;
+  TargetConfig config_;
+  Precision precision_;
+  Target target_;
+};
+
+TEST(Greedy, EqualsTransformersAloneAndInABatch) {
+  const auto cpu = open_cpu();
+  for (const char* name : {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text"}) {
+    TinyModel model(*cpu, name);
+    for (const int64_t batch : {1, 3})
+      EXPECT_EQ(texts_of(model.answer(model.prompts, nullptr, {.batch = batch})), Texts(model.expected["greedy"]))
+          << name;
+  }
+}
+
+TEST(Greedy, EqualsTransformersWithEveryKindOfDrafterAndAcceptsWhatTrainingMeasured) {
+  const auto cpu = open_cpu();
+  for (const auto& [name, choices] : {std::pair<std::string, DrafterChoices>{"qwen3_5", {.block_size = 8}},
+                                      {"qwen3_5", {.block_size = 16, .window = 11}},
+                                      {"llama3_rope", {.block_size = 5, .causal = true}},
+                                      {"qwen3", {.block_size = 8, .window = 20, .layer_types = {"sliding", "full"}}}}) {
+    SCOPED_TRACE(name);
+    TinyModel model(*cpu, name);
+    const Texts greedy = model.expected["greedy"];
+    const auto drafter = model.train_drafter(choices, model.prompts, greedy);
+    for (const int64_t batch : {1, 3}) {
+      const std::vector<Answer> answers = model.answer(model.prompts, drafter.get(), {.batch = batch});
+      EXPECT_EQ(texts_of(answers), greedy);
+      const auto statistics = AcceptanceStatistics::of(answers, choices.block_size);
+      EXPECT_NEAR(statistics.total.length(), model.held_out.acceptance_length, 1e-5);
+      EXPECT_THAT(statistics.by_slot,
+                  ::testing::Pointwise(::testing::DoubleNear(1e-5), model.held_out.acceptance_by_slot));
+      // Blocks must be accepted in part, or taking tokens back goes untested.
+      EXPECT_GT(statistics.by_slot[0], 0.3);
+      EXPECT_LT(statistics.by_slot.back(), statistics.by_slot[0] - 0.1);
+    }
+  }
+}
+
+TEST(Greedy, IsTheSameWhenSequencesHaveToGiveUpTheirPages) {
+  const auto cpu = open_cpu();
+  TinyModel model(*cpu, "qwen3_5");
+  const Texts prompts{model.prompts[0], model.prompts[2], model.prompts[1], model.prompts[2]};
+  const Texts roomy = texts_of(model.answer(prompts, nullptr, {.batch = 4}, 150));
+  EXPECT_EQ(model.evictions, 0);
+  const auto drafter = model.train_drafter({.block_size = 8}, model.prompts, model.expected["greedy"]);
+  for (ServedDrafter* with : {static_cast<ServedDrafter*>(nullptr), drafter.get()}) {
+    EXPECT_EQ(texts_of(model.answer(prompts, with, {.batch = 4, .most_pages = 6}, 150)), roomy);
+    EXPECT_GT(model.evictions, 0);
+  }
+}
+
+TEST(Greedy, StopsInsideABlock) {
+  const auto cpu = open_cpu();
+  TinyModel model(*cpu, "qwen3");
+  const Texts greedy = model.expected["greedy"];
+  const auto drafter = model.train_drafter({.block_size = 8}, model.prompts, greedy);
+  for (size_t length = 1; length < 12; ++length) {
+    const auto stops = [&](std::span<const int32_t> answer) { return answer.size() == length; };
+    const Answer answer = model.answer({model.prompts[2]}, drafter.get(), {.stops = stops}, 11)[0];
+    EXPECT_EQ(answer.tokens, Tokens(greedy[2].begin(), greedy[2].begin() + length));
+    EXPECT_FALSE(answer.cut);
+  }
+  EXPECT_TRUE(model.answer({model.prompts[2]}, drafter.get(), {}, 11)[0].cut);
+}
+
+TEST(Sampled, SpeculativeAnswersFollowTheDistributionThatTransformersGives) {
+  const auto cpu = open_cpu();
+  for (const char* name : {"qwen3", "qwen3_5"}) {
+    TinyModel model(*cpu, name);
+    const Json& sampled = model.expected["sampled"];
+    const Generator::Settings settings{.batch = 64,
+                                       .sampling = {sampled["temperature"], sampled["top_k"], sampled["top_p"]}};
+    const auto drafter = model.train_drafter({.block_size = 4}, {model.prompts[1]}, {model.expected["greedy"][1]});
+    const std::vector<Answer> answers = model.answer(Texts(4000, model.prompts[1]), drafter.get(), settings, 4);
+    EXPECT_GT(AcceptanceStatistics::of(answers, 4).by_slot[0], 0.1);
+
+    const Texts texts = texts_of(answers);
+    std::vector<double> counts;
+    std::vector<double> shares;
+    for (const Json& continuation : sampled["continuations"]) {
+      counts.push_back(std::ranges::count(texts, Tokens(continuation[0])));
+      shares.push_back(continuation[1]);
+    }
+    EXPECT_EQ(std::reduce(counts.begin(), counts.end()), 4000) << name;
+    EXPECT_LT(chi_square_sigmas(counts, shares), 4) << name;
+    EXPECT_EQ(texts_of(model.answer(Texts(200, model.prompts[1]), nullptr, settings, 4)),
+              Texts(texts.begin(), texts.begin() + 200));
+  }
+}
+
+DS_ON_EACH_BACK_END(InBf16);
+
+// One close call changes all that follows, so each token is held against FP32's choice after the same text.
+TEST_P(InBf16, NearlyEveryTokenIsTheOneThatFp32Chooses) {
+  const auto cpu = open_cpu();
+  for (const char* name : {"qwen2_yarn", "qwen3", "qwen3_5"}) {
+    TinyModel reference(*cpu, name);
+    TinyModel model(device(), name, "bf16");
+    const auto drafter =
+        model.train_drafter({.block_size = 8}, model.prompts, texts_of(model.answer(model.prompts, nullptr, {})));
+    for (ServedDrafter* with : {static_cast<ServedDrafter*>(nullptr), drafter.get()}) {
+      const std::vector<Answer> answers = model.answer(model.prompts, with, {.batch = 3});
+      Texts prefixes;
+      Tokens chosen;
+      for (const Answer& answer : answers) {
+        for (Tokens text = model.prompts[answer.id]; const int32_t token : answer.tokens) {
+          prefixes.push_back(text);
+          text.push_back(chosen.emplace_back(token));
+        }
+      }
+      const auto one_token = [](std::span<const int32_t>) { return true; };
+      int64_t same = 0;
+      for (const Answer& answer : reference.answer(prefixes, nullptr, {.batch = 16, .stops = one_token}))
+        same += answer.tokens[0] == chosen[answer.id] ? 1 : 0;
+      RecordProperty(std::string(name) + (with != nullptr ? " drafted" : ""), same);
+      EXPECT_GE(same, 0.9 * chosen.size()) << name;
+      if (with != nullptr) {
+        EXPECT_GT(AcceptanceStatistics::of(answers, 8).total.length(), 1.2) << name;
+      }
+    }
+  }
+}
+
+TEST(Statistics, CountPassesBySlotAndContextAndTakePromptsAsTheDraws) {
+  const std::vector<Answer> answers{{.passes = {{10, 3, 4}, {14, 0, 1}}},
+                                    {.passes = {{127, 1, 2}, {128, 1, 1}}},
+                                    {},
+                                    {.passes = {{300, 2, 3}}},
+                                    {.passes = {{5, 0, 1}}}};
+  const auto statistics = AcceptanceStatistics::of(answers, 4);
+  EXPECT_EQ(statistics.total.length(), 2);
+  EXPECT_THAT(statistics.by_slot, ::testing::ElementsAre(4.0 / 6, 2.0 / 6, 1.0 / 6));
+  ASSERT_EQ(statistics.by_context.size(), 3);
+  EXPECT_EQ(statistics.by_context[0].counts.committed, 8);
+  EXPECT_EQ(statistics.by_context[1].from, 128);
+  EXPECT_EQ(statistics.by_context[2].counts.length(), 3);
+  // Residuals of ±1 in four answers, and t = 3.182.
+  EXPECT_NEAR(statistics.interval.value().second, 2 + 3.182 * std::sqrt(4 * 4.0 / 3) / 6, 0.012);
+  EXPECT_FALSE(AcceptanceStatistics::of(std::span(answers).first(4), 4).interval);
+}
+
+}  // namespace
+}  // namespace draftsmith::testing

@@ -1,0 +1,119 @@
+#include <csignal>
+#include <format>
+
+#include "io/files.h"
+#include "regenerate/rows.h"
+
+namespace draftsmith::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Regenerate : public ::testing::Test {
+ protected:
+  // A random target ends its answers at the tokens that it is told to.
+  Regenerate() {
+    Json stops = Json::array();
+    for (int token = 0; token < 1024; token += 9) stops.push_back(token);
+    project_.folder.write("target/generation_config.json", Json{{"eos_token_id", stops}, {"do_sample", true}}.dump());
+  }
+
+  Words arguments(const Words& more = {}, std::string_view out = "own.jsonl") const {
+    return Words{"regenerate",
+                 "--target",
+                 project_.target(),
+                 "--data",
+                 data_,
+                 "--out",
+                 project_.folder / out,
+                 "--device",
+                 "cpu",
+                 "--precision",
+                 "fp32",
+                 "--max-new-tokens",
+                 "12",
+                 "--json"} +
+           more;
+  }
+  Outcome run(const Words& more = {}, std::string_view out = "own.jsonl") const {
+    return project_.call(arguments(more, out));
+  }
+
+  Project project_;
+  fs::path data_ = project_.folder / "chat.jsonl";
+  fs::path out_ = project_.folder / "own.jsonl";
+};
+
+TEST_F(Regenerate, WritesEveryRowInOrderWhateverTheBatch) {
+  const Outcome outcome = run({"--batch", "5"});
+  ASSERT_THAT(outcome, Ends(0, "temperature 1", "24 of 24 rows", "answers were cut"));
+  int64_t cut = 0;
+  for (int number = 0; const Json& row : read_rows(out_)) {
+    EXPECT_EQ(row["messages"][0]["content"], std::format("Tide {}?", number++));
+    EXPECT_THAT(row["messages"][1].dump(), ::testing::Not(Says("The water rises")));
+    cut += row["messages"][1]["finish_reason"] == "length" ? 1 : 0;
+  }
+  EXPECT_EQ(Json::parse(outcome.out)["cut_answers"], cut);
+  EXPECT_THAT(cut, ::testing::AllOf(::testing::Gt(0), ::testing::Lt(24)));
+  ASSERT_THAT(run({"--batch", "1"}, "one.jsonl"), Ends(0));
+  EXPECT_EQ(read_text_file(out_), read_text_file(project_.folder / "one.jsonl"));
+  ASSERT_THAT(run({"--seed", "1"}, "other.jsonl"), Ends(0));
+  EXPECT_NE(read_rows(out_)[0]["messages"], read_rows(project_.folder / "other.jsonl")[0]["messages"]);
+}
+
+TEST_F(Regenerate, LosesAndDoublesNoRowOverKills) {
+  std::string rows;
+  for (int row = 0; row < 200; ++row)
+    rows += std::format(R"({{"prompt": "Tide {}?"}})"
+                        "\n",
+                        row);
+  project_.folder.write("chat.jsonl", rows);
+  ASSERT_THAT(run({}, "unbroken.jsonl"), Ends(0));
+  int kills = 0;
+  for (uintmax_t size = 0; kills < 6; ++kills) {
+    Process process(Words{program()} + arguments({"--batch", "3"}));
+    ASSERT_TRUE(process.runs_until([&] { return is_present(out_) && fs::file_size(out_) > size + 1000; }));
+    process.signal(SIGSTOP);
+    EXPECT_THAT(run(), Ends(2, "another process"));
+    process.signal(SIGKILL);
+    process.wait();
+    // As a write that was cut off leaves it, and as an editor does.
+    size = fs::file_size(out_) - (kills % 2 == 0 ? 17 * kills : 1);
+    fs::resize_file(out_, size);
+  }
+  ASSERT_THAT(run(), Ends(0, "resuming", "200 of 200 rows"));
+  EXPECT_EQ(read_text_file(out_), read_text_file(project_.folder / "unbroken.jsonl"));
+}
+
+TEST_F(Regenerate, GoesOnWithMoreRowsAndNeedsNoWeightsWhenItIsDone) {
+  ASSERT_THAT(run({"--limit", "10"}), Ends(0, "10 of 10 rows"));
+  EXPECT_EQ(Json::parse(run().out)["resumed"], 10);
+  const std::string whole = read_text_file(out_);
+  fs::remove(project_.target() / "model.safetensors.index.json");
+  EXPECT_THAT(run(), Ends(0, "24 of 24 rows"));
+  EXPECT_THAT(run({"--limit", "3"}), Ends(2, "holds row 24"));
+  EXPECT_THAT(run({"--top-k", "3"}), Ends(2, "was begun with --top-k unset, and now it is 3"));
+  project_.folder.write("chat.jsonl", R"({"prompt": "Another?"})"
+                                      "\n" +
+                                          read_text_file(data_));
+  EXPECT_THAT(run(), Ends(2, "chat.jsonl:1: is not the row"));
+  EXPECT_EQ(read_text_file(out_), whole);
+}
+
+TEST_F(Regenerate, NeverWritesOverAnotherFile) {
+  const std::string rows = read_text_file(data_);
+  EXPECT_THAT(run({}, "chat.jsonl"), Ends(2, "is also in --data"));
+  for (const std::string& content : Words{rows, "notes without a line end",
+                                          R"({"regenerated": 3})"
+                                          "\n"}) {
+    project_.folder.write("own.jsonl", content);
+    EXPECT_THAT(run(), Ends(2, "own.jsonl:1: is not a row that"));
+    EXPECT_EQ(read_text_file(out_), content);
+  }
+  EXPECT_THAT(run({}, "target"), Ends(2, "target"));
+  EXPECT_THAT(run({"--max-length", "4"}, "none.jsonl"), Ends(2, "nothing was regenerated", "raise --max-length"));
+  EXPECT_FALSE(is_present(project_.folder / "none.jsonl"));
+}
+
+}  // namespace
+}  // namespace draftsmith::testing
