@@ -15,7 +15,8 @@ DecodeTimes benchmark_decoding(Device& device, const TargetConfig& config, const
   target.randomise(seed);
   DecodeTimes times;
   const auto time_steps = [&](const std::string& name, ServedDrafter* drafter, int64_t batch, ops::Sampling sampling) {
-    const int64_t new_tokens = (workload.warm_up_steps + steps + 2) * (drafter != nullptr ? drafter->config().block_size : 1) + 1;
+    const int64_t new_tokens =
+        (workload.warm_up_steps + steps + 2) * (drafter != nullptr ? drafter->config().block_size : 1) + 1;
     Generator generator(device, target, drafter, {batch, workload.context + new_tokens, sampling});
     const Workload prompts{.tokens = generator.batch() * workload.context, .document_length = workload.context};
     for (uint64_t key = 0; Sample& prompt : prompts.documents(config.vocabulary, seed))
@@ -30,7 +31,8 @@ DecodeTimes benchmark_decoding(Device& device, const TargetConfig& config, const
     times.batch = generator.running();
     times.prompt_tokens_per_second = generator.prompt_work().tokens_per_second();
     if (workload.profile) {
-      std::ranges::move(profile_operations(device, [&] { return name; }, [&] { generator.advance(); }),
+      std::ranges::move(profile_operations(
+                            device, [&] { return name; }, [&] { generator.advance(); }),
                         std::back_inserter(times.profile));
     }
     return seconds;

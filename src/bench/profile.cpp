@@ -5,7 +5,8 @@
 
 namespace draftsmith {
 
-std::vector<OperationTime> profile_operations(Device& device, const std::function<std::string()>& prefix, const std::function<void()>& work) {
+std::vector<OperationTime> profile_operations(Device& device, const std::function<std::string()>& prefix,
+                                              const std::function<void()>& work) {
   struct Mark {
     std::string name;
     double flops;

@@ -75,7 +75,9 @@ StepTimes benchmark_step(Device& device, const TargetConfig& config, const Preci
   times.step_seconds = median(step_seconds);
   times.target_seconds = median(target_seconds);
   times.peak_bytes = device.bytes_in_use();
-  if (workload.profile) times.profile = profile_operations(device, [&] { return timed_target.running() ? "target" : "drafter"; }, [&] { run_step(steps); });
+  if (workload.profile)
+    times.profile = profile_operations(
+        device, [&] { return timed_target.running() ? "target" : "drafter"; }, [&] { run_step(steps); });
   return times;
 }
 

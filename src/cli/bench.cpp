@@ -85,7 +85,8 @@ int run_bench(Arguments arguments, const Console& console) {
           : TargetConfig::read(locate_model(flags->target, ModelFiles::kWithoutWeights, console.hub, console.log));
   const Precision precision =
       flags->subject == "decode"
-          ? choose_decoding_precision(*device, flags->machine.precision, target, std::vector{benchmark_drafter(target)}, flags->workload.context)
+          ? choose_decoding_precision(*device, flags->machine.precision, target, std::vector{benchmark_drafter(target)},
+                                      flags->workload.context)
           : Precision::choose(flags->machine.precision, *device, target);
   console.log.info(std::format("precision: {}", precision.name));
   Json result;

@@ -89,7 +89,8 @@ void add_decoding_flags(CLI::App& app, DecodeSettings& settings, const DecodingD
       ->capture_default_str();
   app.add_option("--temperature", settings.temperature, std::format("0 is greedy [{}]", defaults.sampling))
       ->check(between(0, 0) | between(1e-4, 100));
-  app.add_option("--top-k", settings.top_k, "Sample among so many likeliest tokens; 0 is all")->check(between(0, kHuge));
+  app.add_option("--top-k", settings.top_k, "Sample among so many likeliest tokens; 0 is all")
+      ->check(between(0, kHuge));
   app.add_option("--top-p", settings.top_p, "Sample among the likeliest tokens that hold this share")
       ->check(between(1e-6, 1));
   app.add_option("--batch", settings.batch, std::format("Conversations at once on a device [{}]", defaults.batch))
@@ -251,7 +252,8 @@ std::optional<EvalFlags> EvalFlags::parse(Arguments arguments, std::ostream& out
   add_decoding_flags(app, settings, {.limit = "32", .sampling = "0", .batch = "1"});
   app.add_flag("!--no-baseline", flags.baseline, "Leave out plain decoding");
   add_common_flags(app, flags.machine, flags.json);
-  constexpr std::string_view kExamples = R"(  draftsmith eval --target Qwen/Qwen3.6-27B --drafter run/drafter --data test.jsonl
+  constexpr std::string_view kExamples =
+      R"(  draftsmith eval --target Qwen/Qwen3.6-27B --drafter run/drafter --data test.jsonl
   draftsmith eval --target Qwen/Qwen3.6-27B --drafter old/drafter new/drafter --data test.jsonl --temperature 0.7
 )";
   if (!parse_or_help(app, arguments, kExamples, out)) return std::nullopt;
@@ -269,14 +271,18 @@ std::optional<RegenerateFlags> RegenerateFlags::parse(Arguments arguments, std::
   app.add_option("--target", settings.target, "A model folder or a Hugging Face id; not needed with --endpoint");
   app.add_option("--out", flags.out, "The JSONL file to write, or to go on with")->required();
   add_decoding_flags(app, settings,
-                     {.limit = "all", .sampling = "with top-k and top-p, as generation_config.json or the server has it",
+                     {.limit = "all",
+                      .sampling = "with top-k and top-p, as generation_config.json or the server has it",
                       .batch = "128 on a GPU, else 32; fewer to fit"});
   app.add_option("--devices", flags.devices, "GPUs that each run the target, such as 0,1,2,3, or all")->delimiter(',');
   app.option_defaults()->group("A server in place of this machine");
-  CLI::Option* url = app.add_option("--endpoint", endpoint.url, "An OpenAI-compatible server; its key goes in OPENAI_API_KEY");
+  CLI::Option* url =
+      app.add_option("--endpoint", endpoint.url, "An OpenAI-compatible server; its key goes in OPENAI_API_KEY");
   for (const char* local : {"--devices", "--batch", "--chat-template", "--random-weights"}) url->excludes(local);
   app.add_option("--model", endpoint.model, "The target's name there [the one that it lists]")->needs(url);
-  app.add_option("--concurrency", endpoint.concurrency, "Requests at once")->check(between(1, 900))->capture_default_str();
+  app.add_option("--concurrency", endpoint.concurrency, "Requests at once")
+      ->check(between(1, 900))
+      ->capture_default_str();
   app.add_option("--timeout", endpoint.timeout_seconds, "Seconds that one answer may take")
       ->check(between(1, 1e6))
       ->capture_default_str();
@@ -301,7 +307,9 @@ std::optional<BenchFlags> BenchFlags::parse(Arguments arguments, std::ostream& o
   Workload& workload = flags.workload;
   CLI::App app("Time a training step, its main kernels, or decoding, on random weights at a model's true shapes.",
                "draftsmith bench");
-  app.add_option("subject", flags.subject, "What to time")->required()->check(CLI::IsMember({"step", "kernels", "decode"}));
+  app.add_option("subject", flags.subject, "What to time")
+      ->required()
+      ->check(CLI::IsMember({"step", "kernels", "decode"}));
   CLI::Option* preset =
       app.add_option("--preset", "Built-in shapes [qwen3.6-27b]")->check(CLI::IsMember({"qwen3.6-27b"}));
   app.add_option("--target", flags.target, "Take the shapes from this model folder or Hugging Face id")
@@ -317,11 +325,13 @@ std::optional<BenchFlags> BenchFlags::parse(Arguments arguments, std::ostream& o
   app.add_option("--warm-up-steps", workload.warm_up_steps, "Steps that are not counted")
       ->check(between(0, 1e4))
       ->capture_default_str();
-  app.add_option("--steps", workload.steps, "Steps that are timed")
-      ->check(between(1, 1e4))
+  app.add_option("--steps", workload.steps, "Steps that are timed")->check(between(1, 1e4))->capture_default_str();
+  app.add_option("--context", workload.context, "In decoding, tokens a prompt")
+      ->check(between(1, 1 << 20))
       ->capture_default_str();
-  app.add_option("--context", workload.context, "In decoding, tokens a prompt")->check(between(1, 1 << 20))->capture_default_str();
-  app.add_option("--batch", workload.batch, "In decoding, sequences of the batched run")->check(between(1, 4096))->capture_default_str();
+  app.add_option("--batch", workload.batch, "In decoding, sequences of the batched run")
+      ->check(between(1, 4096))
+      ->capture_default_str();
   app.add_flag("--profile", workload.profile, "Also time each kind of operation");
   add_common_flags(app, flags.machine, flags.json);
   constexpr std::string_view kExamples = R"(  draftsmith bench step --precision fp8 --profile

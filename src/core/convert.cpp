@@ -1,8 +1,8 @@
 #include "core/convert.h"
 
 #include <cstdlib>
-#include <format>
 #include <cstring>
+#include <format>
 
 #include "core/error.h"
 #include "core/fp8.h"

@@ -71,7 +71,9 @@ std::string Skips::causes() const {
   return join(counts, ", ");
 }
 
-std::string Skips::summary() const { return count_ == 0 ? "0 skipped" : std::format("{} skipped ({})", count_, causes()); }
+std::string Skips::summary() const {
+  return count_ == 0 ? "0 skipped" : std::format("{} skipped ({})", count_, causes());
+}
 
 void Skips::refuse_empty(std::span<const std::filesystem::path> files, std::string_view lack) const {
   const std::string why =

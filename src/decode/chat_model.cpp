@@ -38,7 +38,8 @@ void ChatModel::read_generation_settings() {
     const jinja::Value& value = generation[key];
     if (value.is_missing()) return fallback;
     if (value.is_number() && value.as_real() >= least && value.as_real() <= most) return value.as_real();
-    throw UserError(file.string(), std::format("{} is {}, not a number from {} to {}", key, to_json(value), least, most),
+    throw UserError(file.string(),
+                    std::format("{} is {}, not a number from {} to {}", key, to_json(value), least, most),
                     "correct it");
   };
   recommended_ = {.temperature = static_cast<float>(number("temperature", 1, 0, 100)),
@@ -50,8 +51,9 @@ std::vector<int32_t> ChatModel::encode_prompt(const std::string& prompt, Encoder
   std::vector<int32_t> tokens;
   encoder.append(prompt, tokens);
   if (std::ssize(tokens) >= max_length) {
-    throw SkipRow("prompt_fills_max_length",
-                  std::format("the prompt has {} tokens, and the limit is {}; raise --max-length", tokens.size(), max_length));
+    throw SkipRow(
+        "prompt_fills_max_length",
+        std::format("the prompt has {} tokens, and the limit is {}; raise --max-length", tokens.size(), max_length));
   }
   check_vocabulary(tokens, tokenizer_, config_.vocabulary);
   return tokens;
@@ -71,7 +73,8 @@ std::string ChatModel::text_of(const Answer& answer) const {
     text.resize(text.rfind(holds(text, marker) ? marker : trim(marker)));
   // The limit can fall inside a character.
   for (size_t dropped = 0; dropped < kLongestCharacter && dropped <= text.size(); ++dropped) {
-    if (is_valid_utf8(std::string_view(text).substr(0, text.size() - dropped))) return text.substr(0, text.size() - dropped);
+    if (is_valid_utf8(std::string_view(text).substr(0, text.size() - dropped)))
+      return text.substr(0, text.size() - dropped);
   }
   return Json::parse(json_text(text));
 }

@@ -36,7 +36,8 @@ DecodingPasses::DecodingPasses(Device& device, Target& target, ServedDrafter* dr
   Limits fitting = limits;
   for (fitting.batch = fit_cache(limits).slots;; fitting.batch /= 2) {
     const int64_t stack = device.rehearse([&] { run_largest_passes(fitting.batch, limits.length); }).stack_bytes;
-    if (fitting.batch > 1 && stack - device.stack().capacity() + cache_bytes(1, pages_for(limits.length)) > room()) continue;
+    if (fitting.batch > 1 && stack - device.stack().capacity() + cache_bytes(1, pages_for(limits.length)) > room())
+      continue;
     device.reserve_stack(stack);
     break;
   }
@@ -63,7 +64,8 @@ void DecodingPasses::run_largest_passes(int64_t batch, int64_t length) {
   Stack nowhere = Stack::counting();
   cache_ = lay_out(batch, 1, nowhere);
   const auto make = [&](int64_t tokens) {
-    return Sequence{.tokens = std::vector<int32_t>(tokens), .cached = {.pages = std::vector<int32_t>(pages_for(tokens))}};
+    return Sequence{.tokens = std::vector<int32_t>(tokens),
+                    .cached = {.pages = std::vector<int32_t>(pages_for(tokens))}};
   };
   const int64_t count = std::min(batch, most_prompt_rows_);
   const Sequence prompt = make(ceil_div(most_prompt_rows_, count));

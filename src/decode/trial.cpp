@@ -62,7 +62,8 @@ Trial Trial::run(Device& device, const Inputs& inputs, const HubSettings& hub, L
   const Precision precision =
       choose_decoding_precision(device, settings.precision, inputs.model.config(), configs, decoding.length);
   log.info(std::format("decoding {} prompts in {}", inputs.prompts.size(), precision.name));
-  const std::unique_ptr<Target> target = load_whole_target(device, settings, inputs.model.config(), precision, hub, log);
+  const std::unique_ptr<Target> target =
+      load_whole_target(device, settings, inputs.model.config(), precision, hub, log);
 
   Trial trial{.sampling = decoding.sampling,
               .batch = decoding.batch,

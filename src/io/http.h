@@ -26,8 +26,8 @@ struct HttpRequest {
   std::vector<std::string> headers;
   // Takes the body of a 2xx response in pieces, and may throw. Without it the request is a HEAD.
   std::function<void(const HttpResponse&, std::span<const std::byte>)> receive;
-  std::string_view body;  // makes it a POST
-  bool receives_errors = false;  // the bodies of other responses too
+  std::string_view body;            // makes it a POST
+  bool receives_errors = false;     // the bodies of other responses too
   std::chrono::seconds timeout{0};  // of the whole exchange; 0 is none
 };
 

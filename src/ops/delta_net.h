@@ -65,7 +65,8 @@ struct GatedDeltaRule {
     DS_CHECK(a.is(q.dtype, q.rows, value_heads()) && b.is_like(a));
     DS_CHECK(a_log.is(DType::kF32, 1, value_heads()) && dt_bias.is_like(a_log));
     DS_CHECK(document_offsets.dtype == DType::kI32 && documents() > 0);
-    DS_CHECK(!states || (places.is(DType::kI32, documents(), 4) && states.is(DType::kF32, states.rows, v.cols * key_dim)));
+    DS_CHECK(!states ||
+             (places.is(DType::kI32, documents(), 4) && states.is(DType::kF32, states.rows, v.cols * key_dim)));
   }
 };
 

@@ -15,7 +15,8 @@ Backlog::Backlog(const DecodeSettings& settings, RegeneratedFile& output, Log& l
       skips_(log),
       earlier_(std::ssize(output.entries())) {
   check_earlier_rows();
-  if (earlier_ > 0) log.info(std::format("resuming: {} has {} of the {} rows", output.path().string(), earlier_, total_));
+  if (earlier_ > 0)
+    log.info(std::format("resuming: {} has {} of the {} rows", output.path().string(), earlier_, total_));
 }
 
 void Backlog::check_earlier_rows() {
@@ -26,12 +27,14 @@ void Backlog::check_earlier_rows() {
     if (total_ % 100'000 == 0) log_.progress(std::format("data: {} rows read", total_));
     const auto earlier = output_.entries().find(total_);
     if (earlier != output_.entries().end() && earlier->second.input_digest != digest_of(*row))
-      throw UserError(row->place, std::format("is not the row that {} was made from", output_.path().string()), kRemedy);
+      throw UserError(row->place, std::format("is not the row that {} was made from", output_.path().string()),
+                      kRemedy);
   }
   if (earlier_ > 0 && output_.entries().rbegin()->first > total_) {
-    throw UserError(output_.path().string(),
-                    std::format("holds row {}, and --data and --limit give only {}", output_.entries().rbegin()->first, total_),
-                    kRemedy);
+    throw UserError(
+        output_.path().string(),
+        std::format("holds row {}, and --data and --limit give only {}", output_.entries().rbegin()->first, total_),
+        kRemedy);
   }
 }
 
@@ -88,9 +91,12 @@ void Backlog::show_progress() {
   const int64_t done = earlier_ + made + skips_.count();
   const double seconds = since_start_->seconds();
   if (tokens_ == 0) return;
-  const std::string left =
-      made == 0 ? "" : std::format("  {} left", format_duration(seconds * static_cast<double>(total_ - done) / static_cast<double>(made)));
-  log_.progress(std::format("{}/{} rows  {:.0f} tokens/s{}", done, total_, static_cast<double>(tokens_) / seconds, left));
+  const std::string left = made == 0
+                               ? ""
+                               : std::format("  {} left", format_duration(seconds * static_cast<double>(total_ - done) /
+                                                                          static_cast<double>(made)));
+  log_.progress(
+      std::format("{}/{} rows  {:.0f} tokens/s{}", done, total_, static_cast<double>(tokens_) / seconds, left));
 }
 
 Json Backlog::conclude() {
@@ -109,9 +115,11 @@ Json Backlog::conclude() {
                         output_.entries().size(), total_, answers, skips_.summary()));
   if (cut > 0) {
     log_.info(std::format(
-        "{} answers were cut at --max-new-tokens or --max-length; each ends its row, and trains without an end marker", cut));
+        "{} answers were cut at --max-new-tokens or --max-length; each ends its row, and trains without an end marker",
+        cut));
   }
-  for (const auto& [ending, rows] : endings) log_.info(std::format("{} rows lost their later turns ({})", rows, ending));
+  for (const auto& [ending, rows] : endings)
+    log_.info(std::format("{} rows lost their later turns ({})", rows, ending));
   return {{"out", output_.path()},
           {"rows", total_},
           {"written", output_.entries().size()},

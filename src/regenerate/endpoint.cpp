@@ -15,7 +15,8 @@ namespace {
 // What is not sent is the server's to choose.
 jinja::Dict common_request_fields(const EndpointSettings& endpoint, const DecodeSettings& settings) {
   using jinja::Value;
-  jinja::Dict fields = {{"model", Value::string(endpoint.model)}, {"max_tokens", Value::integer(settings.max_new_tokens)}};
+  jinja::Dict fields = {{"model", Value::string(endpoint.model)},
+                        {"max_tokens", Value::integer(settings.max_new_tokens)}};
   if (settings.temperature) fields.emplace_back("temperature", Value::real(shortest(*settings.temperature)));
   if (settings.top_k) fields.emplace_back("top_k", Value::integer(*settings.top_k > 0 ? *settings.top_k : -1));
   if (settings.top_p) fields.emplace_back("top_p", Value::real(shortest(*settings.top_p)));
@@ -35,7 +36,8 @@ std::string request_body(jinja::Dict fields, const Rewrite& rewrite, uint64_t se
 Message answer_in(const jinja::Value& reply, const jinja::Value& tools) {
   const jinja::Value& choices = reply["choices"];
   const jinja::Value choice = choices.is_list() && choices.truthy() ? choices.items().front() : jinja::Value();
-  if (!choice["message"].is_dict()) throw SkipRow("server_error", "the reply has no message: " + excerpt(to_json(reply)));
+  if (!choice["message"].is_dict())
+    throw SkipRow("server_error", "the reply has no message: " + excerpt(to_json(reply)));
   const std::string reason = to_text(choice["finish_reason"]);
   if (reason == "abort" || reason == "error" || reason == "content_filter")
     throw SkipRow("server_error", "the answer's finish_reason is " + reason);
@@ -51,16 +53,19 @@ std::string choose_served_model(const EndpointSettings& endpoint, const std::str
   jinja::Value listed;
   catch_skip([&] { listed = ServerConnection(endpoint, log, [] { return false; }).call("/models")["data"]; });
   std::vector<std::string> names;
-  for (const jinja::Value& model : listed.is_list() ? listed.items() : jinja::List{}) names.push_back(to_text(model["id"]));
+  for (const jinja::Value& model : listed.is_list() ? listed.items() : jinja::List{})
+    names.push_back(to_text(model["id"]));
   if (std::ranges::count(names, target) > 0) return target;
   if (names.size() == 1) return names.front();
   throw UserError(endpoint.url, names.empty() ? "lists no model" : "serves several models: " + join(names, ", "),
                   "name the target with --model");
 }
 
-void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, const DecodeSettings& settings, Log& log) {
+void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, const DecodeSettings& settings,
+                            Log& log) {
   const jinja::Dict common = common_request_fields(endpoint, settings);
-  log.info(std::format("asking {} for {}, {} conversations at once", endpoint.url, endpoint.model, endpoint.concurrency));
+  log.info(
+      std::format("asking {} for {}, {} conversations at once", endpoint.url, endpoint.model, endpoint.concurrency));
   backlog.show_progress();
   backlog.work_on_threads(endpoint.concurrency, [&](int64_t) {
     ServerConnection server(endpoint, log, [&] { return backlog.abandoned(); });

@@ -18,6 +18,7 @@ struct EndpointSettings {
 // The name to ask for: the one given, else `target` if the server lists it, else the only one that it lists.
 std::string choose_served_model(const EndpointSettings& endpoint, const std::string& target, Log& log);
 
-void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, const DecodeSettings& settings, Log& log);
+void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, const DecodeSettings& settings,
+                            Log& log);
 
 }  // namespace draftsmith

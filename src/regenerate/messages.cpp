@@ -15,8 +15,9 @@ using jinja::Value;
 
 jinja::Dict fields_of(const Message& message) {
   const bool inline_reasoning = !message.content_with_reasoning.empty();
-  jinja::Dict fields = {{"role", Value::string(std::string(name_of(message.role)))},
-                        {"content", Value::string(inline_reasoning ? message.content_with_reasoning : message.content)}};
+  jinja::Dict fields = {
+      {"role", Value::string(std::string(name_of(message.role)))},
+      {"content", Value::string(inline_reasoning ? message.content_with_reasoning : message.content)}};
   if (!inline_reasoning && !message.reasoning.empty())
     fields.emplace_back("reasoning_content", Value::string(message.reasoning));
   fields.insert(fields.end(), message.labels.begin(), message.labels.end());
@@ -35,7 +36,8 @@ jinja::Dict fields_of(const Message& message) {
 std::string rendered_answer(const ChatFormat& format, Conversation conversation, const Message& answer) {
   Remarks unused;
   conversation.messages.push_back(answer);
-  return format.render_turn(conversation, format.template_messages(conversation), conversation.messages.size() - 1, unused)
+  return format
+      .render_turn(conversation, format.template_messages(conversation), conversation.messages.size() - 1, unused)
       .answer;
 }
 
@@ -48,8 +50,9 @@ Value messages_for_file(const Conversation& conversation) {
     if (message.role == Role::kAssistant && !message.train) {
       fields.emplace_back("train", Value::boolean(false));
     } else if (message.role == Role::kAssistant) {
-      fields.emplace_back("finish_reason",
-                          Value::string(message.cut ? "length" : message.tool_calls.empty() ? "stop" : "tool_calls"));
+      fields.emplace_back("finish_reason", Value::string(message.cut                  ? "length"
+                                                         : message.tool_calls.empty() ? "stop"
+                                                                                      : "tool_calls"));
     }
     messages.push_back(Value::dict(std::move(fields)));
   }
@@ -87,8 +90,8 @@ Message read_answer(const Value& message, const Value& tools) {
 Message parse_answer(const ChatFormat& format, const Conversation& conversation, std::string_view prompt,
                      std::string_view text, bool cut) {
   const bool thinking = ends_in_open_think_block(prompt);
-  Message answer = read_answer(Value::dict({{"content", Value::string(std::format("{}{}", thinking ? "<think>" : "", text))}}),
-                               Value::none());
+  Message answer = read_answer(
+      Value::dict({{"content", Value::string(std::format("{}{}", thinking ? "<think>" : "", text))}}), Value::none());
   if (format.knows_think_tags()) answer.content_with_reasoning.clear();
   answer.cut = cut;
   if (cut || conversation.tools.is_missing()) return answer;

@@ -48,11 +48,12 @@ class DeviceWorker {
         choose_decoding_precision(device_, settings_.precision, model_.config(), {}, settings_.max_length);
     target_ = load_whole_target(device_, settings_, model_.config(), precision, hub_, log_);
     const ops::Sampling sampling = settings_.sampling(model_.recommended_sampling());
-    generator_.emplace(device_, *target_, nullptr,
-                       Generator::Settings{.batch = settings_.batch.value_or(device_.is_gpu() ? 128 : 32),
-                                           .length = settings_.max_length,
-                                           .sampling = sampling,
-                                           .stops = [this](std::span<const int32_t> answer) { return model_.stops(answer); }});
+    generator_.emplace(
+        device_, *target_, nullptr,
+        Generator::Settings{.batch = settings_.batch.value_or(device_.is_gpu() ? 128 : 32),
+                            .length = settings_.max_length,
+                            .sampling = sampling,
+                            .stops = [this](std::span<const int32_t> answer) { return model_.stops(answer); }});
     log_.info(std::format("{}: {}, {}, {} conversations at once", device_.description(), precision.name,
                           sampling.to_text(), generator_->batch()));
   }

@@ -58,9 +58,10 @@ bool RegeneratedFile::take_entry(std::string_view line, int64_t bytes) try {
     for (const auto& [flag, unused] : either.entries()) {
       const auto shown = [&](const jinja::Value& all) { return all[flag].is_missing() ? "unset" : to_json(all[flag]); };
       if (shown(settings_) == shown(record["settings"])) continue;
-      throw UserError(file_.string(),
-                      std::format("was begun with --{} {}, and now it is {}", flag, shown(record["settings"]), shown(settings_)),
-                      "go on with the earlier setting, or choose another --out");
+      throw UserError(
+          file_.string(),
+          std::format("was begun with --{} {}, and now it is {}", flag, shown(record["settings"]), shown(settings_)),
+          "go on with the earlier setting, or choose another --out");
     }
   }
   return entries_.emplace(record["row"].as_int(), entry).second;

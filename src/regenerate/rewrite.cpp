@@ -12,9 +12,10 @@ namespace {
 
 // Read into the messages, or true only of the old answers.
 constexpr std::array<std::string_view, 22> kReplacedFields = {
-    "messages", "conversations", "conversation", "system",    "system_prompt", "tools",           "functions",
-    "prompt",   "completion",    "response",     "text",      "input_ids",     "loss_mask",       "labels",
-    "output",   "history",       "instruction",  "attention_mask", "assistant_masks", "completion_mask", "finish_reason", "regenerated"};
+    "messages",        "conversations",   "conversation",  "system",     "system_prompt", "tools",
+    "functions",       "prompt",          "completion",    "response",   "text",          "input_ids",
+    "loss_mask",       "labels",          "output",        "history",    "instruction",   "attention_mask",
+    "assistant_masks", "completion_mask", "finish_reason", "regenerated"};
 
 }  // namespace
 

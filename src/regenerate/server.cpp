@@ -47,12 +47,14 @@ ServerConnection::Reply ServerConnection::send(std::string_view path, const std:
   Reply reply;
   HttpRequest request{.url = std::format("{}{}", base_, path),
                       .headers = {"Content-Type: application/json", "Expect:"},
-                      .receive = [&](const HttpResponse&, std::span<const std::byte> bytes) {
-                        reply.body.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-                      },
+                      .receive =
+                          [&](const HttpResponse&, std::span<const std::byte> bytes) {
+                            reply.body.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+                          },
                       .body = body,
                       .receives_errors = true,
-                      .timeout = std::chrono::seconds(body.empty() ? std::min<int64_t>(30, settings_.timeout_seconds) : settings_.timeout_seconds)};
+                      .timeout = std::chrono::seconds(body.empty() ? std::min<int64_t>(30, settings_.timeout_seconds)
+                                                                   : settings_.timeout_seconds)};
   if (!settings_.api_key.empty()) request.headers.push_back("Authorization: Bearer " + settings_.api_key);
   reply.head = client_.send(request);
   return reply;
@@ -78,7 +80,8 @@ jinja::Value ServerConnection::call(std::string_view path, const std::string& bo
         throw UserError(url, "did not answer in JSON: " + reply.describe(), kUrlRemedy);
       }
     }
-    if (status == 401 || status == 403) throw UserError(url, reply.describe(), "set OPENAI_API_KEY to the server's key");
+    if (status == 401 || status == 403)
+      throw UserError(url, reply.describe(), "set OPENAI_API_KEY to the server's key");
     if (status == 400 || status == 413 || status == 422) throw SkipRow("server_refused", reply.describe());
     const bool busy = status == 408 || status == 409 || status == 429 || status == 503;
     if (!busy && status != 0 && status < 500)
@@ -94,7 +97,8 @@ jinja::Value ServerConnection::call(std::string_view path, const std::string& bo
     }
     log_.progress(std::format("waiting for {}: {}", url, reply.describe()));
     const double asked_for = std::strtod(reply.head.header("retry-after").c_str(), nullptr);
-    pause(std::min(left, std::max(std::uniform_real_distribution(longest_pause / 2, longest_pause)(jitter), asked_for)));
+    pause(
+        std::min(left, std::max(std::uniform_real_distribution(longest_pause / 2, longest_pause)(jitter), asked_for)));
   }
 }
 

@@ -51,7 +51,8 @@ struct AnswerScores {
 };
 
 // Of the supervised tokens; nothing where there is none.
-std::optional<AnswerScores> score_answers(Device& device, const Tensor& head, const Batch& batch, const Tensor& states) {
+std::optional<AnswerScores> score_answers(Device& device, const Tensor& head, const Batch& batch,
+                                          const Tensor& states) {
   std::vector<int32_t> rows;
   std::vector<int32_t> labels;
   for (int32_t row = 0; row < batch.rows(); ++row) {
@@ -71,7 +72,8 @@ std::optional<AnswerScores> score_answers(Device& device, const Tensor& head, co
   device.run(ops::GatherRows{.table = states, .indices = device.push(rows, DType::kI32), .out = loss.states});
   loss.run(device);
   const std::vector<int32_t> predictions = device.fetch<int32_t>(loss.predictions);
-  const double first_choices = std::transform_reduce(labels.begin(), labels.end(), predictions.begin(), 0.0, std::plus(), std::equal_to());
+  const double first_choices =
+      std::transform_reduce(labels.begin(), labels.end(), predictions.begin(), 0.0, std::plus(), std::equal_to());
   return AnswerScores{device.fetch<float>(loss.total)[0], first_choices / static_cast<double>(labels.size())};
 }
 
@@ -120,7 +122,8 @@ std::string check_target(Device& device, Target& target, const TrainSettings& se
     throw UserError(settings.target, std::format("{}, where a working model has under {}", finding, kSuspectPerplexity),
                     kRemedy);
   }
-  std::string agreement = std::format("; {:.0f}% of their tokens are the target's first choice", 100 * scores->first_choice_share);
+  std::string agreement =
+      std::format("; {:.0f}% of their tokens are the target's first choice", 100 * scores->first_choice_share);
   if (scores->first_choice_share < kLowFirstChoiceShare) {
     agreement +=
         "\nwarning: these answers do not look like the target's own, and a drafter learns best from those; "

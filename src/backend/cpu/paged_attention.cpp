@@ -52,9 +52,8 @@ DS_VECTORISED void attend(const ops::PagedAttention& paged, int64_t row, int64_t
 void paged_attention(CpuDevice& cpu, const ops::PagedAttention& paged) {
   const ops::Attention& op = paged.attention;
   const int64_t scratch_floats = (2 * op.group() + 1) * op.head_dim + op.group() * paged.pages.cols * ops::kPageRows;
-  cpu.for_each(op.q.rows * op.kv_heads(), scratch_floats, [&](int64_t task, float* scratch) {
-    attend(paged, task % op.q.rows, task / op.q.rows, scratch);
-  });
+  cpu.for_each(op.q.rows * op.kv_heads(), scratch_floats,
+               [&](int64_t task, float* scratch) { attend(paged, task % op.q.rows, task / op.q.rows, scratch); });
 }
 
 }  // namespace

@@ -46,8 +46,8 @@ int32_t sample_row(const ops::Sample& op, int64_t row, float* scratch) {
   std::pair<float, int32_t> best{kMinusInfinity, largest - logits.begin()};
   for (int32_t token = 0; token < op.logits.cols; ++token) {
     if (logits[token] < least) continue;
-    const float score =
-        (logits[token] - *largest) / op.sampling.temperature - std::log(-std::log1p(-fine_uniform_draw(mix(key + token))));
+    const float score = (logits[token] - *largest) / op.sampling.temperature -
+                        std::log(-std::log1p(-fine_uniform_draw(mix(key + token))));
     if (score > best.first) best = {score, token};
   }
   return best.second;

@@ -61,9 +61,9 @@ void causal_conv(CudaDevice& gpu, const ops::CausalConv& op) {
 }
 
 // A thread takes two channels of one row.
-__global__ void __launch_bounds__(kThreads) step_kernel(Rows<const bf16> x, const float4* weights,
-                                                        const ops::Place* places, int cols, Rows<bf16> history,
-                                                        int ring, Rows<bf16> out) {
+__global__ void __launch_bounds__(kThreads)
+    step_kernel(Rows<const bf16> x, const float4* weights, const ops::Place* places, int cols, Rows<bf16> history,
+                int ring, Rows<bf16> out) {
   const int col = global_thread() * 2;
   if (col >= cols) return;
   const ops::Place place = places[blockIdx.z];

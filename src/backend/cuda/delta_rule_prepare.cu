@@ -148,8 +148,22 @@ __global__ void __launch_bounds__(kThreads, 4) prepare_kernel(const __grid_const
 DeltaRule DeltaRule::of(const ops::GatedDeltaRule& op) {
   CudaDevice::require_at_most(kHeadDim, op.key_dim, "linear_key_head_dim");
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };
-  return {op.q, op.k, op.v, op.a, op.b, op.out, op.a_log.row<float>(), op.dt_bias.row<float>(), op.document_offsets.row<int32_t>(),
-   op.places.row<ops::Place>(), op.states, narrow(op.documents()), narrow(op.key_heads()), narrow(op.value_heads()), narrow(op.key_dim), narrow(op.value_dim())};
+  return {op.q,
+          op.k,
+          op.v,
+          op.a,
+          op.b,
+          op.out,
+          op.a_log.row<float>(),
+          op.dt_bias.row<float>(),
+          op.document_offsets.row<int32_t>(),
+          op.places.row<ops::Place>(),
+          op.states,
+          narrow(op.documents()),
+          narrow(op.key_heads()),
+          narrow(op.value_heads()),
+          narrow(op.key_dim),
+          narrow(op.value_dim())};
 }
 
 DeltaRule DeltaRule::prepare(CudaDevice& gpu, const ops::GatedDeltaRule& op) {

@@ -117,7 +117,8 @@ __global__ void __launch_bounds__(kThreads, 3) step_kernel(const __grid_constant
       for (int r = 0; r < kRows; ++r) {
         float4& s = state[r][i];
         const float c = corrections[r];
-        s = {fmaf(c, k.x, decay * s.x), fmaf(c, k.y, decay * s.y), fmaf(c, k.z, decay * s.z), fmaf(c, k.w, decay * s.w)};
+        s = {fmaf(c, k.x, decay * s.x), fmaf(c, k.y, decay * s.y), fmaf(c, k.z, decay * s.z),
+             fmaf(c, k.w, decay * s.w)};
       }
     }
   };

@@ -132,8 +132,8 @@ void launch_parts(CudaDevice& gpu, const ops::PagedAttention& paged) {
   constexpr int64_t kMostParts = 64;
   const ops::Attention& whole = paged.attention;
   const int64_t tiles = ceil_div(paged.rows_each() * whole.group(), kQueries) * whole.kv_heads();
-  const int64_t parts =
-      std::clamp<int64_t>(2 * gpu.multiprocessors() / (tiles * paged.pages.rows), 1, std::min(kMostParts, paged.pages.cols));
+  const int64_t parts = std::clamp<int64_t>(2 * gpu.multiprocessors() / (tiles * paged.pages.rows), 1,
+                                            std::min(kMostParts, paged.pages.cols));
   // The room does not depend on the batch, so a rehearsal of the largest one covers all.
   const int64_t most_queries = 2 * gpu.multiprocessors() * kQueries;
   const Tensor outputs = gpu.stack().take(DType::kBF16, 1, most_queries * whole.head_dim);
@@ -145,9 +145,8 @@ void launch_parts(CudaDevice& gpu, const ops::PagedAttention& paged) {
     part.out = outputs.col_range(0, rows * whole.q.cols).reshaped(rows, whole.q.cols);
     part.log_sum_exp = log_sums.col_range(0, rows * whole.heads()).reshaped(rows, whole.heads());
   }
-  gpu.launch(part_kernel<kDim>,
-             {dim3(tiles, parts, paged.pages.rows), kThreads, (kQueries + 2 * kKeys) * kDim * 2}, part,
-             {paged.pages, static_cast<int>(paged.rows_each()), static_cast<int>(whole.kv_heads())});
+  gpu.launch(part_kernel<kDim>, {dim3(tiles, parts, paged.pages.rows), kThreads, (kQueries + 2 * kKeys) * kDim * 2},
+             part, {paged.pages, static_cast<int>(paged.rows_each()), static_cast<int>(whole.kv_heads())});
   if (parts == 1) return;
   gpu.launch(merge_kernel, {dim3(whole.q.rows, blocks_for(whole.q.cols, 8 * 64)), 64}, whole, whole.heads(), parts,
              part.out, part.log_sum_exp);

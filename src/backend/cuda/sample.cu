@@ -74,9 +74,8 @@ __device__ float find_least_kept(const Logits& logits, float least, float larges
   return logit_of(enough);
 }
 
-__global__ void __launch_bounds__(kThreads)
-    sample_kernel(Rows<const bf16> rows, int vocabulary, ops::Sampling sampling, const uint64_t* keys,
-                  int32_t* tokens) {
+__global__ void __launch_bounds__(kThreads) sample_kernel(Rows<const bf16> rows, int vocabulary, ops::Sampling sampling,
+                                                          const uint64_t* keys, int32_t* tokens) {
   const Logits logits{rows[blockIdx.x], vocabulary};
   Best top;
   bool finite = true;
@@ -105,7 +104,8 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         if (x[i] >= least)
-          drawn.offer((x[i] - top.score) * sharpness - logf(-log1pf(-fine_uniform_draw(mix(key + token + i)))), token + i);
+          drawn.offer((x[i] - top.score) * sharpness - logf(-log1pf(-fine_uniform_draw(mix(key + token + i)))),
+                      token + i);
       }
     });
     chosen = drawn.of_block().token;

@@ -49,7 +49,8 @@ void ServedDrafter::keep_keys(size_t layer, const Tensor& x, const CachePass& pa
                               const Tensor& rope_table) {
   const Stack::Scope scope(device_.stack());
   const Tensor keys_and_values = linear(x, weights_.layers[layer].kv);
-  norm_and_rotate(keys_and_values.col_range(0, config_.attention.kv_width()), weights_.layers[layer].k_norm, rope_table);
+  norm_and_rotate(keys_and_values.col_range(0, config_.attention.kv_width()), weights_.layers[layer].k_norm,
+                  rope_table);
   pass.keep(device_, keys_and_values, cache.drafter[layer]);
 }
 
@@ -91,9 +92,10 @@ Tensor ServedDrafter::draft(const CachePass& pass, const Cache& cache, std::span
     norm_and_rotate(q, weights.q_norm, rope_table);
     keep_keys(layer, input, pass, cache, rope_table);
     const Tensor attended = device_.stack().take_like(q);
-    pass.attend(device_,
-                {.q = q, .spans = spans.at(config_.layers[layer]), .head_dim = config_.attention.head_dim, .out = attended},
-                cache.drafter[layer]);
+    pass.attend(
+        device_,
+        {.q = q, .spans = spans.at(config_.layers[layer]), .head_dim = config_.attention.head_dim, .out = attended},
+        cache.drafter[layer]);
     device_.run(ops::Matmul{.a = attended, .b = weights.o, .addend = x, .out = x});
 
     const Tensor activated = device_.stack().take(x.dtype, x.rows, config_.intermediate);

@@ -101,8 +101,7 @@ Tensor Target::run_layers(const std::vector<int32_t>& tokens, const Packing& pac
     add_mixer(weights_.layers[layer], layer, x, packing);
     add_mlp(weights_.layers[layer], x);
     for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
-      if (taps[tap] == layer)
-        device_.run(ops::GatherRows{.table = x, .out = features.col_range(tap * x.cols, x.cols)});
+      if (taps[tap] == layer) device_.run(ops::GatherRows{.table = x, .out = features.col_range(tap * x.cols, x.cols)});
     }
   }
   return x;
@@ -157,15 +156,17 @@ Tensor Target::run_delta_net(const TargetLayer& layer, int64_t index, const Tens
   const ops::CausalConv conv{
       .x = projected.col_range(0, qkv.cols), .weight = layer.conv, .positions = packing.positions, .out = qkv};
   const ops::GatedDeltaRule rule{.q = qkv.col_range(0, shape.key_width()),
-                                  .k = qkv.col_range(shape.key_width(), shape.key_width()),
-                                  .v = qkv.col_range(2 * shape.key_width(), shape.value_width()),
-                                  .key_dim = shape.key_dim,
-                                  .a = a,
-                                  .b = b,
-                                  .a_log = layer.a_log,
-                                  .dt_bias = layer.dt_bias,
-                                  .document_offsets = packing.document_offsets,
-  .out = out, .places = pass != nullptr ? pass->places : Tensor{}, .states = cached.states};
+                                 .k = qkv.col_range(shape.key_width(), shape.key_width()),
+                                 .v = qkv.col_range(2 * shape.key_width(), shape.value_width()),
+                                 .key_dim = shape.key_dim,
+                                 .a = a,
+                                 .b = b,
+                                 .a_log = layer.a_log,
+                                 .dt_bias = layer.dt_bias,
+                                 .document_offsets = packing.document_offsets,
+                                 .out = out,
+                                 .places = pass != nullptr ? pass->places : Tensor{},
+                                 .states = cached.states};
   if (pass != nullptr && pass->is_step()) {
     device_.run(ops::CausalConvStep{conv, pass->places, cached.history, packing.cache->size.ring});
     device_.run(ops::GatedDeltaRuleStep{rule, cached.journal});
@@ -183,8 +184,8 @@ Tensor Target::run_delta_net(const TargetLayer& layer, int64_t index, const Tens
 void Target::add_mixer(const TargetLayer& layer, int64_t index, const Tensor& x, const Packing& packing) {
   const Stack::Scope scope(device_.stack());
   const Tensor projected = project(x, layer.mixer_norm, layer.mixer_in, layer.qkv_bias);
-  const Tensor mixed =
-      config_.layers[index] == Mixer::kAttention ? attend(layer, index, projected, packing) : run_delta_net(layer, index, projected, packing);
+  const Tensor mixed = config_.layers[index] == Mixer::kAttention ? attend(layer, index, projected, packing)
+                                                                  : run_delta_net(layer, index, projected, packing);
   device_.run(ops::Matmul{.a = mixed, .b = layer.mixer_out, .addend = x, .out = x});
 }
 

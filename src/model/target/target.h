@@ -17,7 +17,8 @@ class Target final : public FeatureSource {
   Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision)
       : Target(device, std::move(config), std::move(taps), precision, false) {}
   // The whole model.
-  Target(Device& device, TargetConfig config, const Precision& precision) : Target(device, std::move(config), {}, precision, true) {}
+  Target(Device& device, TargetConfig config, const Precision& precision)
+      : Target(device, std::move(config), {}, precision, true) {}
 
   void load(const TargetCheckpoint& checkpoint, Log& log);
   void randomise(uint64_t seed);
@@ -54,7 +55,8 @@ class Target final : public FeatureSource {
   TargetWeights lay_out(std::string_view prefix, Stack& memory) const;
   Packing push_packing(const Batch& batch);
   // Returns the residual stream, on the stack.
-  Tensor run_layers(const std::vector<int32_t>& tokens, const Packing& packing, std::span<const int64_t> taps, const Tensor& features);
+  Tensor run_layers(const std::vector<int32_t>& tokens, const Packing& packing, std::span<const int64_t> taps,
+                    const Tensor& features);
   // Room for what a projection will read.
   Tensor take_operand(int64_t rows, int64_t cols) {
     return device_.stack().take(precision_.target_operands(), rows, cols);

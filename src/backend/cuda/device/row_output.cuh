@@ -43,7 +43,8 @@ __global__ void __launch_bounds__(kMostThreads) bf16_rows_kernel(Producer produc
 }
 
 template <typename Producer, int kMostThreads>
-__global__ void __launch_bounds__(kMostThreads) fp8_rows_kernel(Producer producer, int cols, Rows<uint8_t> out, float* scales) {
+__global__ void __launch_bounds__(kMostThreads)
+    fp8_rows_kernel(Producer producer, int cols, Rows<uint8_t> out, float* scales) {
   extern __shared__ uint4 kept_row[];
   float largest = 0;
   produce_row(producer, cols, [&](int col, uint4 values) {
