@@ -54,6 +54,7 @@ set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 VERSIO
                                              LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mock)
 add_dependencies(ds_program_support draftsmith mock_driver)
 add_suite(train ds_program_support)
+add_suite(export ds_program_support)
 add_suite(dist ds_program_support)
 add_suite(doctor ds_program_support)
 

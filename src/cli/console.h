@@ -27,6 +27,7 @@ struct Console {
 int run_program(Arguments arguments, const Console& console);
 
 int run_train(Arguments arguments, const Console& console);
+int run_export(Arguments arguments, const Console& console);
 int run_bench(Arguments arguments, const Console& console);
 int run_doctor(Arguments arguments, const Console& console);
 

@@ -69,12 +69,12 @@ void add_data_flags(CLI::App& app, TrainSettings& settings) {
 void add_drafter_flags(CLI::App& app, TrainSettings& settings) {
   DrafterChoices& drafter = settings.drafter;
   app.option_defaults()->group("Drafter");
+  app.add_option("--init", settings.init, "A drafter to start from, whose settings replace those below");
   app.add_option("--layers", drafter.layers, "Layers [5]")->check(between(1, 64));
   app.add_option("--taps", drafter.taps, "Target layers whose outputs it reads, from 0 [evenly spread]")
       ->delimiter(',');
-  app.add_option("--block-size", drafter.block_size, "The anchor and the tokens drafted after it")
-      ->check(between(2, 256))
-      ->capture_default_str();
+  app.add_option("--block-size", drafter.block_size, "The anchor and the tokens drafted after it [16]")
+      ->check(between(2, 256));
   app.add_option("--mask-token", settings.mask_token, "A token id that text never holds [found for you]")
       ->check(between(0, kHuge));
   app.add_option("--window", drafter.window, "Sliding attention's length; 0 is full attention [0]")
@@ -188,6 +188,7 @@ std::optional<TrainFlags> TrainFlags::parse(Arguments arguments, std::ostream& o
   TrainSettings& settings = flags.settings;
   CLI::App app("Train a DFlash drafter for a target model on conversations.", "draftsmith train");
   app.add_option("--target", settings.target, "A model folder or a Hugging Face id")->required();
+  app.add_option("--adapter", settings.adapter, "A PEFT LoRA adapter to merge into the target");
   app.add_option("--data", settings.data, "JSONL files of conversations")->required();
   app.add_option("--out", settings.out, "The run's folder")->required();
   app.add_flag("--random-weights", settings.random_weights,
@@ -236,6 +237,23 @@ std::optional<BenchFlags> BenchFlags::parse(Arguments arguments, std::ostream& o
   add_common_flags(app, flags.machine, flags.json);
   constexpr std::string_view kExamples = R"(  draftsmith bench step --precision fp8 --profile
   draftsmith bench kernels --kernels portable
+)";
+  return parse_or_help(app, arguments, kExamples, out) ? std::optional(flags) : std::nullopt;
+}
+
+std::optional<ExportFlags> ExportFlags::parse(Arguments arguments, std::ostream& out) {
+  ExportFlags flags;
+  ExportSettings& settings = flags.settings;
+  CLI::App app("Write a drafter in the format that a server loads, with a model card.", "draftsmith export");
+  app.add_option("--drafter", settings.drafter, "A drafter's folder or Hugging Face id")->required();
+  app.add_option("--format", settings.format, "hf for vLLM and SGLang, speculators for vLLM, gguf for llama.cpp")
+      ->required()
+      ->check(CLI::IsMember({"hf", "speculators", "gguf"}));
+  app.add_option("--out", settings.out, "A new folder, or for gguf a new file")->required();
+  app.add_option("--target", settings.target, "A model folder or a Hugging Face id [the one that the drafter names]");
+  app.add_flag("--json", flags.json, "Print one JSON object on standard output");
+  constexpr std::string_view kExamples = R"(  draftsmith export --drafter run/drafter --format gguf --out drafter.gguf
+  draftsmith export --drafter z-lab/Qwen3-4B-DFlash-b16 --target Qwen/Qwen3-4B --format speculators --out drafter
 )";
   return parse_or_help(app, arguments, kExamples, out) ? std::optional(flags) : std::nullopt;
 }

@@ -4,6 +4,7 @@
 
 #include "bench/workload.h"
 #include "cli/console.h"
+#include "export/export.h"
 #include "train/settings.h"
 
 // Every command's flags. Each parser returns nothing when it has printed the help instead.
@@ -29,6 +30,13 @@ struct BenchFlags {
   bool json = false;
 
   static std::optional<BenchFlags> parse(Arguments arguments, std::ostream& out);
+};
+
+struct ExportFlags {
+  ExportSettings settings;
+  bool json = false;
+
+  static std::optional<ExportFlags> parse(Arguments arguments, std::ostream& out);
 };
 
 struct DoctorFlags {

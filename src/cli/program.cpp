@@ -13,6 +13,7 @@ Usage: draftsmith COMMAND [FLAGS]
 
 Commands:
   train          Train a drafter for a target model on conversations
+  export         Write a drafter in the format that a server loads
   doctor         Check this machine, and say how to mend what is wrong
   bench step     Time a training step on random weights
   bench kernels  Time the step's main kernels, one layer each
@@ -29,6 +30,7 @@ int dispatch(Arguments arguments, const Console& console) {
   const std::string command = arguments.empty() ? "--help" : arguments.front();
   if (command == "train") return run_train(arguments.subspan(1), console);
   if (command == "bench") return run_bench(arguments.subspan(1), console);
+  if (command == "export") return run_export(arguments.subspan(1), console);
   if (command == "doctor") return run_doctor(arguments.subspan(1), console);
   if (command == "--version") {
     console.out << "draftsmith " DRAFTSMITH_VERSION "\n";

@@ -23,9 +23,10 @@ namespace {
 namespace fs = std::filesystem;
 using State = RemoteFile::State;
 
-constexpr const char* kConfigName = "config.json";
 constexpr std::array kOptionalNames = {"generation_config.json",  "tokenizer.json",      "tokenizer_config.json",
                                        "special_tokens_map.json", "chat_template.jinja", "chat_template.json"};
+
+const char* config_name(ModelFiles files) { return files == ModelFiles::kAdapter ? kAdapterConfigName : "config.json"; }
 
 // NAME or OWNER/NAME.
 bool is_model_id(std::string_view text) {
@@ -38,7 +39,9 @@ bool is_model_id(std::string_view text) {
   return is_name(text.substr(0, slash)) && (slash == std::string_view::npos || is_name(text.substr(slash + 1)));
 }
 
-std::vector<std::string> weight_names(const fs::path& snapshot) {
+std::vector<std::string> weight_names(const fs::path& snapshot, ModelFiles files) {
+  if (files == ModelFiles::kWithoutWeights) return {};
+  if (files == ModelFiles::kAdapter) return {kAdapterWeightsName};
   if (!is_present(snapshot / kShardIndexName)) return {std::string(kWeightsName)};
   std::vector<std::string> names;
   for (const auto& shard : read_shard_index(snapshot / kShardIndexName)) names.push_back(shard.first);
@@ -48,9 +51,8 @@ std::vector<std::string> weight_names(const fs::path& snapshot) {
 // What keeps the cached snapshot from being used, if anything.
 std::optional<std::string> missing_from_cache(const HubCache& cache, ModelFiles files) {
   const auto commit = cache.main_commit();
-  if (!commit || !is_present(cache.snapshot(*commit) / kConfigName)) return kConfigName;
-  if (files == ModelFiles::kWithoutWeights) return std::nullopt;
-  for (const std::string& name : weight_names(cache.snapshot(*commit))) {
+  if (!commit || !is_present(cache.snapshot(*commit) / config_name(files))) return config_name(files);
+  for (const std::string& name : weight_names(cache.snapshot(*commit), files)) {
     if (!is_present(cache.snapshot(*commit) / name)) return name;
   }
   return std::nullopt;
@@ -69,20 +71,26 @@ class SnapshotDownload {
       : model_(model), cache_(hub.cache, model), client_(hub, model, log), log_(log) {}
 
   fs::path run(ModelFiles files, int first_attempts) {
-    const RemoteFile config = client_.describe("main", kConfigName, first_attempts);
+    const RemoteFile config = client_.describe("main", config_name(files), first_attempts);
     if (config.state == State::kNotServed) client_.refuse_unknown_model();
     if (config.state == State::kAbsent) {
-      throw UserError(model_, "has no config.json on the hub",
-                      "name a model in the transformers layout, not a GGUF or adapter repository");
+      throw UserError(model_, std::format("has no {} on the hub", config_name(files)),
+                      files == ModelFiles::kAdapter
+                          ? "name an adapter that PEFT saved; a merged model is a --target"
+                          : "name a model in the transformers layout, not a GGUF or adapter repository");
     }
     commit_ = config.commit;
     const fs::path snapshot = cache_.snapshot(commit_);
-    if (!is_present(snapshot / kConfigName)) wanted_.push_back(config);
+    if (!is_present(snapshot / config_name(files))) wanted_.push_back(config);
     for (const char* name : kOptionalNames) want(name);
+    if (files == ModelFiles::kAdapter && !want(kAdapterWeightsName)) {
+      throw UserError(model_, std::format("has no {} on the hub", kAdapterWeightsName),
+                      "load the adapter with PEFT and save it again, which writes that file");
+    }
     if (files == ModelFiles::kAll) {
       const bool sharded = want(std::string(kShardIndexName));
       fetch_wanted();
-      for (const std::string& name : weight_names(snapshot)) {
+      for (const std::string& name : weight_names(snapshot, files)) {
         if (want(name)) continue;
         if (sharded) {
           throw UserError(model_, std::format("lacks {} on the hub, which its {} names", name, kShardIndexName),
@@ -177,7 +185,7 @@ fs::path locate_model(const std::string& model, ModelFiles files, const HubSetti
   if (is_present(model)) {
     if (fs::is_directory(model)) return model;
     throw UserError(model, "is a file, expected a model's folder",
-                    "name the folder that holds config.json and the weights");
+                    std::format("name the folder that holds {} and the weights", config_name(files)));
   }
   if (!is_model_id(model)) {
     throw UserError(model, "is neither a folder nor a Hugging Face id",

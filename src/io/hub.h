@@ -23,7 +23,11 @@ struct HubSettings {
   static HubSettings from_environment();
 };
 
-enum class ModelFiles : uint8_t { kWithoutWeights, kAll };
+// A PEFT adapter's files, in place of a model's config and weights.
+inline constexpr const char* kAdapterConfigName = "adapter_config.json";
+inline constexpr const char* kAdapterWeightsName = "adapter_model.safetensors";
+
+enum class ModelFiles : uint8_t { kWithoutWeights, kAll, kAdapter };
 
 // The folder that holds `model`, which is a folder already or a Hugging Face id. Downloads what the cache lacks.
 std::filesystem::path locate_model(const std::string& model, ModelFiles files, const HubSettings& hub, Log& log);

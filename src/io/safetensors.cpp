@@ -10,6 +10,7 @@
 
 #include "core/error.h"
 #include "io/descriptor.h"
+#include "io/digest.h"
 #include "io/files.h"
 #include "io/shard_index.h"
 
@@ -224,6 +225,17 @@ TensorFiles TensorFiles::open_model(const fs::path& folder) {
     model.tensors_.merge(shard.tensors_);
   }
   return model;
+}
+
+std::string TensorFiles::fingerprint() const {
+  constexpr int64_t kSampleBytes = 4096;
+  Digest all;
+  for (const auto& [name, tensor] : tensors_) {
+    std::vector<std::byte> sample(std::min(kSampleBytes, tensor.bytes));
+    tensor.read((tensor.bytes - std::ssize(sample)) / 2, sample);
+    all.add(name).add(sample);
+  }
+  return all.text();
 }
 
 const StoredTensor* TensorFiles::find(std::string_view name) const {

@@ -39,7 +39,11 @@ class TensorFiles {
 
   // Takes over the tensors of another file.
   void merge(TensorFiles other) { tensors_.merge(other.tensors_); }
+  // Makes `name` stand for a tensor of another file.
+  void replace(const std::string& name, const StoredTensor& tensor) { tensors_.insert_or_assign(name, tensor); }
 
+  // Of a piece of every tensor: enough to tell a fine-tune from its base without reading them whole.
+  std::string fingerprint() const;
   // Of a single file; empty where the key is missing.
   std::string metadata(const std::string& key) const { return metadata_.contains(key) ? metadata_.at(key) : ""; }
   const StoredTensor* find(std::string_view name) const;

@@ -29,6 +29,21 @@ const Json* ConfigReader::find(std::string_view key) const {
   return found == object_->end() || found->is_null() ? nullptr : &*found;
 }
 
+bool ConfigReader::is_set(std::string_view key) const {
+  const Json* value = find(key);
+  return value != nullptr && !value->empty() && *value != Json(false) && *value != 0 && *value != Json("");
+}
+
+bool ConfigReader::is_text(std::string_view key) const { return has(key) && find(key)->is_string(); }
+
+bool ConfigReader::is_section(std::string_view key) const { return has(key) && find(key)->is_object(); }
+
+std::vector<std::string> ConfigReader::keys() const {
+  std::vector<std::string> names;
+  for (const auto& entry : object_->items()) names.push_back(entry.key());
+  return names;
+}
+
 ConfigReader ConfigReader::section(std::string_view key) const {
   const Json* value = find(key);
   if (value != nullptr && !value->is_object()) refuse_malformed(key, "an object");
@@ -102,8 +117,15 @@ void ConfigReader::refuse(std::string_view key, std::string_view but, std::strin
                   remedy);
 }
 
+void ConfigReader::refuse_unknown(std::initializer_list<std::string_view> known, std::string_view remedy) const {
+  for (const std::string& key : keys()) {
+    if (is_set(key) && std::ranges::count(known, key) == 0) refuse(key, "which is not supported", remedy);
+  }
+}
+
 void ConfigReader::refuse_malformed(std::string_view key, std::string_view expected) const {
-  refuse(key, std::format("but must be {}", expected), "restore the config.json that was saved with the model");
+  refuse(key, std::format("but must be {}", expected),
+         std::format("restore the {} that was saved with the model", file_.filename().string()));
 }
 
 }  // namespace draftsmith

@@ -18,6 +18,12 @@ class ConfigReader {
   static ConfigReader open(const std::filesystem::path& file);
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
+  // Present, and not false, zero or empty.
+  bool is_set(std::string_view key) const;
+  bool is_text(std::string_view key) const;
+  bool is_section(std::string_view key) const;
+  // In the file's order.
+  std::vector<std::string> keys() const;
   // An empty object when absent.
   ConfigReader section(std::string_view key) const;
 
@@ -36,6 +42,8 @@ class ConfigReader {
 
   // "<key> is <its value>, <but>".
   [[noreturn]] void refuse(std::string_view key, std::string_view but, std::string_view remedy) const;
+  // For the first key that is set and not among `known`, since it might change what the model computes.
+  void refuse_unknown(std::initializer_list<std::string_view> known, std::string_view remedy) const;
   // For a value that no real model has.
   [[noreturn]] void refuse_malformed(std::string_view key, std::string_view expected) const;
 

@@ -20,12 +20,6 @@ DType type_of(const StoredTensor& stored) {
                   kOtherRelease);
 }
 
-std::string shape_text(const std::vector<int64_t>& shape) {
-  std::string text;
-  for (const int64_t extent : shape) text += std::format("{}{}", text.empty() ? "" : ", ", extent);
-  return std::format("[{}]", text);
-}
-
 const StoredTensor& find_scales(const StoredTensor& values, const TensorFiles& files) {
   const std::string name = values.name + "_scale_inv";
   const StoredTensor* scales = files.find(name);
@@ -60,13 +54,15 @@ StoredWeight::StoredWeight(const WeightPart& part, const TensorFiles& files, con
   if (type_of(*values_) == DType::kFP8) scales_ = &find_scales(*values_, files);
 }
 
-void StoredWeight::read(int64_t first, int64_t count, float added, DType dtype, std::byte* out) const {
+void StoredWeight::read(int64_t first, int64_t count, float added, DType dtype, std::byte* out,
+                        const WeightEdit& edit) const {
   const DType stored = type_of(*values_);
   values_->read(first * size_of(stored), std::span(out, count * size_of(stored)));
-  if (stored == dtype && added == 0) return;
+  if (stored == dtype && added == 0 && !edit) return;
   std::vector<float> values(count);
   to_floats(out, stored, count, values.data());
   if (scales_ != nullptr) apply_scales(first, values);
+  if (edit) edit(first, values);
   if (added != 0) {
     for (float& value : values) value += added;
   }
@@ -74,10 +70,7 @@ void StoredWeight::read(int64_t first, int64_t count, float added, DType dtype, 
 }
 
 void StoredWeight::apply_scales(int64_t first, std::span<float> values) const {
-  std::vector<std::byte> bytes(scales_->bytes);
-  scales_->read(0, bytes);
-  std::vector<float> scales(scales_->shape[0] * scales_->shape[1]);
-  to_floats(bytes.data(), type_of(*scales_), std::ssize(scales), scales.data());
+  const std::vector<float> scales = read_floats(*scales_, 0, scales_->shape[0] * scales_->shape[1]);
   const int64_t cols = values_->shape[1];
   for (int64_t index = first; !values.empty();) {
     const int64_t col = index % cols;
@@ -87,6 +80,21 @@ void StoredWeight::apply_scales(int64_t first, std::span<float> values) const {
     values = values.subspan(count);
     index += count;
   }
+}
+
+std::vector<float> read_floats(const StoredTensor& tensor, int64_t first, int64_t count) {
+  const DType dtype = type_of(tensor);
+  std::vector<std::byte> bytes(count * size_of(dtype));
+  tensor.read(first * size_of(dtype), bytes);
+  std::vector<float> values(count);
+  to_floats(bytes.data(), dtype, count, values.data());
+  return values;
+}
+
+std::string shape_text(const std::vector<int64_t>& shape) {
+  std::string text;
+  for (const int64_t extent : shape) text += std::format("{}{}", text.empty() ? "" : ", ", extent);
+  return std::format("[{}]", text);
 }
 
 }  // namespace draftsmith

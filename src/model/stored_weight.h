@@ -15,7 +15,7 @@ class StoredWeight {
   StoredWeight(const WeightPart& part, const TensorFiles& files, const std::filesystem::path& folder);
 
   // Leaves `count` elements of `dtype` in `out`, which must have room for as many floats.
-  void read(int64_t first, int64_t count, float added, DType dtype, std::byte* out) const;
+  void read(int64_t first, int64_t count, float added, DType dtype, std::byte* out, const WeightEdit& edit = {}) const;
 
  private:
   void apply_scales(int64_t first, std::span<float> values) const;
@@ -23,5 +23,9 @@ class StoredWeight {
   const StoredTensor* values_;
   const StoredTensor* scales_ = nullptr;
 };
+
+// Of a tensor in BF16, F16 or F32.
+std::vector<float> read_floats(const StoredTensor& tensor, int64_t first, int64_t count);
+std::string shape_text(const std::vector<int64_t>& shape);
 
 }  // namespace draftsmith

@@ -55,7 +55,8 @@ void check_weights(const WeightTable& table, const TensorFiles& files, const std
   for (const WeightPart& part : table) const StoredWeight checked(part, files, folder);
 }
 
-void load_weights(Device& device, const WeightTable& table, const TensorFiles& files, Log& log) {
+void load_weights(Device& device, const WeightTable& table, const TensorFiles& files, Log& log,
+                  const WeightEdits& edits) {
   std::vector<Piece> pieces;
   int64_t total = 0;
   for (const WeightPart& part : table) {
@@ -72,8 +73,10 @@ void load_weights(Device& device, const WeightTable& table, const TensorFiles& f
       const Piece& piece = pieces[index];
       const WeightPart& part = *piece.part;
       const Tensor landed = landing(piece, buffer);
+      const auto edit = edits.find(part.name);
       StoredWeight(part, files, {})
-          .read(part.first_element + piece.first_element, landed.size(), part.added, landed.dtype, staging.get());
+          .read(part.first_element + piece.first_element, landed.size(), part.added, landed.dtype, staging.get(),
+                edit != edits.end() ? edit->second : WeightEdit());
       device.upload(std::span(staging.get(), landed.bytes()), landed);
       const std::scoped_lock lock(one_operation);
       settle(device, piece, landed);

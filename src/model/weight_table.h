@@ -26,11 +26,17 @@ struct WeightPart {
 // One table a model drives its checks, loading, random start and export.
 using WeightTable = std::vector<WeightPart>;
 
+// Changes whole rows of a stored tensor in FP32, before they are rounded. Called from several threads.
+using WeightEdit = std::function<void(int64_t first_element, std::span<float> values)>;
+// By the tensor's name.
+using WeightEdits = std::map<std::string, WeightEdit>;
+
 WeightTable with_prefix(std::string_view prefix, WeightTable table);
 
 // Reads no data, so that a wrong folder is refused at once.
 void check_weights(const WeightTable& table, const TensorFiles& files, const std::filesystem::path& folder);
-void load_weights(Device& device, const WeightTable& table, const TensorFiles& files, Log& log);
+void load_weights(Device& device, const WeightTable& table, const TensorFiles& files, Log& log,
+                  const WeightEdits& edits = {});
 void randomise_weights(Device& device, const WeightTable& table, uint64_t key);
 
 }  // namespace draftsmith

@@ -19,7 +19,7 @@ Json recipe_by_flag(const TrainSettings& settings, const Job& job, std::string_v
                 {"layers", layer_types.size()},
                 {"layer-types", layer_types},
                 {"window", job.drafter.window},
-                {"causal", settings.drafter.causal},
+                {"causal", job.drafter.causal().value_or(false)},
                 {"taps", job.drafter.taps},
                 {"block-size", job.drafter.block_size},
                 {"mask-token", job.drafter.mask_token},
@@ -45,8 +45,15 @@ std::string describe_target(const Job& job) {
   all.add(target.layers).add(target.rope.frequencies).add(std::array{target.epsilon, target.rope.scale});
   all.add(std::array{target.vocabulary, target.hidden, target.intermediate, target.attention.heads,
                      target.attention.kv_heads, target.attention.head_dim, int64_t{target.tied_head}});
-  if (job.weights) all.add(job.weights->fingerprint());
+  if (job.weights) all.add(job.weights->files.fingerprint());
   return std::format("a {} with the fingerprint {}", target.model_type, all.text());
+}
+
+// With what the flags do not say of its config.
+std::string describe_first_drafter(const TensorFiles& weights, const DrafterConfig& config) {
+  Digest all;
+  all.add(weights.fingerprint()).add(config.layers).add(std::array{config.rope_theta, double{config.epsilon}});
+  return std::format("a drafter with the fingerprint {}", all.text());
 }
 
 std::string describe_data(const Split& samples) {
@@ -63,12 +70,22 @@ std::string describe_data(const Split& samples) {
 
 Identity identity_of(const TrainSettings& settings, const Job& job, std::string_view precision) {
   Identity identity{{"target", describe_target(job)}, {"data", describe_data(job.samples)}};
+  if (job.weights && job.weights->adapter)
+    identity["adapter"] = std::format("one with the fingerprint {}", job.weights->adapter->fingerprint());
+  if (job.first_drafter) identity["init"] = describe_first_drafter(*job.first_drafter, job.drafter);
   for (const Json flags = recipe_by_flag(settings, job, precision); const auto& [flag, value] : flags.items())
     identity[flag] = value.is_string() ? value.get<std::string>() : json_text(value);
   return identity;
 }
 
 std::string digest_of(const Identity& identity) { return digest(json_text(identity)); }
+
+DrafterSources sources_of(const TrainSettings& settings) {
+  const auto from_anywhere = [](const std::string& model) {
+    return is_present(model) ? std::filesystem::absolute(model).string() : model;
+  };
+  return {from_anywhere(settings.target), from_anywhere(settings.adapter), from_anywhere(settings.init)};
+}
 
 const std::vector<std::string>& changeable_settings() {
   static const std::vector<std::string> names{"lr",          "warm-up",   "clip",  "weight-decay", "noise",
@@ -111,6 +128,8 @@ bool check_changes(const Identity& earlier, const Identity& now, const TrainSett
 Json settings_by_flag(const TrainSettings& settings, const Job& job, std::string_view precision,
                       int64_t micro_batch_tokens) {
   Json flags = {{"target", settings.target}, {"data", settings.data}};
+  if (!settings.adapter.empty()) flags["adapter"] = settings.adapter;
+  if (!settings.init.empty()) flags["init"] = settings.init;
   flags.update(recipe_by_flag(settings, job, precision));
   flags["micro-batch-tokens"] = micro_batch_tokens;
   if (settings.micro_batch_anchors) flags["micro-batch-anchors"] = *settings.micro_batch_anchors;

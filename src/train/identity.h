@@ -4,15 +4,17 @@
 #include <string>
 
 #include "core/json.h"
+#include "model/drafter/record.h"
 #include "train/job.h"
 
 namespace draftsmith {
 
-// The settings that decide a run's result, by flag. The target and the data count by their content, not their paths.
+// The settings that decide a run's result, by flag. Models and data count by their content, not their paths.
 using Identity = std::map<std::string, std::string>;
 
 Identity identity_of(const TrainSettings& settings, const Job& job, std::string_view precision);
 std::string digest_of(const Identity& identity);
+DrafterSources sources_of(const TrainSettings& settings);
 
 // Refuses every difference that --allow-change does not cover, by name. Returns whether there is any left.
 bool check_changes(const Identity& earlier, const Identity& now, const TrainSettings& settings, Log& log);

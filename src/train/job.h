@@ -18,7 +18,9 @@ struct Job {
   DrafterConfig drafter;
   double learning_rate = 0;
   std::filesystem::path model_folder;
-  std::optional<TargetCheckpoint> weights;  // none with random weights
+  std::filesystem::path adapter_folder;      // empty without --adapter
+  std::optional<TargetCheckpoint> weights;   // none with random weights
+  std::optional<TensorFiles> first_drafter;  // of --init
   Split samples;
   int64_t batch_tokens = 0;
 

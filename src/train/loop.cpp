@@ -44,7 +44,7 @@ Loop::Outcome Loop::run(int64_t step) {
       p_.team.enter(std::format("validating after step {}", step), Watch::Pace::kSteady);
       p_.trainer.optimizer().await_weights();
       metrics.held_out = p_.evaluator.evaluate(p_.schedule.held_out());
-      save(step, [&] { p_.saver.offer_drafter(step, metrics.held_out); });
+      save(step, [&] { p_.saver.offer_drafter(step, metrics.held_out, sources_of(p_.settings)); });
       waited_before_ = p_.team.seconds_waited();
     }
     report(metrics);
@@ -58,9 +58,9 @@ Loop::Outcome Loop::run(int64_t step) {
   if (step > start) {
     save_checkpoint(step);
   } else if (p_.schedule.evaluates_after(step)) {
-    p_.saver.offer_drafter(step, p_.evaluator.evaluate(p_.schedule.held_out()));
+    p_.saver.offer_drafter(step, p_.evaluator.evaluate(p_.schedule.held_out()), sources_of(p_.settings));
   } else {
-    p_.saver.offer_drafter(step, {});
+    p_.saver.offer_drafter(step, {}, sources_of(p_.settings));
   }
   p_.team.enter(std::format("saving step {}", step), Watch::Pace::kAny);
   p_.saver.finish();
@@ -177,7 +177,7 @@ double Loop::save_checkpoint(int64_t step) {
   checkpoint_due_ = false;
   since_checkpoint_ = {};
   return save(step, [&] {
-    p_.saver.offer_drafter(step, {});
+    p_.saver.offer_drafter(step, {}, sources_of(p_.settings));
     p_.saver.save_checkpoint(step, [tracking = p_.tracking] {
       if (tracking != nullptr) tracking->sync();
     });

@@ -9,31 +9,15 @@
 namespace draftsmith {
 namespace {
 
-constexpr const char* kRecordKey = "draftsmith";
 constexpr std::string_view kSummaryName = "summary.json";
 
 }  // namespace
 
-Metadata DrafterRecord::to_metadata() const {
-  Json record = {{"run", run}, {"step", step}};
-  if (held_out_loss && acceptance_length)
-    record.update({{"eval_loss", *held_out_loss}, {"eval_acceptance_length", *acceptance_length}});
-  return {{kRecordKey, record.dump()}};
-}
-
 std::optional<DrafterRecord> RunFolder::drafter_record() const try {
-  const Json json = Json::parse(TensorFiles::open_file(drafter() / kWeightsName).metadata(kRecordKey), nullptr, false);
-  if (!json.is_object()) return DrafterRecord{};
-  DrafterRecord record{.run = json.at("run"), .step = json.at("step")};
-  if (json.contains("eval_loss")) {
-    record.held_out_loss = json.at("eval_loss").get<double>();
-    record.acceptance_length = json.at("eval_acceptance_length").get<double>();
-  }
-  return is_present(drafter() / "config.json") ? std::optional(record) : std::nullopt;
+  const DrafterRecord record = DrafterRecord::read(TensorFiles::open_file(drafter() / kWeightsName));
+  return record.run.empty() || is_present(drafter() / "config.json") ? std::optional(record) : std::nullopt;
 } catch (const UserError&) {
   return {};
-} catch (const Json::exception&) {
-  return DrafterRecord{};
 }
 
 Json RunFolder::summary() const {

@@ -3,19 +3,10 @@
 #include <filesystem>
 #include <optional>
 
+#include "model/drafter/record.h"
 #include "train/checkpoint.h"
 
 namespace draftsmith {
-
-// What a run's drafter says of itself, in its weights' metadata, so that the two cannot come apart.
-struct DrafterRecord {
-  std::string run;  // the digest of the run's identity; empty in anyone else's drafter
-  int64_t step = 0;
-  std::optional<double> held_out_loss;
-  std::optional<double> acceptance_length;
-
-  Metadata to_metadata() const;
-};
 
 // Where a run keeps what, and its small files.
 class RunFolder {

@@ -26,9 +26,11 @@ void Saver::write(std::shared_future<void>& last, std::optional<Snapshot>& snaps
   }
 }
 
-void Saver::offer_drafter(int64_t step, const std::optional<Evaluator::Result>& held_out) {
+void Saver::offer_drafter(int64_t step, const std::optional<Evaluator::Result>& held_out,
+                          const DrafterSources& sources) {
   if (!group_.leads()) return;
-  DrafterRecord record{.run = digest_of(settings_.identity), .step = step};
+  DrafterRecord record{
+      .run = digest_of(settings_.identity), .step = step, .sources = sources, .recipe = settings_.identity};
   if (held_out && std::isfinite(held_out->loss)) {
     record.held_out_loss = held_out->loss;
     record.acceptance_length = held_out->acceptance_length;

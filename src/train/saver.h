@@ -23,7 +23,7 @@ class Saver {
   Saver(RunFolder folder, const DrafterParameters& drafter, Optimizer& optimizer, Group& group, Settings settings);
 
   // Exports the weights as they are, unless a drafter that measured better has been. `held_out` may be empty.
-  void offer_drafter(int64_t step, const std::optional<Evaluator::Result>& held_out);
+  void offer_drafter(int64_t step, const std::optional<Evaluator::Result>& held_out, const DrafterSources& sources);
   // `before` runs first on the writing thread, for what must be on the disk by then.
   void save_checkpoint(int64_t step, const std::function<void()>& before);
   void throw_any_failure() const;

@@ -30,6 +30,7 @@ struct SaveSettings {
 struct TrainSettings {
   MachineSettings machine;
   std::string target;
+  std::string adapter;  // empty: none
   bool random_weights = false;
   std::filesystem::path out;
 
@@ -40,6 +41,7 @@ struct TrainSettings {
   int64_t max_length = 8192;
   std::optional<int64_t> held_out;
 
+  std::string init;  // the drafter to start from; empty: random weights
   DrafterChoices drafter;
   std::optional<int64_t> mask_token;
 

@@ -82,6 +82,18 @@ TEST_F(Hub, FillsTheCacheInTheSharedLayout) {
   EXPECT_THAT(messages.str(), AllOf(HasSubstr("downloading 5.0 kB of acme/tiny"), HasSubstr(" left")));
 }
 
+TEST_F(Hub, FetchesAnAdapter) {
+  const auto locate_adapter = [this] { return locate(ModelFiles::kAdapter); };
+  EXPECT_THAT(locate_adapter, Refuses("no adapter_config.json", "a merged model is a --target"));
+  mock.files = {{"adapter_config.json", "{}"}, {"adapter_model.bin", "old"}};
+  EXPECT_THAT(locate_adapter, Refuses("no adapter_model.safetensors"));
+  mock.commit[0] = mock.commit[0] == 'a' ? 'b' : 'a';
+  mock.files["adapter_model.safetensors"] = weights;
+  EXPECT_THAT(names_in(locate_adapter()), UnorderedElementsAre("adapter_config.json", "adapter_model.safetensors"));
+  settings.offline = true;
+  EXPECT_EQ(read_text_file(locate_adapter() / "adapter_model.safetensors"), weights);
+}
+
 TEST_F(Hub, ASecondRunOnlyAsksForTheCommit) {
   const fs::path first = locate();
   mock.hub.take_requests();

@@ -5,11 +5,13 @@
 #include <format>
 
 #include "core/error.h"
+#include "core/log.h"
 
 namespace draftsmith {
 namespace {
 
 constexpr int64_t kDefaultLayers = 5;
+constexpr int64_t kDefaultBlockSize = 16;
 constexpr int64_t kDefaultWindow = 2048;
 constexpr int64_t kWidestHead = 128;
 
@@ -57,6 +59,39 @@ std::vector<DrafterLayerType> layer_types(const DrafterChoices& choices) {
 
 }  // namespace
 
+std::optional<bool> DrafterConfig::causal() const {
+  const int64_t count = std::ranges::count_if(layers, &DrafterLayerType::causal);
+  return count == 0 || count == std::ssize(layers) ? std::optional(count > 0) : std::nullopt;
+}
+
+bool DrafterConfig::mixes_layer_types() const {
+  return window > 0 && !std::ranges::all_of(layers, &DrafterLayerType::sliding);
+}
+
+void DrafterConfig::refuse_other(const DrafterChoices& choices, std::optional<int64_t> chosen_mask,
+                                 std::string_view source) const {
+  const auto check = [&](std::string_view flag, const std::string& chosen, const std::string& own) {
+    if (chosen.empty() || chosen == own) return;
+    throw UserError(flag, std::format("is {}, but the drafter {} has {}", chosen, source, own),
+                    std::format("leave out {}: a loaded drafter keeps its own settings", flag));
+  };
+  const auto number = [](std::optional<int64_t> value) { return value ? std::to_string(*value) : ""; };
+  const auto list = [](const auto& values, const auto& word_of) {
+    std::vector<std::string> words(values.size());
+    std::ranges::transform(values, words.begin(), word_of);
+    return join(words, ",");
+  };
+  check("--layers", number(choices.layers), number(std::ssize(layers)));
+  check("--taps", list(choices.taps, number), list(taps, number));
+  check("--block-size", number(choices.block_size), number(block_size));
+  check("--mask-token", number(chosen_mask), number(mask_token));
+  check("--window", number(choices.window), number(window));
+  check("--causal", choices.causal && causal() != true ? "given" : "", "bidirectional layers");
+  check("--layer-types",
+        list(choices.layer_types, [](const std::string& type) { return type.substr(0, type.find("_attention")); }),
+        list(layers, [](DrafterLayerType type) { return type.sliding ? "sliding" : "full"; }));
+}
+
 DrafterConfig DrafterConfig::for_target(const TargetConfig& target, const DrafterChoices& choices) {
   DrafterConfig config{.vocabulary = target.vocabulary,
                        .hidden = target.hidden,
@@ -67,7 +102,7 @@ DrafterConfig DrafterConfig::for_target(const TargetConfig& target, const Drafte
                        .layers = layer_types(choices),
                        .target_layers = std::ssize(target.layers),
                        .taps = choices.taps,
-                       .block_size = choices.block_size};
+                       .block_size = choices.block_size.value_or(kDefaultBlockSize)};
   if (std::ranges::any_of(config.layers, &DrafterLayerType::sliding))
     config.window = choices.window.value_or(kDefaultWindow);
   if (config.taps.empty()) config.taps = default_taps(config.target_layers, std::ssize(config.layers));

@@ -13,7 +13,7 @@ namespace draftsmith {
 struct DrafterChoices {
   std::optional<int64_t> layers;
   std::vector<int64_t> taps;
-  int64_t block_size = 16;
+  std::optional<int64_t> block_size;
   std::optional<int64_t> window;  // 0: full attention
   bool causal = false;
   std::vector<std::string> layer_types;  // "full" or "sliding"
@@ -43,6 +43,13 @@ struct DrafterConfig {
   int64_t mask_token = 0;
 
   int64_t feature_width() const { return std::ssize(taps) * hidden; }
+
+  // Whether a slot sees only the earlier slots of its block. Nothing where the layers differ in that.
+  std::optional<bool> causal() const;
+  bool mixes_layer_types() const;
+
+  // For a drafter that was loaded from `source`, and so cannot follow the user's choices.
+  void refuse_other(const DrafterChoices& choices, std::optional<int64_t> chosen_mask, std::string_view source) const;
 
   // Leaves mask_token to the caller, since it depends on the data.
   static DrafterConfig for_target(const TargetConfig& target, const DrafterChoices& choices);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "core/convert.h"
 #include "io/files.h"
@@ -10,9 +11,174 @@
 namespace draftsmith {
 namespace {
 
-// Built key by key: a key copied from the target, such as partial_rotary_factor, would be obeyed by servers. Where
-// readers disagree on a key's name or place, both are written.
-Json config_json(const DrafterConfig& config) {
+constexpr std::string_view kUsePlain = "use a plain DFlash drafter";
+constexpr std::string_view kUseItsTarget = "use the target that this drafter was trained for";
+
+// Where a layout keeps what.
+struct DrafterKeys {
+  ConfigReader stack;   // the Qwen3 config
+  ConfigReader dflash;  // the taps and the mask token
+  std::string_view taps;
+  int64_t first_layer = 0;  // what the taps call the output of the target's layer 0
+  int64_t block_size = 0;
+  // Without is_causal.
+  bool full_is_causal = false;
+  bool sliding_is_causal = true;
+};
+
+DrafterKeys z_lab_keys(const ConfigReader& file) {
+  if (!file.has("dflash_config"))
+    file.refuse("dflash_config", "so this is no DFlash drafter", "name a drafter in the z-lab or speculators layout");
+  const ConfigReader dflash = file.section("dflash_config");
+  dflash.refuse_unknown({"target_layer_ids", "mask_token_id", "mask_token", "block_size", "causal", "num_target_layers",
+                         "use_aux_hidden_state", "input_embedding_scale", "output_multiplier"},
+                        kUsePlain);
+  return {.stack = file,
+          .dflash = dflash,
+          .taps = "target_layer_ids",
+          .block_size = dflash.size("block_size", file.size("block_size", 16)),
+          .full_is_causal = dflash.flag("causal", false),
+          .sliding_is_causal = dflash.flag("causal", true)};
+}
+
+DrafterKeys speculators_keys(const ConfigReader& file) {
+  if (file.text("speculators_model_type") != "dflash")
+    file.refuse("speculators_model_type", "but only dflash is supported", kUsePlain);
+  return {.stack = file.section("transformer_layer_config"),
+          .dflash = file,
+          .taps = "aux_hidden_state_layer_ids",
+          .first_layer = 1,
+          .block_size = file.size("block_size", 8),
+          .sliding_is_causal = !file.flag("sliding_window_non_causal", false)};
+}
+
+void read_layer_types(const DrafterKeys& keys, DrafterConfig& config) {
+  const ConfigReader& file = keys.stack;
+  std::vector<std::string> types = file.texts("layer_types");
+  const int64_t count = file.size("num_hidden_layers");
+  // Only Qwen3's config has this switch, and speculators also nests Llama's.
+  const bool has_window = file.flag("use_sliding_window", file.text("model_type", "qwen3") != "qwen3");
+  if (types.empty() && has_window && file.has("sliding_window"))
+    file.refuse("layer_types", "so servers disagree on which layers slide", "list each layer's type in it");
+  if (types.empty()) types.assign(count, "full_attention");
+  if (std::ssize(types) != count) file.refuse_malformed("layer_types", std::format("a list of {} layers", count));
+  for (const std::string& type : types) {
+    const bool sliding = type == "sliding_attention";
+    if (!sliding && type != "full_attention")
+      file.refuse_malformed("layer_types", "full_attention or sliding_attention");
+    if (sliding && !has_window) file.refuse_malformed("use_sliding_window", "true with sliding layers");
+    if (sliding) config.window = file.size("sliding_window");
+    config.layers.push_back(
+        {.sliding = sliding, .causal = file.flag("is_causal", sliding ? keys.sliding_is_causal : keys.full_is_causal)});
+  }
+}
+
+std::vector<int64_t> read_taps(const DrafterKeys& keys, int64_t target_layers) {
+  std::vector<int64_t> taps = keys.dflash.indices(keys.taps);
+  for (int64_t& tap : taps) tap -= keys.first_layer;
+  if (std::ranges::adjacent_find(taps, std::greater_equal()) != taps.end())
+    keys.dflash.refuse_malformed(keys.taps, "in ascending order");
+  if (taps.front() < 0) keys.dflash.refuse(keys.taps, "but the target's embedding cannot be tapped", kUsePlain);
+  if (taps.back() > target_layers - 2)
+    keys.dflash.refuse(keys.taps, "which goes past the target's last layer but one", kUseItsTarget);
+  return taps;
+}
+
+double read_rope_theta(const ConfigReader& file, int64_t head_dim) {
+  const std::string_view key = file.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  for (const ConfigReader& place : {file, file.section(key)}) {
+    if (place.positive("partial_rotary_factor", 1) != 1) {
+      place.refuse("partial_rotary_factor", "which trainers ignore and servers obey",
+                   "if the drafter was trained with the whole head rotated, as is usual, delete this key");
+    }
+  }
+  const Rope rope = Rope::read(file, head_dim, 1);
+  if (rope.frequencies != Rope::plain(rope.theta, head_dim).frequencies || rope.scale != 1 ||
+      file.section(key).has("rope_dim"))
+    file.refuse(key, "but scaled or partial RoPE is not supported in a drafter", kUsePlain);
+  return rope.theta;
+}
+
+void refuse_unsupported(const ConfigReader& file) {
+  for (const std::string_view key : {"input_embedding_scale", "output_multiplier"}) {
+    if (file.positive(key, 1) != 1) file.refuse(key, "but only 1 is supported", kUsePlain);
+  }
+  for (const std::string_view key :
+       {"final_logit_softcapping", "selector_rank", "attention_bias", "mlp_bias", "sample_from_anchor"}) {
+    if (file.is_set(key)) file.refuse(key, "which is not supported", kUsePlain);
+  }
+  for (const std::string_view key : {"is_neox_style", "rope_is_neox_style", "use_aux_hidden_state"}) {
+    if (!file.flag(key, true)) file.refuse(key, "which is not supported", kUsePlain);
+  }
+  if (file.text("hidden_act", "silu") != "silu") file.refuse("hidden_act", "but only silu is supported", kUsePlain);
+}
+
+}  // namespace
+
+DrafterConfig read_drafter_config(const std::filesystem::path& folder, const TargetConfig& target) {
+  refuse_run_folder(folder);
+  const ConfigReader top = ConfigReader::open(folder / "config.json");
+  const DrafterKeys keys = top.has("speculators_model_type") ? speculators_keys(top) : z_lab_keys(top);
+  const ConfigReader& file = keys.stack;
+  const int64_t target_layers = std::ssize(target.layers);
+  for (const ConfigReader& place : {file, keys.dflash}) {
+    refuse_unsupported(place);
+    for (const auto& [key, value] : {std::pair{"vocab_size", target.vocabulary},
+                                     {"hidden_size", target.hidden},
+                                     {"target_hidden_size", target.hidden},
+                                     {"num_target_layers", target_layers}}) {
+      if (place.size(key, value) != value)
+        place.refuse(key, std::format("but the target's is {}", value), kUseItsTarget);
+    }
+    if (place.size("draft_vocab_size", target.vocabulary) != target.vocabulary) {
+      place.refuse("draft_vocab_size", std::format("but only the target's whole {} is supported", target.vocabulary),
+                   "use a drafter with the full vocabulary");
+    }
+  }
+  DrafterConfig config{.vocabulary = file.size("vocab_size"),
+                       .hidden = file.size("hidden_size"),
+                       .intermediate = file.width("intermediate_size"),
+                       .max_positions = file.size("max_position_embeddings", target.max_positions),
+                       .epsilon = static_cast<float>(file.positive("rms_norm_eps", 1e-6)),
+                       .attention = AttentionShape::read(file),
+                       .target_layers = target_layers,
+                       .taps = read_taps(keys, target_layers),
+                       .block_size = keys.block_size,
+                       .mask_token = keys.dflash.index("mask_token_id")};
+  if (config.block_size < 2 || config.block_size > 256)
+    (keys.dflash.has("block_size") ? keys.dflash : file).refuse_malformed("block_size", "from 2 to 256");
+  if (config.mask_token >= config.vocabulary)
+    keys.dflash.refuse("mask_token_id", "which is outside the vocabulary", kUseItsTarget);
+  config.rope_theta = read_rope_theta(file, config.attention.head_dim);
+  read_layer_types(keys, config);
+  return config;
+}
+
+void refuse_run_folder(const std::filesystem::path& folder) {
+  if (!is_present(folder / "config.json") && is_present(folder / "drafter" / "config.json"))
+    throw UserError(folder.string(), "is a run's folder, not a drafter", "name " + (folder / "drafter").string());
+}
+
+TensorFiles open_drafter_weights(const std::filesystem::path& folder, const DrafterConfig& config) {
+  TensorFiles files = TensorFiles::open_model(folder);
+  const WeightTable table = DrafterWeights::stored(config);
+  check_weights(table, files, folder);
+  // Older files of speculators hold copies of the target's tensors, which its own loader overwrites too.
+  std::set<std::string> known{"embed_tokens.weight", "lm_head.weight", "verifier_lm_head.weight",
+                              "verifier_norm.weight"};
+  for (const WeightPart& part : table) known.insert({part.name, part.name + "_scale_inv"});
+  for (const auto& [name, tensor] : files.tensors()) {
+    if (!known.contains(name))
+      throw UserError(tensor.file.string(), std::format("has the tensor {}, which config.json does not imply", name),
+                      kUsePlain);
+  }
+  if (const std::filesystem::path own_mask = folder / "mask_embedding.pt"; is_present(own_mask))
+    throw UserError(own_mask.string(), "gives the mask token an embedding of its own, which is not supported",
+                    kUsePlain);
+  return files;
+}
+
+Json drafter_config_json(const DrafterConfig& config) {
   Json layer_types = Json::array();
   for (const DrafterLayerType type : config.layers)
     layer_types.push_back(type.sliding ? "sliding_attention" : "full_attention");
@@ -47,73 +213,8 @@ Json config_json(const DrafterConfig& config) {
        {{"mask_token_id", config.mask_token}, {"target_layer_ids", config.taps}, {"block_size", config.block_size}}},
   };
   // Layers differ only in a loaded drafter that had no is_causal, whose absence says just that.
-  const bool causal = config.layers.front().causal;
-  if (std::ranges::all_of(config.layers, [&](DrafterLayerType type) { return type.causal == causal; }))
-    json["is_causal"] = causal;
+  if (const auto causal = config.causal()) json["is_causal"] = *causal;
   return json;
-}
-
-void read_layer_types(const ConfigReader& file, DrafterConfig& config) {
-  std::vector<std::string> types = file.texts("layer_types");
-  const int64_t count = file.size("num_hidden_layers");
-  if (types.empty()) types.assign(count, "full_attention");
-  if (std::ssize(types) != count) file.refuse_malformed("layer_types", std::format("a list of {} layers", count));
-  for (const std::string& type : types) {
-    const bool sliding = type == "sliding_attention";
-    if (!sliding && type != "full_attention")
-      file.refuse_malformed("layer_types", "full_attention or sliding_attention");
-    if (sliding && !file.flag("use_sliding_window", false))
-      file.refuse_malformed("use_sliding_window", "true with sliding layers");
-    if (sliding) config.window = file.size("sliding_window");
-    config.layers.push_back({.sliding = sliding, .causal = file.flag("is_causal", sliding)});
-  }
-}
-
-void refuse_unsupported(const ConfigReader& file) {
-  constexpr std::string_view kRemedy = "use a plain DFlash drafter";
-  for (const std::string_view key : {"input_embedding_scale", "output_multiplier"}) {
-    if (file.positive(key, 1) != 1) file.refuse(key, "but only 1 is supported", kRemedy);
-  }
-  for (const std::string_view key : {"final_logit_softcapping", "draft_vocab_size", "selector_rank"}) {
-    if (file.has(key)) file.refuse(key, "which is not supported", kRemedy);
-  }
-  if (file.flag("attention_bias", false)) file.refuse("attention_bias", "which is not supported", kRemedy);
-}
-
-}  // namespace
-
-DrafterConfig read_drafter_config(const std::filesystem::path& folder, const TargetConfig& target) {
-  constexpr std::string_view kRemedy = "use the target that this drafter was trained for";
-  const ConfigReader file = ConfigReader::open(folder / "config.json");
-  const ConfigReader dflash = file.section("dflash_config");
-  refuse_unsupported(file);
-  refuse_unsupported(dflash);
-  const auto same_as_target = [&](std::string_view key, int64_t value) {
-    if (file.size(key) != value) file.refuse(key, std::format("but the target's is {}", value), kRemedy);
-    return value;
-  };
-  DrafterConfig config{.vocabulary = same_as_target("vocab_size", target.vocabulary),
-                       .hidden = same_as_target("hidden_size", target.hidden),
-                       .intermediate = file.width("intermediate_size"),
-                       .max_positions = file.size("max_position_embeddings", target.max_positions),
-                       .epsilon = static_cast<float>(file.positive("rms_norm_eps", 1e-6)),
-                       .attention = AttentionShape::read(file),
-                       .target_layers = same_as_target("num_target_layers", std::ssize(target.layers)),
-                       .taps = dflash.indices("target_layer_ids"),
-                       .block_size = dflash.size("block_size", file.size("block_size", 16)),
-                       .mask_token = dflash.index("mask_token_id")};
-  if (std::ranges::max(config.taps) > config.target_layers - 2)
-    dflash.refuse("target_layer_ids", "which goes past the target's last layer but one", kRemedy);
-  if (config.mask_token >= config.vocabulary)
-    dflash.refuse("mask_token_id", "which is outside the vocabulary", kRemedy);
-  const Rope rope = Rope::read(file, config.attention.head_dim, 1);
-  config.rope_theta = rope.theta;
-  if (rope.frequencies != Rope::plain(rope.theta, config.attention.head_dim).frequencies) {
-    file.refuse("rope_parameters", "but scaled or partial RoPE is not supported in a drafter",
-                "use a plain DFlash drafter");
-  }
-  read_layer_types(file, config);
-  return config;
 }
 
 void export_drafter(const DrafterParameters& parameters, const std::filesystem::path& folder, const TensorReader& read,
@@ -130,7 +231,7 @@ void export_drafter(const DrafterParameters& parameters, const std::filesystem::
                        }});
   }
   std::filesystem::create_directories(folder);
-  write_text_file(folder / "config.json", config_json(parameters.config()).dump(2) + "\n");
+  write_text_file(folder / "config.json", drafter_config_json(parameters.config()).dump(2) + "\n");
   write_safetensors(folder / "model.safetensors", tensors, metadata);
 }
 

@@ -1,6 +1,7 @@
 #include "model/drafter/parameters.h"
 
 #include "core/random.h"
+#include "model/drafter/files.h"
 
 namespace draftsmith {
 
@@ -34,7 +35,7 @@ void DrafterParameters::randomise(uint64_t seed) {
 }
 
 void DrafterParameters::load(const std::filesystem::path& folder, Log& log) {
-  load(TensorFiles::open_model(folder), folder, "", log);
+  load(open_drafter_weights(folder, config_), folder, "", log);
 }
 
 void DrafterParameters::load(const TensorFiles& files, const std::filesystem::path& folder, std::string_view prefix,

@@ -66,6 +66,10 @@ DrafterWeights::Sizes DrafterWeights::sizes(const DrafterConfig& config) {
   return carve(config, weights);
 }
 
+WeightTable DrafterWeights::stored(const DrafterConfig& config) {
+  return view(config, Stack::counting().take(DType::kF32, 1, sizes(config).total())).table;
+}
+
 DrafterWeights DrafterWeights::view(const DrafterConfig& config, const Tensor& matrices, const Tensor& norms) {
   DrafterWeights weights{.matrices = matrices, .norms = norms};
   const Sizes used = carve(config, weights);

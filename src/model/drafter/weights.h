@@ -38,6 +38,8 @@ struct DrafterWeights {
   WeightTable table;
 
   static Sizes sizes(const DrafterConfig& config);
+  // The tensors' names and shapes, with no memory behind them.
+  static WeightTable stored(const DrafterConfig& config);
   static DrafterWeights view(const DrafterConfig& config, const Tensor& matrices, const Tensor& norms);
   // Of one F32 vector: the matrices, then the norms.
   static DrafterWeights view(const DrafterConfig& config, const Tensor& all);

@@ -7,32 +7,33 @@
 
 namespace draftsmith {
 
-TargetCheckpoint TargetCheckpoint::open(const std::filesystem::path& folder, const TargetConfig& config) {
+TargetCheckpoint TargetCheckpoint::open(const std::filesystem::path& folder, const TargetConfig& config,
+                                        const std::filesystem::path& adapter_folder) {
   TargetCheckpoint checkpoint{.files = TensorFiles::open_model(folder), .prefix = "model."};
   // A checkpoint with a vision tower nests the text model.
   if (checkpoint.files.find("model.language_model.embed_tokens.weight") != nullptr)
     checkpoint.prefix += "language_model.";
   Stack nowhere = Stack::counting();
+  WeightTable table;
   for (const auto lay_out : {TargetWeights::lay_out, TargetWeights::lay_out_stage}) {
-    check_weights(lay_out(config, std::ssize(config.layers), Precision{}, checkpoint.prefix, nowhere).table,
-                  checkpoint.files, folder);
+    std::ranges::copy(lay_out(config, std::ssize(config.layers), Precision{}, checkpoint.prefix, nowhere).table,
+                      std::back_inserter(table));
   }
+  check_weights(table, checkpoint.files, folder);
+  if (!adapter_folder.empty()) checkpoint.adapter.emplace(adapter_folder, table, checkpoint.files, checkpoint.prefix);
   return checkpoint;
 }
 
 void TargetCheckpoint::load(Device& device, const WeightTable& table, Log& log) const {
-  load_weights(device, table, files, log);
+  if (adapter) {
+    load_weights(device, table, adapter->files(), log, adapter->edits());
+  } else {
+    load_weights(device, table, files, log);
+  }
 }
 
 std::string TargetCheckpoint::fingerprint() const {
-  constexpr int64_t kSampleBytes = 4096;
-  Digest all;
-  for (const auto& [name, tensor] : files.tensors()) {
-    std::vector<std::byte> sample(std::min(kSampleBytes, tensor.bytes));
-    tensor.read((tensor.bytes - std::ssize(sample)) / 2, sample);
-    all.add(name).add(sample);
-  }
-  return all.text();
+  return adapter ? digest(files.fingerprint() + adapter->fingerprint()) : files.fingerprint();
 }
 
 }  // namespace draftsmith

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "io/safetensors.h"
+#include "model/target/adapter.h"
 #include "model/target/config.h"
 #include "model/weight_table.h"
 
@@ -13,10 +15,13 @@ namespace draftsmith {
 struct TargetCheckpoint {
   TensorFiles files;
   std::string prefix;
+  std::optional<Adapter> adapter;
 
-  static TargetCheckpoint open(const std::filesystem::path& folder, const TargetConfig& config);
+  static TargetCheckpoint open(const std::filesystem::path& folder, const TargetConfig& config,
+                               const std::filesystem::path& adapter_folder = {});
+  // With the adapter merged in.
   void load(Device& device, const WeightTable& table, Log& log) const;
-  // Of a piece of every tensor: enough to tell a fine-tune from its base without reading them whole.
+  // Of the weights and the adapter.
   std::string fingerprint() const;
 };
 

@@ -1,0 +1,107 @@
+#include "export/export.h"
+
+#include <format>
+#include <random>
+
+#include "export/formats.h"
+#include "export/model_card.h"
+#include "io/files.h"
+
+namespace draftsmith {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Takes its name once it is complete; otherwise it is deleted.
+class PartialFolder {
+ public:
+  explicit PartialFolder(const fs::path& folder)
+      : folder_((fs::weakly_canonical(fs::absolute(folder)) / "").parent_path()),
+        partial_(std::format("{}.{:08x}.partial", folder_.string(), std::random_device()())) {
+    fs::create_directories(partial_);
+  }
+  PartialFolder(const PartialFolder&) = delete;
+  PartialFolder& operator=(const PartialFolder&) = delete;
+  ~PartialFolder() {
+    std::error_code ignored;
+    fs::remove_all(partial_, ignored);
+  }
+
+  const fs::path& path() const { return partial_; }
+  // rename(2) replaces only an empty folder.
+  void commit() const {
+    fs::rename(partial_, folder_);
+    sync_folder(folder_.parent_path());
+  }
+
+ private:
+  fs::path folder_;
+  fs::path partial_;
+};
+
+fs::path card_of(const ExportSettings& settings) {
+  return settings.format == "gguf" ? fs::path(settings.out.string() + ".md") : settings.out / "README.md";
+}
+
+void refuse_taken_place(const ExportSettings& settings) {
+  const fs::path& out = settings.out;
+  if (out.empty()) throw UserError("--out", "is empty", "name a new folder, or for gguf a new file");
+  if (settings.format == "gguf" && (fs::is_directory(out) || !out.has_filename()))
+    throw UserError(out.string(), "is a folder, but GGUF is one file",
+                    "name one, such as " + (out / "drafter.gguf").string());
+  if (is_present(out) && !(fs::is_directory(out) && fs::is_empty(out)))
+    throw UserError(out.string(), "is already there, and an export replaces nothing",
+                    "delete it, or choose another --out");
+  // The shell would be left in a folder that is gone.
+  if (is_present(out) && fs::equivalent(out, "."))
+    throw UserError(out.string(), "is the current folder", "name a new folder in it");
+}
+
+void warn_of_losses(const ExportSource& source, const std::string& format, Log& log) {
+  if (!source.config.causal() && format != "hf") {
+    log.warn(
+        std::format("the drafter mixes causal and bidirectional layers, but from this format {}, so fewer tokens "
+                    "may be accepted; --format hf keeps the mix",
+                    format == "gguf" ? "llama.cpp makes all of them bidirectional" : "vLLM makes all of them causal"));
+  }
+  if (!source.record.sources.adapter.empty()) {
+    log.info(std::format("the drafter was trained with the adapter {}; serve it with a target that has this merged in",
+                         source.record.sources.adapter));
+  }
+}
+
+std::vector<ServingCommand> commands_for(const ExportSettings& settings, const ExportSource& source) {
+  if (settings.format == "gguf") return {llama_cpp_command(settings.out, source.config)};
+  std::vector commands{vllm_command(source.target_name, settings.out, source.config)};
+  if (settings.format == "hf") commands.push_back(sglang_command(source.target_name, settings.out, source.config));
+  return commands;
+}
+
+}  // namespace
+
+Exported export_for_serving(const ExportSettings& settings, const HubSettings& hub, Log& log) try {
+  refuse_taken_place(settings);
+  const ExportSource source = ExportSource::open(settings.drafter, settings.target, hub, log);
+  warn_of_losses(source, settings.format, log);
+  Exported exported{source.target_name, card_of(settings), commands_for(settings, source)};
+  const std::string card = model_card(source, as_script(exported.commands));
+  if (settings.format == "gguf") {
+    fs::create_directories(fs::absolute(settings.out).parent_path());
+    AtomicFile card_file(exported.card);
+    card_file.write(std::as_bytes(std::span(card)));
+    write_gguf_drafter(source, settings.out);
+    card_file.commit();
+    return exported;
+  }
+  const PartialFolder folder(settings.out);
+  (settings.format == "hf" ? write_hf_drafter : write_speculators_drafter)(source, folder.path());
+  write_text_file(folder.path() / exported.card.filename(), card);
+  if (source.decoding) write_text_file(folder.path() / DecodingReport::kFileName, source.decoding->text);
+  folder.commit();
+  return exported;
+} catch (const fs::filesystem_error& error) {
+  throw UserError(settings.out.string(), std::format("cannot be written: {}", error.code().message()),
+                  "choose a new name for --out, in a folder that you may write to");
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "export/serving.h"
+#include "io/hub.h"
+
+namespace draftsmith {
+
+struct ExportSettings {
+  std::string drafter;
+  std::string format;  // hf, speculators or gguf
+  std::filesystem::path out;
+  std::string target;  // empty: the one that the drafter names
+};
+
+struct Exported {
+  std::string target;
+  std::filesystem::path card;
+  std::vector<ServingCommand> commands;
+};
+
+// `out` appears whole or not at all, and never replaces anything.
+Exported export_for_serving(const ExportSettings& settings, const HubSettings& hub, Log& log);
+
+}  // namespace draftsmith

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "export/source.h"
+
+namespace draftsmith {
+
+// Both write config.json and model.safetensors into a folder that exists.
+void write_hf_drafter(const ExportSource& source, const std::filesystem::path& folder);
+void write_speculators_drafter(const ExportSource& source, const std::filesystem::path& folder);
+void write_gguf_drafter(const ExportSource& source, const std::filesystem::path& file);
+
+}  // namespace draftsmith
