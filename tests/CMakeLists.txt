@@ -56,6 +56,7 @@ add_dependencies(ds_program_support draftsmith mock_driver)
 add_suite(train ds_program_support)
 add_suite(decode ds_program_support)
 add_suite(regenerate ds_program_support)
+add_suite(export ds_program_support)
 add_suite(dist ds_program_support)
 add_suite(doctor ds_program_support)
 

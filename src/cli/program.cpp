@@ -15,6 +15,7 @@ Commands:
   regenerate     Rewrite the answers in conversations with the target's own
   train          Train a drafter for a target model on conversations
   eval           Measure drafters in real speculative decoding
+  export         Write a drafter in the format that a server loads
   doctor         Check this machine, and say how to mend what is wrong
   bench step     Time a training step on random weights
   bench kernels  Time the step's main kernels, one layer each
@@ -34,6 +35,7 @@ int dispatch(Arguments arguments, const Console& console) {
   if (command == "eval") return run_eval(arguments.subspan(1), console);
   if (command == "regenerate") return run_regenerate(arguments.subspan(1), console);
   if (command == "bench") return run_bench(arguments.subspan(1), console);
+  if (command == "export") return run_export(arguments.subspan(1), console);
   if (command == "doctor") return run_doctor(arguments.subspan(1), console);
   if (command == "--version") {
     console.out << "draftsmith " DRAFTSMITH_VERSION "\n";
