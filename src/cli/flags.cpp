@@ -79,7 +79,9 @@ struct DecodingDefaults {
 
 void add_decoding_flags(CLI::App& app, DecodeSettings& settings, const DecodingDefaults& defaults) {
   app.add_option("--data", settings.data, "JSONL files of conversations or prompts")->required();
-  app.add_flag("--random-weights", settings.random_weights, "Run the target's shapes without its weights");
+  CLI::Option* adapter = app.add_option("--adapter", settings.adapter, "A PEFT LoRA adapter to merge into the target");
+  app.add_flag("--random-weights", settings.random_weights, "Run the target's shapes without its weights")
+      ->excludes(adapter);
   add_chat_flags(app, settings, "Tokens of a prompt with its answer");
   app.add_option("--limit", settings.limit, std::format("Take only the first rows [{}]", defaults.limit))
       ->check(between(1, 1e15));
@@ -279,7 +281,8 @@ std::optional<RegenerateFlags> RegenerateFlags::parse(Arguments arguments, std::
   app.option_defaults()->group("A server in place of this machine");
   CLI::Option* url =
       app.add_option("--endpoint", endpoint.url, "An OpenAI-compatible server; its key goes in OPENAI_API_KEY");
-  for (const char* local : {"--devices", "--batch", "--chat-template", "--random-weights"}) url->excludes(local);
+  for (const char* local : {"--devices", "--batch", "--chat-template", "--random-weights", "--adapter"})
+    url->excludes(local);
   app.add_option("--model", endpoint.model, "The target's name there [the one that it lists]")->needs(url);
   app.add_option("--concurrency", endpoint.concurrency, "Requests at once")
       ->check(between(1, 900))

@@ -2,6 +2,8 @@
 
 #include <format>
 
+#include "model/target/adapter_config.h"
+
 namespace draftsmith {
 namespace {
 
@@ -50,9 +52,17 @@ std::unique_ptr<Target> load_whole_target(Device& device, const DecodeSettings& 
   auto target = std::make_unique<Target>(device, config, precision);
   if (settings.random_weights) {
     target->randomise(settings.seed);
-  } else {
-    target->load(TargetCheckpoint::open(locate_model(settings.target, ModelFiles::kAll, hub, log), config), log);
+    return target;
   }
+  std::filesystem::path adapter;
+  if (!settings.adapter.empty()) {
+    adapter = locate_model(settings.adapter, ModelFiles::kAdapter, hub, log);
+    AdapterConfig::read(adapter);
+  }
+  const TargetCheckpoint checkpoint =
+      TargetCheckpoint::open(locate_model(settings.target, ModelFiles::kAll, hub, log), config, adapter);
+  if (checkpoint.adapter) log.info(checkpoint.adapter->summary());
+  target->load(checkpoint, log);
   return target;
 }
 

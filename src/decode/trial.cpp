@@ -44,9 +44,7 @@ Trial::Result answer_prompts(Generator& generator, const Trial::Inputs& inputs, 
 DrafterFiles DrafterFiles::open(const std::string& name, const TargetConfig& target, const HubSettings& hub, Log& log) {
   const DrafterConfig config = read_drafter_config(locate_model(name, ModelFiles::kWithoutWeights, hub, log), target);
   const std::filesystem::path folder = locate_model(name, ModelFiles::kAll, hub, log);
-  const Tensor nowhere = Stack::counting().take(DType::kF32, 1, DrafterWeights::sizes(config).total());
-  check_weights(DrafterWeights::view(config, nowhere).table, TensorFiles::open_model(folder), folder);
-  return {name, folder, config};
+  return {name, folder, config, DrafterRecord::read(open_drafter_weights(folder, config))};
 }
 
 Trial Trial::run(Device& device, const Inputs& inputs, const HubSettings& hub, Log& log) {
@@ -58,7 +56,13 @@ Trial Trial::run(Device& device, const Inputs& inputs, const HubSettings& hub, L
       .sampling = settings.sampling({}),
       .stops = [&](std::span<const int32_t> answer) { return inputs.model.stops(answer); }};
   std::vector<DrafterConfig> configs;
-  for (const DrafterFiles& files : inputs.drafters) configs.push_back(files.config);
+  for (const DrafterFiles& files : inputs.drafters) {
+    configs.push_back(files.config);
+    if (settings.adapter.empty() && !files.record.sources.adapter.empty()) {
+      log.warn(std::format("{} was trained with --adapter {}; pass it here too, unless the target has it merged",
+                           files.name, files.record.sources.adapter));
+    }
+  }
   const Precision precision =
       choose_decoding_precision(device, settings.precision, inputs.model.config(), configs, decoding.length);
   log.info(std::format("decoding {} prompts in {}", inputs.prompts.size(), precision.name));

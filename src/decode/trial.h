@@ -3,6 +3,7 @@
 #include "core/json.h"
 #include "decode/acceptance.h"
 #include "decode/chat_model.h"
+#include "model/drafter/record.h"
 
 namespace draftsmith {
 
@@ -10,6 +11,7 @@ struct DrafterFiles {
   std::string name;
   std::filesystem::path folder;
   DrafterConfig config;
+  DrafterRecord record;
 
   // Refuses one that does not fit the target.
   static DrafterFiles open(const std::string& name, const TargetConfig& target, const HubSettings& hub, Log& log);

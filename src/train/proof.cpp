@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "decode/trial.h"
+#include "export/serving.h"
 #include "io/files.h"
 #include "train/run_folder.h"
 
@@ -20,6 +21,7 @@ Json prove_drafter(Device& device, const TrainSettings& settings, std::span<cons
   }
   if (prompts.empty() || settings.random_weights) return {};
   const DecodeSettings decoding{.target = settings.target,
+                                .adapter = settings.adapter,
                                 .seed = settings.machine.seed,
                                 .chat_template = settings.chat_template,
                                 .template_arguments = settings.template_arguments,
@@ -39,6 +41,12 @@ Json prove_drafter(Device& device, const TrainSettings& settings, std::span<cons
   log.warn(std::format("the drafter is whole, but was not tried in real decoding: {}; `draftsmith eval` does that",
                        error.fault()));
   return {};
+}
+
+void say_how_to_serve(const TrainSettings& settings, const DrafterConfig& config, Log& log) {
+  log.info(std::format("to serve it{}:\n{}",
+                       settings.adapter.empty() ? "" : ", with the adapter merged into the target's weights first",
+                       serving_commands(settings.target, RunFolder(settings.out).drafter(), config)));
 }
 
 }  // namespace draftsmith

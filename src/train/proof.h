@@ -11,4 +11,6 @@ namespace draftsmith {
 Json prove_drafter(Device& device, const TrainSettings& settings, std::span<const std::vector<int32_t>> prompts,
                    const HubSettings& hub, Log& log);
 
+void say_how_to_serve(const TrainSettings& settings, const DrafterConfig& config, Log& log);
+
 }  // namespace draftsmith

@@ -52,6 +52,7 @@ class Run {
     return everyone_.leads() ? conclude(outcome) : Json();
   }
 
+  const DrafterConfig& drafter() const { return job_.drafter; }
   // To try the drafter on: held-out ones where there are any.
   std::vector<std::vector<int32_t>> prompts() const {
     const std::vector<Sample>& samples = job_.samples.held_out.empty() ? job_.samples.train : job_.samples.held_out;
@@ -265,12 +266,14 @@ bool train_drafter(const TrainSettings& settings, const RunContext& context,
             context.stop);
   bool finished = true;
   Json summary;
+  DrafterConfig drafter;
   std::vector<std::vector<int32_t>> prompts;
   {
     // It outlives a failure, since other ranks may still be writing to its memory.
     Run run(settings, context, team);
     team.run([&] {
       summary = run.run();
+      drafter = run.drafter();
       prompts = run.prompts();
       finished = summary.is_null() || summary["status"] == "finished";
       if (!finished) {
@@ -289,6 +292,7 @@ bool train_drafter(const TrainSettings& settings, const RunContext& context,
     // Everything is saved, and the memory of training is free for the whole target.
     context.stop.heeded = false;
     summary["decoding"] = prove_drafter(context.device, settings, prompts, context.hub, context.progress);
+    say_how_to_serve(settings, drafter, context.progress);
     summarise(summary);
   }
   return finished;

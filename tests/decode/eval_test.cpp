@@ -66,7 +66,8 @@ TEST_F(Eval, RefusesBadInputByName) {
 
 TEST_F(Eval, EndsATrainingRunAndIsKeptWithTheDrafter) {
   const Outcome outcome = project_.train({"--eval-prompts", "2", "--held-out", "3", "--json"});
-  ASSERT_THAT(outcome, Ends(0, "acceptance length  ", "2 prompts, greedy"));
+  ASSERT_THAT(outcome, Ends(0, "acceptance length  ", "2 prompts, greedy", "vllm serve",
+                            "--speculative-num-draft-tokens 8", "--spec-draft-n-max 7"));
   const Json decoding = Json::parse(outcome.out)["decoding"];
   EXPECT_GE(decoding["acceptance_length"], 1);
   EXPECT_EQ(read_json_file(project_.folder / "run/drafter/eval.json"), decoding);

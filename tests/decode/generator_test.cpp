@@ -131,7 +131,7 @@ TEST(Greedy, EqualsTransformersWithEveryKindOfDrafterAndAcceptsWhatTrainingMeasu
     for (const int64_t batch : {1, 3}) {
       const std::vector<Answer> answers = model.answer(model.prompts, drafter.get(), {.batch = batch});
       EXPECT_EQ(texts_of(answers), greedy);
-      const auto statistics = AcceptanceStatistics::of(answers, choices.block_size);
+      const auto statistics = AcceptanceStatistics::of(answers, *choices.block_size);
       EXPECT_NEAR(statistics.total.length(), model.held_out.acceptance_length, 1e-5);
       EXPECT_THAT(statistics.by_slot,
                   ::testing::Pointwise(::testing::DoubleNear(1e-5), model.held_out.acceptance_by_slot));

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/random.h"
+#include "model/drafter/files.h"
 #include "ops/matmul.h"
 #include "ops/norm.h"
 #include "ops/rope.h"
@@ -20,9 +21,7 @@ ServedDrafter::ServedDrafter(Device& device, DrafterConfig config, DType dtype)
 }
 
 void ServedDrafter::load(const std::filesystem::path& folder, Log& log) {
-  const TensorFiles files = TensorFiles::open_model(folder);
-  check_weights(weights_.table, files, folder);
-  load_weights(device_, weights_.table, files, log);
+  load_weights(device_, weights_.table, open_drafter_weights(folder, config_), log);
 }
 
 void ServedDrafter::randomise(uint64_t seed) {
