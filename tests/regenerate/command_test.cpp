@@ -100,6 +100,13 @@ TEST_F(Regenerate, GoesOnWithMoreRowsAndNeedsNoWeightsWhenItIsDone) {
   EXPECT_EQ(read_text_file(out_), whole);
 }
 
+TEST_F(Regenerate, AnswersAsTheFineTuneWithAnAdapter) {
+  ASSERT_THAT(run({"--temperature", "0"}, "base.jsonl"), Ends(0));
+  ASSERT_THAT(run({"--temperature", "0", "--adapter", fixture("fine-tunes/adapters/patterns")}), Ends(0));
+  EXPECT_NE(read_rows(out_)[0]["messages"], read_rows(project_.folder / "base.jsonl")[0]["messages"]);
+  EXPECT_THAT(run({"--temperature", "0"}), Ends(2, "was begun with --adapter"));
+}
+
 TEST_F(Regenerate, NeverWritesOverAnotherFile) {
   const std::string rows = read_text_file(data_);
   EXPECT_THAT(run({}, "chat.jsonl"), Ends(2, "is also in --data"));
