@@ -65,11 +65,14 @@ format: ## Format all C++, CUDA and Python code
 	$(IN_LINT) ruff check --quiet --select I --fix .
 	$(IN_LINT) ruff format .
 
-# Only dflash's model and trl's chat templates are used, which need none of their other dependencies.
-conformance: configure ## Check against transformers, dflash, huggingface_hub, TensorBoard and W&B (downloads them and a model)
+# Only parts of the packages under --no-deps are used, which need few of their dependencies, and no other PyTorch.
+conformance: configure ## Check against transformers, dflash, vLLM, llama.cpp and others (downloads them and a model)
 	$(IN_ENV) cmake --build $(BUILD) --parallel $(JOBS)
-	$(IN_ORACLE) python -m pip install --quiet transformers==5.17.0 tensorboard wandb
-	$(IN_ORACLE) python -m pip install --quiet --no-deps dflash==0.1.0 trl==1.20.0
+	$(IN_ORACLE) python -m pip install --quiet transformers==5.17.0 tensorboard wandb \
+	  accelerate aiohttp datasets==5.1.0 loguru openai pydantic-settings
+	$(IN_ORACLE) python -m pip install --quiet --no-deps dflash==0.1.0 trl==1.20.0 peft==0.22.0 \
+	  speculators==0.9.0 hs-connectors==0.9.0
+	JOBS=$(JOBS) $(IN_ENV) scripts/install-servers
 	DRAFTSMITH_BIN="$(CURDIR)/$(BUILD)/bin" $(IN_ORACLE) python -m pytest tests/conformance $(PYTEST_ARGS)
 
 clean: ## Delete build/, keeping .env/ and runs/

@@ -100,7 +100,8 @@ std::string recipe_section(const DrafterRecord& record) {
   std::string text =
       std::format("\n## Recipe\n\nThese are the weights after step {} of `draftsmith train`, from {}, with:\n\n",
                   record.step, record.sources.init.empty() ? "a random start" : code_span(record.sources.init));
-  for (const auto& [flag, value] : record.recipe) text += std::format("- {}\n", code_span(flag + ": " + value));
+  for (const auto& [flag, value] : record.recipe)
+    text += std::format("- {}\n", code_span(std::format("{}: {}", flag, value)));
   return text;
 }
 

@@ -1,5 +1,6 @@
 """Live checks against other programs. DRAFTSMITH_BIN names the folder that holds draftsmith and model_probe."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -18,6 +19,9 @@ torch.backends.cudnn.enabled = False
 torch.backends.cuda.enable_cudnn_sdp(False)
 
 pytest.register_assert_rewrite("probe")
+
+import servers  # noqa: E402
+from programs import EXAMPLES, SMALL_RUN, train  # noqa: E402
 
 
 def pytest_configure(config):
@@ -46,3 +50,37 @@ def report(request, capsys):
 def smollm2():
     files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+
+
+@pytest.fixture(scope="session")
+def smollm2_run(smollm2, tmp_path_factory):
+    """The folder of SMALL_RUN without the last 16 example rows. DRAFTSMITH_SMOLLM2_RUN names a finished one."""
+    if folder := os.environ.get("DRAFTSMITH_SMOLLM2_RUN"):
+        return Path(folder)
+    scratch = tmp_path_factory.mktemp("smollm2")
+    (scratch / "train.jsonl").write_bytes(b"".join(EXAMPLES.read_bytes().splitlines(keepends=True)[:-16]))
+    train(scratch / "run", target=smollm2, data=scratch / "train.jsonl", **SMALL_RUN, device="cpu")
+    return scratch / "run"
+
+
+@pytest.fixture(scope="session")
+def llama_server():
+    return servers.installed(servers.LLAMA_CPP / "build" / "bin" / "llama-server")
+
+
+@pytest.fixture(scope="session")
+def smollm2_gguf(smollm2, tmp_path_factory):
+    return servers.target_to_gguf(smollm2, tmp_path_factory.mktemp("gguf") / "smollm2.gguf")
+
+
+@pytest.fixture(scope="session")
+def memorised(tmp_path_factory):
+    """A folder with a tiny qwen3_5 in `target`, its copy `target.gguf`, and what it knows by heart in `chat.jsonl`."""
+    from chat_target import read_conversations
+    from memorised_target import save_memorised_target
+
+    folder = tmp_path_factory.mktemp("memorised")
+    conversations = read_conversations(EXAMPLES)
+    save_memorised_target(folder / "target", folder / "chat.jsonl", conversations, rows=8, answer_tokens=100)
+    servers.target_to_gguf(folder / "target", folder / "target.gguf")
+    return folder

@@ -43,3 +43,8 @@ def train(out, *switches, **options):
     metrics = read_metrics(out)
     assert [row["step"] for row in metrics] == list(range(1, options["steps"] + 1))
     return summary, [row["loss"] for row in metrics]
+
+
+def export(drafter, layout, out, **options):
+    """What `draftsmith export` prints."""
+    return json.loads(run("draftsmith", "export", "--json", drafter=drafter, format=layout, out=out, **options))

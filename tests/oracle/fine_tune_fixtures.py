@@ -1,4 +1,4 @@
-"""Remakes tests/fixtures/fine-tunes, for the targets of tests/fixtures/models: python tests/oracle/fine_tune_fixtures.py"""
+"""Remakes tests/fixtures/fine-tunes from tests/fixtures/models: python tests/oracle/fine_tune_fixtures.py"""
 
 import contextlib
 import shutil

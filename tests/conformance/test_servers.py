@@ -1,0 +1,206 @@
+"""vLLM and llama.cpp accept as many of a drafter's tokens as `draftsmith eval` does, run as `draftsmith export` says.
+
+A mistake in an export leaves the text right, and a weak drafter's acceptance nearly as it was. So the mistakes are put
+into drafters that know a tiny target's answers by heart.
+"""
+
+import dataclasses
+import functools
+import json
+import struct
+from pathlib import Path
+
+import pytest
+from chat_target import read_conversations
+from drafters import drafter_config, save_random_drafter
+from programs import EXAMPLES, export, run, train
+from safetensors.torch import load, save_file
+from servers import LlamaServer, decode_with_vllm, llama_cpp_arguments, vllm_settings
+from transformers import AutoConfig, AutoTokenizer
+
+TOLERANCE = 0.03
+BY_HEART = {"batch_tokens": 260, "anchor_rate": 0.15, "lr": 3e-3, "noise": 0, "held_out": 0, "keep_checkpoints": 0}
+BY_HEART |= {"taps": [1, 3], "device": "cpu", "precision": "fp32"}
+
+pytestmark = pytest.mark.slow
+
+
+@dataclasses.dataclass
+class Case:
+    target: Path
+    target_gguf: Path
+    drafter: Path
+    data: Path
+    new_tokens: int
+    vllm_dtype: str
+
+    @functools.cached_property
+    def prompts(self):
+        questions = [messages[:-1] for messages in read_conversations(self.data)]
+        tokenizer = AutoTokenizer.from_pretrained(self.target)
+        return tokenizer.apply_chat_template(questions, add_generation_prompt=True, return_dict=False)
+
+    @functools.cached_property
+    def ours(self):
+        options = {"limit": len(self.prompts), "max_new_tokens": self.new_tokens, "device": "cpu", "precision": "fp32"}
+        printed = run(
+            "draftsmith", "eval", "--json", target=self.target, drafter=self.drafter, data=self.data, **options
+        )
+        return json.loads(printed)["acceptance_length"]
+
+    def command(self, layout, server, scratch):
+        return export(self.drafter, layout, scratch / "drafter", target=self.target)["commands"][server]
+
+    def in_vllm(self, command, scratch):
+        settings = vllm_settings(command) | {"dtype": self.vllm_dtype}
+        return decode_with_vllm(settings, self.prompts, self.new_tokens, scratch)
+
+    def in_llama_cpp(self, program, command, scratch):
+        with LlamaServer(program, llama_cpp_arguments(command, self.target_gguf), scratch / "log") as server:
+            return server.decode(self.prompts, self.new_tokens)
+
+    def agrees_with(self, decoded, report):
+        difference = decoded.acceptance_length / self.ours - 1
+        report(f"acceptance length {decoded.acceptance_length:.3f}, ours {self.ours:.3f} ({difference:+.1%})")
+        return abs(difference) <= TOLERANCE
+
+
+def case_by_heart(memorised, out, **options):
+    target, data = memorised / "target", memorised / "chat.jsonl"
+    train(out, target=target, data=data, **BY_HEART, **options)
+    # On a CPU, vLLM runs a qwen3_5 only in BF16.
+    case = Case(target, memorised / "target.gguf", out / "drafter", data, 96, "bfloat16")
+    assert case.ours > 5
+    return case
+
+
+@pytest.fixture(scope="module")
+def full(memorised, tmp_path_factory):
+    """Its block is longer than the 16 that readers assume."""
+    return case_by_heart(memorised, tmp_path_factory.mktemp("full"), layers=2, block_size=20, steps=300)
+
+
+@pytest.fixture(scope="module")
+def sliding(memorised, tmp_path_factory):
+    """From the usual start a drafter learns to look at its context alone, and loses only 1% without the later slots of
+    its block. This one starts with its attention spread evenly, and comes to rely on them.
+
+    It has one layer, since on a CPU vLLM applies the first layer's k_norm to every layer's context. Only norms that
+    stay near their start of 1 hide that.
+    """
+    start = tmp_path_factory.mktemp("start")
+    shape = {"taps": [1, 3], "intermediate": 384, "heads": (8, 4, 32), "block_size": 12, "rope_theta": 1e7}
+    target = AutoConfig.from_pretrained(memorised / "target")
+    save_random_drafter(start, drafter_config(target, **shape, layer_types=["sliding"], window=24, causal=False))
+    weights = load((start / "model.safetensors").read_bytes())
+    weights |= {name: 0.02 * weight for name, weight in weights.items() if "q_norm" in name or "k_norm" in name}
+    save_file(weights, start / "model.safetensors")
+    return case_by_heart(memorised, tmp_path_factory.mktemp("sliding"), init=start, steps=500)
+
+
+@pytest.fixture(scope="module")
+def real(smollm2, smollm2_gguf, smollm2_run, tmp_path_factory):
+    unseen = tmp_path_factory.mktemp("unseen") / "chat.jsonl"
+    unseen.write_bytes(b"".join(EXAMPLES.read_bytes().splitlines(keepends=True)[-8:]))
+    return Case(smollm2, smollm2_gguf, smollm2_run / "drafter", unseen, 64, "float32")
+
+
+@pytest.fixture
+def case(request):
+    return request.getfixturevalue(request.param)
+
+
+each_case = pytest.mark.parametrize("case", ["full", "sliding", "real"], indirect=True)
+
+
+@each_case
+@pytest.mark.parametrize("layout", ["hf", "speculators"])
+def test_vllm_agrees(case, layout, tmp_path, report):
+    assert case.agrees_with(case.in_vllm(case.command(layout, "vLLM", tmp_path), tmp_path), report)
+
+
+@each_case
+def test_llama_cpp_agrees(case, llama_server, tmp_path, report):
+    command = case.command("gguf", "llama.cpp", tmp_path)
+    assert case.agrees_with(case.in_llama_cpp(llama_server, command, tmp_path), report)
+
+
+def assert_only_acceptance_falls(case, decoded, report):
+    tokenizer = AutoTokenizer.from_pretrained(case.target)
+    known = [tokenizer.encode(messages[-1]["content"]) for messages in read_conversations(case.data)]
+    assert decoded.answers == [answer[: case.new_tokens] for answer in known]
+    assert not case.agrees_with(decoded, report)
+    assert decoded.acceptance_length < case.ours
+
+
+def copy_partial_rotary_factor(config):
+    config["rope_parameters"]["partial_rotary_factor"] = 0.25
+
+
+def count_layers_as_z_lab_does(config):
+    config["aux_hidden_state_layer_ids"] = [layer - 1 for layer in config["aux_hidden_state_layer_ids"]]
+
+
+def leave_out_is_causal(config):
+    del config["is_causal"]
+
+
+def leave_out_rope(config):
+    del config["rope_theta"], config["rope_parameters"]
+
+
+@pytest.mark.parametrize(
+    ("case", "layout", "mistake"),
+    [
+        ("full", "hf", copy_partial_rotary_factor),
+        ("full", "speculators", count_layers_as_z_lab_does),
+        ("sliding", "hf", leave_out_is_causal),
+        ("full", "hf", leave_out_rope),
+    ],
+    indirect=["case"],
+)
+def test_a_mistaken_config_shows_in_vllm(case, layout, mistake, tmp_path, report):
+    command = case.command(layout, "vLLM", tmp_path)
+    file = tmp_path / "drafter" / "config.json"
+    config = json.loads(file.read_text())
+    mistake(config)
+    file.write_text(json.dumps(config))
+    assert_only_acceptance_falls(case, case.in_vllm(command, tmp_path), report)
+
+
+def test_counting_the_anchor_as_a_draft_token_shows_in_vllm(sliding, tmp_path, report):
+    command = sliding.command("hf", "vLLM", tmp_path).replace('tokens":11', 'tokens":12')
+    assert_only_acceptance_falls(sliding, sliding.in_vllm(command, tmp_path), report)
+
+
+def without(key):
+    """No reader knows a key in capitals."""
+    return key + b"\4\0\0\0", key.upper() + b"\4\0\0\0"
+
+
+def layer_ids(*ids):
+    return b"target_layers" + struct.pack("<IIQ2i", 9, 5, 2, *ids)
+
+
+# By name: the drafter, and the bytes of its GGUF file that are replaced.
+GGUF_MISTAKES = {
+    "layers_counted_as_z_lab_does": ("full", layer_ids(2, 4), layer_ids(1, 3)),
+    "causal": ("sliding", b"attention.causal\7\0\0\0\0", b"attention.causal\7\0\0\0\1"),
+    "no_window": ("sliding", *without(b"attention.sliding_window")),
+    "no_rope": ("full", b"rope.freq_base", b"ROPE.FREQ_BASE"),
+    "no_block_size": ("full", *without(b"block_size")),
+}
+
+
+@pytest.mark.parametrize(("case", "right", "wrong"), GGUF_MISTAKES.values(), ids=GGUF_MISTAKES, indirect=["case"])
+def test_a_mistaken_gguf_shows_in_llama_cpp(case, right, wrong, llama_server, tmp_path, report):
+    command = case.command("gguf", "llama.cpp", tmp_path)
+    content = (tmp_path / "drafter").read_bytes()
+    assert content.count(right) == 1
+    (tmp_path / "drafter").write_bytes(content.replace(right, wrong))
+    assert_only_acceptance_falls(case, case.in_llama_cpp(llama_server, command, tmp_path), report)
+
+
+def test_leaving_out_the_count_of_draft_tokens_shows_in_llama_cpp(sliding, llama_server, tmp_path, report):
+    command = sliding.command("gguf", "llama.cpp", tmp_path).removesuffix(" --spec-draft-n-max 11")
+    assert_only_acceptance_falls(sliding, sliding.in_llama_cpp(llama_server, command, tmp_path), report)

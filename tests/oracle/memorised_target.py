@@ -1,0 +1,64 @@
+"""A tiny qwen3_5 that knows a few answers by heart.
+
+Its choices are so sure that every program and precision gives the same text. A drafter can learn that text by heart
+too, and then loses much by any mistake in how it is served.
+"""
+
+import json
+
+import torch
+from chat_target import save_chat_tokenizer
+from targets import partial_rope, save_target, target_config
+from transformers import AutoModelForCausalLM
+
+CONFIG = target_config(
+    "qwen3_5_text",
+    vocabulary=512,
+    hidden=128,
+    intermediate=128,
+    layers=5,
+    heads=(2, 1, 64),
+    linear_heads=(1, 1, 128),
+    rope=partial_rope(1e7, 0.25, [3, 3, 2]),
+    layer_types=["linear_attention", "full_attention", "linear_attention", "full_attention", "linear_attention"],
+    eos_token_id=2,
+)
+
+
+def short_conversations(tokenizer, conversations, question_tokens, answer_tokens):
+    def cut(message, length):
+        return message | {"content": tokenizer.decode(tokenizer.encode(message["content"])[:length]).strip()}
+
+    return [
+        [cut(messages[-2], question_tokens), cut(messages[-1], answer_tokens)]
+        for messages in conversations
+        if len(tokenizer.encode(messages[-1]["content"])) > answer_tokens
+    ]
+
+
+def save_memorised_target(folder, data, conversations, *, rows, answer_tokens):
+    """Writes the model to `folder`, and the conversations that it knows to `data`."""
+    tokenizer = save_chat_tokenizer(folder, conversations, CONFIG.vocab_size - 8)
+    known = short_conversations(tokenizer, conversations, 12, answer_tokens)[:rows]
+    data.write_text("".join(json.dumps({"messages": messages}) + "\n" for messages in known))
+
+    documents = [torch.tensor(ids) for ids in tokenizer.apply_chat_template(known, return_dict=False)]
+    tokens = torch.nn.utils.rnn.pad_sequence(documents, batch_first=True)
+    labels = torch.full_like(tokens, -100)
+    for row, (messages, document) in enumerate(zip(known, documents, strict=True)):
+        start = len(tokenizer.apply_chat_template(messages[:1], add_generation_prompt=True, return_dict=False))
+        labels[row, start : len(document)] = document[start:]
+
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(CONFIG).train()
+    optimiser = torch.optim.AdamW(model.parameters(), 3e-3, betas=(0.9, 0.95), fused=True)
+    for _ in range(300):
+        logits = model(input_ids=tokens, use_cache=False).logits
+        losses = torch.nn.functional.cross_entropy(logits[:, :-1].transpose(1, 2), labels[:, 1:], reduction="none")
+        if losses.max() < 0.1:
+            return save_target(folder, model)
+        losses.mean().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        optimiser.zero_grad()
+    raise AssertionError(f"the target has not learnt its answers: a token's loss is {losses.max():.2f}")
