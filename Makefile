@@ -31,7 +31,7 @@ IN_LINT := scripts/in-env lint
 IN_ORACLE := scripts/in-env oracle
 NATIVE_SOURCES = $(shell find src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build install package test demo lint format conformance clean help configure
+.PHONY: build install package test sanitize demo lint format conformance clean help configure
 .NOTPARALLEL:
 
 build: configure ## Build build/bin/draftsmith
@@ -47,6 +47,24 @@ package: build ## Make an archive in build/ that runs where it is unpacked
 test: configure ## Build everything and run the tests
 	$(IN_ENV) cmake --build $(BUILD) --parallel $(JOBS)
 	OMP_WAIT_POLICY=passive $(IN_ENV) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+
+# $(1) is the build's name, $(2) its sanitizers.
+configure_sanitized = $(IN_ENV) cmake -S . -B $(BUILD)/$(1) -G Ninja -DCMAKE_BUILD_TYPE=Sanitized -DCMAKE_UNITY_BUILD=$(UNITY) \
+  -DCMAKE_CXX_FLAGS_SANITIZED="-O1 -fsanitize=$(2) -fno-sanitize-recover=all" -DDRAFTSMITH_COLD_OPTIMISATION=-O0
+comma := ,
+
+# ThreadSanitizer cannot see OpenMP's barriers, nor start under the widest address randomisation.
+# Open MPI leaks, so the ranks are not checked for that.
+sanitize: configure ## Run the tests under AddressSanitizer and UBSan, and those with threads under ThreadSanitizer
+	$(call configure_sanitized,address,address$(comma)undefined)
+	$(IN_ENV) cmake --build $(BUILD)/address --parallel $(JOBS)
+	OMP_WAIT_POLICY=passive $(IN_ENV) ctest --test-dir $(BUILD)/address --parallel $(JOBS) --output-on-failure -E 'Ranks|Doctor'
+	OMP_WAIT_POLICY=passive ASAN_OPTIONS=detect_leaks=0 \
+	  $(IN_ENV) ctest --test-dir $(BUILD)/address --parallel $(JOBS) --output-on-failure -R 'Ranks|Doctor'
+	$(call configure_sanitized,thread,thread)
+	$(IN_ENV) cmake --build $(BUILD)/thread --parallel $(JOBS) --target train_tests regenerate_tests
+	OMP_NUM_THREADS=1 setarch -R $(BUILD)/thread/bin/train_tests --gtest_filter='Threads.*'
+	OMP_NUM_THREADS=1 setarch -R $(BUILD)/thread/bin/regenerate_tests
 
 demo: build ## Train a drafter for SmolLM2-135M-Instruct into runs/demo, replacing it
 	rm -rf runs/demo

@@ -30,8 +30,9 @@ add_layer(ds_doctor doctor ds_backend ds_dist)
 add_layer(ds_cli cli ds_bench ds_doctor ds_regenerate CLI11::CLI11)
 target_compile_definitions(ds_cli PRIVATE DRAFTSMITH_VERSION="${PROJECT_VERSION}")
 # These spend their time in the layers below, and compile much sooner so.
+set(DRAFTSMITH_COLD_OPTIMISATION -O1 CACHE STRING "For the layers that do no arithmetic")
 foreach(layer ds_bench ds_cli ds_decode ds_dist ds_doctor ds_export ds_regenerate ds_train)
-  target_compile_options(${layer} PRIVATE -O1)
+  target_compile_options(${layer} PRIVATE ${DRAFTSMITH_COLD_OPTIMISATION})
 endforeach()
 
 add_executable(draftsmith main.cpp)

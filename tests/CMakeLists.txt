@@ -24,13 +24,15 @@ endfunction()
 add_suite(core ds_core)
 add_suite(io ds_io)
 add_suite(tune ds_tune)
-# The same tests under ThreadSanitizer, which must see the tuner's own code too.
-add_executable(tune_sanitized_tests tune/autotuner_test.cpp ${PROJECT_SOURCE_DIR}/src/tune/autotuner.cpp)
-target_compile_options(tune_sanitized_tests PRIVATE -fsanitize=thread -O1)
-target_link_options(tune_sanitized_tests PRIVATE -fsanitize=thread)
-target_link_libraries(tune_sanitized_tests PRIVATE ds_test_support GTest::gmock_main ds_io)
-# It cannot start under the widest address randomisation.
-add_test(NAME Tuning.UnderThreadSanitizer COMMAND setarch -R $<TARGET_FILE:tune_sanitized_tests> --gtest_filter=*Threads*)
+if(NOT CMAKE_BUILD_TYPE STREQUAL Sanitized)
+  # The same tests under ThreadSanitizer, which must see the tuner's own code too.
+  add_executable(tune_sanitized_tests tune/autotuner_test.cpp ${PROJECT_SOURCE_DIR}/src/tune/autotuner.cpp)
+  target_compile_options(tune_sanitized_tests PRIVATE -fsanitize=thread -O1)
+  target_link_options(tune_sanitized_tests PRIVATE -fsanitize=thread)
+  target_link_libraries(tune_sanitized_tests PRIVATE ds_test_support GTest::gmock_main ds_io)
+  # It cannot start under the widest address randomisation.
+  add_test(NAME Tuning.UnderThreadSanitizer COMMAND setarch -R $<TARGET_FILE:tune_sanitized_tests> --gtest_filter=*Threads*)
+endif()
 add_suite(text ds_text)
 add_suite(data ds_data)
 add_executable(text_probe tools/text_probe.cpp)

@@ -17,7 +17,7 @@ int64_t least_decoding_bytes(Device& device, const Precision& precision, const T
     const DecodingPasses passes(device, target, drafter ? &*drafter : nullptr, {}, {.length = length});
     allocated = device.rehearsed_bytes();
   });
-  return allocated + needs.stack_bytes;
+  return allocated + std::max<int64_t>(0, needs.stack_bytes - device.stack().capacity());
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ Precision choose_decoding_precision(Device& device, std::string_view name, const
       bytes = std::max(bytes, least_decoding_bytes(device, precision, config, &drafter, length));
     return bytes;
   };
-  const int64_t room = device.bytes_free() + device.stack().capacity();
+  const int64_t room = device.bytes_free();
   const Precision smallest = Precision::smallest(device, config);
   // fp8 differs from fp8-target only in training.
   Precision precision = Precision::choose(name == "auto" && device.is_gpu() ? "bf16"

@@ -39,6 +39,7 @@ def read_metrics(out):
 
 def train(out, *switches, **options):
     """The summary that `draftsmith train` prints, and each step's loss."""
+    options.setdefault("eval_prompts", 0)
     summary = json.loads(run("draftsmith", "train", "--json", *switches, out=out, **options))
     metrics = read_metrics(out)
     assert [row["step"] for row in metrics] == list(range(1, options["steps"] + 1))

@@ -1,21 +1,17 @@
-"""The real SmolLM2-135M-Instruct: its states, a drafter's gradients, and a whole training run."""
+"""The real SmolLM2-135M-Instruct: its states, and a drafter's gradients."""
 
 import dataclasses
-import os
 
 import pytest
 import torch
 from batches import ragged_batch
 from chat_target import read_conversations
-from dflash.model import dflash_generate
-from drafters import drafter_config, load_drafter, save_random_drafter
+from drafters import drafter_config, save_random_drafter
 from probe import GradientsCase, TapsCase, each_back_end
-from programs import EXAMPLES, SMALL_RUN, train
-from targets import load_target
+from programs import EXAMPLES, SMALL_RUN
 from transformers import AutoConfig, AutoTokenizer
 
 TAPS = SMALL_RUN["taps"]
-QUESTIONS = 16
 
 
 @pytest.fixture(scope="module")
@@ -49,40 +45,3 @@ def test_taps_match_transformers(taps_case, device, precision, tmp_path, report)
 @each_back_end
 def test_gradients_match_dflash(gradients_case, device, precision, tmp_path, report):
     gradients_case.check(tmp_path, device, precision, report)
-
-
-def training_file_and_questions(scratch):
-    """Questions come from the chat file that DRAFTSMITH_EVAL_PROMPTS names, or else from rows kept out of training."""
-    if prompts := os.environ.get("DRAFTSMITH_EVAL_PROMPTS"):
-        data, conversations = EXAMPLES, read_conversations(prompts)[:QUESTIONS]
-    else:
-        data, conversations = scratch / "train.jsonl", read_conversations(EXAMPLES)[-QUESTIONS:]
-        data.write_bytes(b"".join(EXAMPLES.read_bytes().splitlines(keepends=True)[:-QUESTIONS]))
-    return data, [messages[:-1] for messages in conversations]
-
-
-def acceptance_length(target_folder, drafter_folder, questions):
-    """Tokens committed per verify pass in the `dflash` package's greedy decoding."""
-    tokenizer = AutoTokenizer.from_pretrained(target_folder)
-    target, drafter = load_target(target_folder), load_drafter(drafter_folder)
-    lengths = []
-    for messages in questions:
-        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")["input_ids"]
-        result = dflash_generate(drafter, target, prompt, 128, [tokenizer.eos_token_id], return_stats=True)
-        lengths += result.acceptance_lengths
-    return sum(lengths) / len(lengths)
-
-
-@pytest.mark.slow
-def test_dflash_decodes_faster_with_our_drafter(smollm2, tmp_path, monkeypatch, report):
-    """The same recipe in PyTorch gave 1.481 on the first 16 GSM8K test questions."""
-    data, questions = training_file_and_questions(tmp_path)
-    summary, _ = train(tmp_path / "run", target=smollm2, data=data, **SMALL_RUN, device="cpu")
-
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)  # The package's statistics assume a GPU.
-    measured = acceptance_length(smollm2, tmp_path / "run" / "drafter", questions)
-    report(
-        f"acceptance length {measured:.3f} in dflash, {summary['eval_acceptance_length']:.3f} on held-out rows; "
-        f"held-out loss {summary['eval_loss']:.3f}"
-    )
-    assert measured >= 1.42

@@ -22,7 +22,7 @@ def conversation(smollm2):
 def check(target, conversation, scratch):
     (scratch / "one.jsonl").write_text(json.dumps({"messages": conversation}))
     options = {"target": target, "data": scratch / "one.jsonl", "out": scratch / "run", "layers": 1, "taps": [1, 9]}
-    command = command_line("draftsmith", "train", **options, steps=1, device="cpu", precision="fp32")
+    command = command_line("draftsmith", "train", **options, steps=1, eval_prompts=0, device="cpu", precision="fp32")
     result = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False)
     return result.returncode, float(re.search(r"perplexity ([\d.]+)", result.stderr)[1])
 

@@ -110,6 +110,12 @@ TEST_P(Ranks, OfAnyNumberAndLayoutReachTheSameWeights) {
   }
 }
 
+TEST_P(Ranks, LeaveTheLeaderToTryTheDrafterInDecoding) {
+  const Outcome outcome = Process(command(2, {"--layout", "split:1+1", "--eval-prompts", "1", "--json"})).wait();
+  ASSERT_THAT(outcome, Ends(0, "vllm serve"));
+  EXPECT_GE(Json::parse(outcome.out)["decoding"]["acceptance_length"], 1);
+}
+
 TEST_P(Ranks, ThatGetNoSampleKeepInStep) {
   ASSERT_THAT(train(1, "auto", "one", "1"), Ends(0));
   for (const char* layout : {"data", "split:1+2"}) {
