@@ -1,4 +1,4 @@
-"""From the files of a whole random Qwen3.6-27B to an export.
+"""From the files of a whole random Qwen3.6-27B to an export, and to decoding with it.
 
 Runs only if DRAFTSMITH_FULL_SIZE_DIR names a folder with room for 56 GB. The GPU needs an H200's memory.
 """
@@ -35,7 +35,7 @@ def test_trains_from_a_whole_27b(tmp_path, report):
         save_chat_tokenizer(target, read_conversations(EXAMPLES), 1000)
         torch.cuda.empty_cache()
         recipe = {"layers": 5, "steps": 4, "batch_tokens": 512 if DRY_RUN else 8192, "anchor_rate": 0.1, "held_out": 4}
-        recipe |= {"device": DEVICE, "precision": "bf16", "keep_checkpoints": 0}
+        recipe |= {"device": DEVICE, "precision": "bf16", "keep_checkpoints": 0, "eval_prompts": 1}
         summary, losses = train(tmp_path / "run", "--no-target-check", target=target, data=EXAMPLES, **recipe)
 
     export = tmp_path / "run" / "drafter"
@@ -43,8 +43,9 @@ def test_trains_from_a_whole_27b(tmp_path, report):
     parameters = sum(tensor.numel() for tensor in tensors.values())
     report(
         f"load_s {summary['load_s']:.1f}, first_step_s {summary['first_step_s']:.2f}, losses {losses}, "
-        f"{parameters:,} parameters in {len(tensors)} tensors"
+        f"{parameters:,} parameters in {len(tensors)} tensors; decoding {summary['decoding']}"
     )
+    assert summary["decoding"]["acceptance_length"] >= 1
     assert all(math.isfinite(loss) for loss in [*losses, summary["eval_loss"]])
     assert all(tensor.dtype == torch.bfloat16 and tensor.isfinite().all() for tensor in tensors.values())
     with torch.device("meta"):
