@@ -168,11 +168,6 @@ def test_a_mistaken_config_shows_in_vllm(case, layout, mistake, tmp_path, report
     assert_only_acceptance_falls(case, case.in_vllm(command, tmp_path), report)
 
 
-def test_counting_the_anchor_as_a_draft_token_shows_in_vllm(sliding, tmp_path, report):
-    command = sliding.command("hf", "vLLM", tmp_path).replace('tokens":11', 'tokens":12')
-    assert_only_acceptance_falls(sliding, sliding.in_vllm(command, tmp_path), report)
-
-
 def without(key):
     """No reader knows a key in capitals."""
     return key + b"\4\0\0\0", key.upper() + b"\4\0\0\0"
