@@ -16,6 +16,8 @@ void check(cudaError_t status) {
 
 void check(ncclResult_t status) {
   if (status == ncclSuccess) return;
+  // Any call can be the first to meet a dead rank, which the watch names once that rank's GPU has let go of it.
+  if (status == ncclRemoteError || status == ncclSystemError) std::this_thread::sleep_for(std::chrono::seconds(5));
   throw UserError("NCCL", std::format("{}: {}", ncclGetErrorString(status), ncclGetLastError(nullptr)),
                   "run again with NCCL_DEBUG=WARN for the cause; in a container, raise --shm-size");
 }
