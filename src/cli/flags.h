@@ -4,8 +4,8 @@
 
 #include "bench/workload.h"
 #include "cli/console.h"
-#include "regenerate/endpoint.h"
 #include "export/export.h"
+#include "regenerate/endpoint.h"
 #include "train/settings.h"
 
 // Every command's flags. Each parser returns nothing when it has printed the help instead.
