@@ -90,7 +90,14 @@ def test_regeneration_is_advised_for_other_answers_alone(smollm2, questions, reg
     answer = {"role": "assistant", "content": "Tides rise twice a day, about fifty minutes later each time."}
     other.write_text(json.dumps({"messages": [*questions[0], answer]}))
     for data, advised in ((regenerated, False), (other, True)):
-        options = {"layers": 1, "steps": 1, "batch_tokens": 1, "eval_prompts": 0, "keep_checkpoints": 0, "held_out": 0}
+        options = {
+            "layers": 1,
+            "steps": 1,
+            "anchor_rate": 0.01,
+            "eval_prompts": 0,
+            "keep_checkpoints": 0,
+            "held_out": 0,
+        }
         command = command_line("draftsmith", "train", target=smollm2, data=data, out=tmp_path / data.stem, **options)
         log = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=True).stderr
         report(re.search(r"\d+% of their tokens", log)[0])
