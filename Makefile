@@ -52,8 +52,9 @@ test: configure ## Build everything and run the tests
 configure_sanitized = $(IN_ENV) cmake -S . -B $(BUILD)/$(1) -G Ninja -DCMAKE_BUILD_TYPE=Sanitized -DCMAKE_UNITY_BUILD=$(UNITY) \
   -DCMAKE_CXX_FLAGS_SANITIZED="-O1 -fsanitize=$(2) -fno-sanitize-recover=all" -DDRAFTSMITH_COLD_OPTIMISATION=-O0
 comma := ,
-
 # ThreadSanitizer cannot see OpenMP's barriers, nor start under the widest address randomisation.
+UNDER_TSAN := OMP_NUM_THREADS=1 TSAN_OPTIONS=suppressions=$(CURDIR)/tests/thread-sanitizer.txt setarch -R
+
 # Open MPI leaks, so the ranks are not checked for that.
 sanitize: configure ## Run the tests under AddressSanitizer and UBSan, and those with threads under ThreadSanitizer
 	$(call configure_sanitized,address,address$(comma)undefined)
@@ -63,8 +64,8 @@ sanitize: configure ## Run the tests under AddressSanitizer and UBSan, and those
 	  $(IN_ENV) ctest --test-dir $(BUILD)/address --parallel $(JOBS) --output-on-failure -R 'Ranks|Doctor'
 	$(call configure_sanitized,thread,thread)
 	$(IN_ENV) cmake --build $(BUILD)/thread --parallel $(JOBS) --target train_tests regenerate_tests
-	OMP_NUM_THREADS=1 setarch -R $(BUILD)/thread/bin/train_tests --gtest_filter='Threads.*'
-	OMP_NUM_THREADS=1 setarch -R $(BUILD)/thread/bin/regenerate_tests
+	$(UNDER_TSAN) $(BUILD)/thread/bin/train_tests --gtest_filter='Threads.*'
+	$(UNDER_TSAN) $(BUILD)/thread/bin/regenerate_tests
 
 demo: build ## Train a drafter for SmolLM2-135M-Instruct into runs/demo, replacing it
 	rm -rf runs/demo

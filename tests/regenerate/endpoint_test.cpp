@@ -132,6 +132,7 @@ TEST_F(Endpoint, IsFoundByAnyOfItsAddressesAndSaysWhatIsWrong) {
   EXPECT_THAT(run(), Ends(2, "serves several models: tiny, other"));
   EXPECT_THAT(run({"--model", "other"}), Ends(2, R"(was begun with --model "tiny")"));
   answer_ = [](const Json&) { return MockReply{.status = 401}; };
+  server_.take_requests();
   const auto with_key = [&](const std::string& key) {
     return Process(Words{"env", "OPENAI_API_KEY=" + key, program()} +
                    arguments({"--target", "tiny", "--concurrency", "1"}))
