@@ -3,6 +3,8 @@ project(Draftsmith VERSION 0.1.0 LANGUAGES CXX)
 
 option(DRAFTSMITH_CUDA "Build the CUDA back end" OFF)
 option(DRAFTSMITH_MPI "Build the module for Open MPI" ON)
+option(DRAFTSMITH_PARQUET "Build the module for Parquet and Arrow files" ON)
+option(DRAFTSMITH_FUZZ "Build the libFuzzer targets, with Clang" OFF)
 option(DRAFTSMITH_TESTS "Build the tests" ON)
 option(DRAFTSMITH_WERROR "Treat warnings as errors" OFF)
 

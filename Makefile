@@ -3,6 +3,7 @@
 JOBS ?= $(shell nproc)
 WERROR ?= 0
 UNITY ?= 1
+PARQUET ?= 1
 PREFIX ?= $(HOME)/.local
 BUILD := build
 
@@ -31,7 +32,7 @@ IN_LINT := scripts/in-env lint
 IN_ORACLE := scripts/in-env oracle
 NATIVE_SOURCES = $(shell find src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build install package test sanitize demo lint format conformance clean help configure
+.PHONY: build install package test sanitize fuzz demo lint format conformance clean help configure
 .NOTPARALLEL:
 
 build: configure ## Build build/bin/draftsmith
@@ -67,6 +68,17 @@ sanitize: configure ## Run the tests under AddressSanitizer and UBSan, and those
 	$(UNDER_TSAN) $(BUILD)/thread/bin/train_tests --gtest_filter='Threads.*'
 	$(UNDER_TSAN) $(BUILD)/thread/bin/regenerate_tests
 
+PARSERS ?= jinja safetensors tokenizer caches rows
+FUZZ_SECONDS ?= 600
+fuzz: ## Run libFuzzer on each of PARSERS for FUZZ_SECONDS, under AddressSanitizer and UBSan
+	scripts/in-env fuzz cmake -S . -B $(BUILD)/fuzz -G Ninja -DCMAKE_BUILD_TYPE=Sanitized -DCMAKE_UNITY_BUILD=$(UNITY) \
+	  -DCMAKE_CXX_COMPILER=clang++ -DDRAFTSMITH_FUZZ=ON -DDRAFTSMITH_PARQUET=OFF \
+	  -DCMAKE_CXX_FLAGS_SANITIZED="-O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
+	scripts/in-env fuzz cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target $(PARSERS:%=fuzz_%)
+	cd $(BUILD)/fuzz && mkdir -p $(PARSERS) && printf '%s\n' $(PARSERS) | \
+	  xargs -P $(JOBS) -I @ sh -c 'bin/fuzz_@ -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=@- @ 2>@.log; \
+	    status=$$?; tail -n 1 @.log; exit $$status'
+
 demo: build ## Train a drafter for SmolLM2-135M-Instruct into runs/demo, replacing it
 	rm -rf runs/demo
 	$(BUILD)/bin/draftsmith train --config examples/demo.toml --out runs/demo
@@ -99,7 +111,7 @@ clean: ## Delete build/, keeping .env/ and runs/
 
 help: ## Show this list
 	@awk -F':.*## ' '/^[a-z]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' Makefile
-	@echo 'Settings: CUDA=0|1  CUDA_ARCHS="90;120"|all  PREFIX=DIR  JOBS=N  UNITY=0  WERROR=1  PYTEST_ARGS="-k NAME"'
+	@echo 'Settings: CUDA=0|1  CUDA_ARCHS="90;120"|all  PREFIX=DIR  JOBS=N  PARQUET=0  UNITY=0  WERROR=1  PYTEST_ARGS="-k NAME"'
 
 # CMake's cache and the objects belong to one environment, so a different or remade one starts afresh.
 configure:
@@ -107,5 +119,5 @@ configure:
 	@$(IN_ENV) true
 	@cmp -s $(ENV_RECORD) $(BUILD)/made-from && [ $(BUILD)/made-from -nt $(ENV_RECORD) ] || rm -rf $(BUILD)
 	$(IN_ENV) cmake -S . -B $(BUILD) -G Ninja -DCMAKE_BUILD_TYPE=Release -DDRAFTSMITH_TESTS=ON \
-	  -DCMAKE_UNITY_BUILD=$(UNITY) -DDRAFTSMITH_WERROR=$(WERROR) $(CUDA_OPTIONS)
+	  -DCMAKE_UNITY_BUILD=$(UNITY) -DDRAFTSMITH_WERROR=$(WERROR) -DDRAFTSMITH_PARQUET=$(PARQUET) $(CUDA_OPTIONS)
 	@cp $(ENV_RECORD) $(BUILD)/made-from

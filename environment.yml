@@ -14,6 +14,10 @@ dependencies:
   - libutf8proc
   - libcurl
   - xxhash
+  - zlib
+  - zstd
+  - libiconv
+  - libparquet
   # What is built against 4.1 also runs on 5.
   - openmpi=4.1
   - gtest

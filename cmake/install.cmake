@@ -5,6 +5,9 @@ install(TARGETS draftsmith RUNTIME_DEPENDENCY_SET carried RUNTIME DESTINATION bi
 if(DRAFTSMITH_CUDA)
   install(TARGETS draftsmith_cuda draftsmith_nccl RUNTIME_DEPENDENCY_SET carried LIBRARY DESTINATION ${library_folder})
 endif()
+if(DRAFTSMITH_PARQUET)
+  install(TARGETS draftsmith_parquet RUNTIME_DEPENDENCY_SET carried LIBRARY DESTINATION ${library_folder})
+endif()
 # MPI must be the cluster's own, to match its launcher and its network.
 if(DRAFTSMITH_MPI)
   install(TARGETS draftsmith_mpi LIBRARY DESTINATION ${library_folder})

@@ -22,7 +22,7 @@ namespace {
 class ImaginedGpu final : public Device {
  public:
   explicit ImaginedGpu(int64_t bytes) : bytes_(bytes) {
-    offer_with_little_scratch<ops::AdamW, ops::AddDot, ops::AddNoise, ops::Attention, ops::CausalConv,
+    offer_with_little_scratch<ops::AdamW, ops::AddDot, ops::AddNoise, ops::Attention, ops::CausalConv, ops::Convert,
                               ops::CrossEntropy, ops::CrossEntropyBackward, ops::Fill, ops::GatedHeadNorm,
                               ops::GatherRows, ops::HeadNormRope, ops::HeadNormRopeBackward, ops::Quantise,
                               ops::RmsNorm, ops::RmsNormBackward, ops::RopeTable, ops::SwiGlu, ops::SwiGluBackward>();

@@ -148,7 +148,7 @@ class KernelBench {
 std::vector<KernelTime> benchmark_kernels(Device& device, const TargetConfig& target, const Precision& precision,
                                           const Workload& workload, uint64_t seed) {
   const std::vector<Sample> samples = workload.documents(target.vocabulary, seed);
-  const Batch batch = BatchPlan(samples, workload.batching(seed)).micro_batches(0).front();
+  const Batch batch = BatchPlan(views_of(samples), workload.batching(seed)).micro_batches(0).front();
   KernelBench bench(device, precision, workload, batch);
   device.reserve_stack(device.rehearse([&] { bench.run(target); }).stack_bytes);
   return bench.run(target);

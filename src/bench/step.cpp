@@ -41,7 +41,8 @@ StepTimes benchmark_step(Device& device, const TargetConfig& config, const Preci
                          const Workload& workload, uint64_t seed) {
   const DrafterConfig drafter_config = benchmark_drafter(config);
   const std::vector<Sample> samples = workload.documents(config.vocabulary, seed);
-  const BatchPlan plan(samples, workload.batching(seed));
+  const std::vector<SampleView> views = views_of(samples);
+  const BatchPlan plan(views, workload.batching(seed));
   const int64_t steps = workload.warm_up_steps + workload.steps;
 
   Target target(device, config, drafter_config.taps, precision);

@@ -21,12 +21,15 @@ struct Console {
   std::filesystem::path cache;  // Draftsmith's own
   StopRequest& stop;
   Launch launch;
+  bool colour = false;  // whether `out` shows it
 };
 
 // `arguments` leaves out the program's name. Returns the exit status.
 int run_program(Arguments arguments, const Console& console);
 
 int run_train(Arguments arguments, const Console& console);
+int run_prepare(Arguments arguments, const Console& console);
+int run_extract(Arguments arguments, const Console& console);
 int run_eval(Arguments arguments, const Console& console);
 int run_regenerate(Arguments arguments, const Console& console);
 int run_export(Arguments arguments, const Console& console);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backend/nvidia_driver.h"
+#include "cli/flags.h"
 
 namespace draftsmith::cli {
 
@@ -41,6 +42,18 @@ std::vector<int> parse_devices(const std::vector<std::string>& words, int visibl
     }
   }
   return gpus;
+}
+
+std::vector<std::unique_ptr<Device>> open_machines(MachineSettings machine, const std::vector<std::string>& words,
+                                                   const Console& console) {
+  std::vector<std::unique_ptr<Device>> devices;
+  refuse_device_beside_devices(machine.device, words);
+  for (const int gpu : parse_devices(words, words.empty() ? -1 : visible_gpus())) {
+    machine.device = std::format("cuda:{}", gpu);
+    devices.push_back(open_machine(machine, console, console.log));
+  }
+  if (devices.empty()) devices.push_back(open_machine(machine, console, console.log));
+  return devices;
 }
 
 std::string device_of_rank(const std::string& device, const std::vector<int>& gpus, int visible,

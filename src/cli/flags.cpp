@@ -7,6 +7,7 @@
 
 #include "backend/open_device.h"
 #include "core/error.h"
+#include "io/saved_text.h"
 #include "train/identity.h"
 
 namespace draftsmith::cli {
@@ -24,14 +25,37 @@ CLI::Validator between(double least, double most) {
           ""};
 }
 
-// Windows editors start a file with a byte order mark.
+constexpr const char* kPassTokensHelp = "Tokens a pass [8,192 on a GPU, else 2,048; fewer to fit]";
+constexpr const char* kDataHelp = "Files or folders of conversations: JSON Lines, JSON or Parquet, also gzip or zstd";
+
+// CLI11 reads only UTF-8 without a byte order mark, so the file is read again as editors save it.
 class ConfigFile final : public CLI::ConfigTOML {
+ public:
+  explicit ConfigFile(const CLI::Option& flag) : flag_(flag) {}
+
+  std::vector<std::string> passed_over;
+
+ private:
   std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
-    const std::string text(std::istreambuf_iterator<char>(input), {});
-    std::istringstream clean(text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0));
-    return CLI::ConfigTOML::from_config(clean);
+    const std::string& file = flag_.results().back();
+    std::string text = std::filesystem::is_regular_file(file) ? read_saved_text(file)
+                                                              : std::string(std::istreambuf_iterator<char>(input), {});
+    std::ranges::replace(text, '\r', '\n');
+    std::istringstream clean(text);
+    std::vector<CLI::ConfigItem> found = CLI::ConfigTOML::from_config(clean);
+    std::erase_if(found, [&](const CLI::ConfigItem& item) { return std::ranges::count(passed_over, item.name) > 0; });
+    return found;
   }
+
+  const CLI::Option& flag_;
 };
+
+void add_config_flag(CLI::App& app) {
+  const CLI::Option* flag =
+      app.set_config("--config", "", "A TOML file of flags, such as `lr = 1e-3`; the command line overrides it");
+  app.config_formatter(std::make_shared<ConfigFile>(*flag));
+  app.allow_config_extras(CLI::config_extras_mode::error);
+}
 
 void add_device_flags(CLI::App& app, MachineSettings& machine, bool& json) {
   app.option_defaults()->group("Machine and output");
@@ -48,9 +72,7 @@ void add_common_flags(CLI::App& app, MachineSettings& machine, bool& json) {
       ->capture_default_str();
   app.add_flag("!--no-tune", machine.tune, "Take each kernel's first candidate instead of timing them");
   app.add_option("--seed", machine.seed, "Decides every random draw")->capture_default_str();
-  app.set_config("--config", "", "A TOML file of flags, such as `lr = 1e-3`; the command line overrides it");
-  app.config_formatter(std::make_shared<ConfigFile>());
-  app.allow_config_extras(CLI::config_extras_mode::error);
+  add_config_flag(app);
 }
 
 template <typename Settings>
@@ -67,8 +89,14 @@ void add_chat_flags(CLI::App& app, Settings& settings, const std::string& max_le
 
 void add_data_flags(CLI::App& app, TrainSettings& settings) {
   add_chat_flags(app, settings, "Tokens a sample; longer ones are cut");
-  app.add_option("--held-out", settings.held_out, "Conversations kept for measuring [1 in 32, at most 64]")
-      ->check(between(0, kHuge));
+  app.add_flag("--drop-cut", settings.drop_cut, "Do not train on answers whose finish_reason is length");
+}
+
+void add_target_flags(CLI::App& app, TrainSettings& settings) {
+  app.add_option("--target", settings.target, "A model folder or a Hugging Face id")->required();
+  app.add_option("--adapter", settings.adapter, "A PEFT LoRA adapter to merge into the target");
+  app.add_flag("--random-weights", settings.random_weights,
+               "Run the target's shapes without its weights, to try a machine");
 }
 
 struct DecodingDefaults {
@@ -78,7 +106,7 @@ struct DecodingDefaults {
 };
 
 void add_decoding_flags(CLI::App& app, DecodeSettings& settings, const DecodingDefaults& defaults) {
-  app.add_option("--data", settings.data, "JSONL files of conversations or prompts")->required();
+  app.add_option("--data", settings.data, kDataHelp)->required();
   CLI::Option* adapter = app.add_option("--adapter", settings.adapter, "A PEFT LoRA adapter to merge into the target");
   app.add_flag("--random-weights", settings.random_weights, "Run the target's shapes without its weights")
       ->excludes(adapter);
@@ -99,13 +127,22 @@ void add_decoding_flags(CLI::App& app, DecodeSettings& settings, const DecodingD
       ->check(between(1, 4096));
 }
 
+void add_tap_flag(CLI::App& app, DrafterChoices& drafter) {
+  app.add_option("--taps", drafter.taps, "Target layers whose outputs the drafter reads, from 0 [evenly spread]")
+      ->delimiter(',');
+}
+
+void add_target_check_flag(CLI::App& app, TrainSettings& settings) {
+  app.add_flag("!--no-target-check", settings.check_target,
+               "Go on although the target's states or perplexity look broken");
+}
+
 void add_drafter_flags(CLI::App& app, TrainSettings& settings) {
   DrafterChoices& drafter = settings.drafter;
   app.option_defaults()->group("Drafter");
   app.add_option("--init", settings.init, "A drafter to start from, whose settings replace those below");
   app.add_option("--layers", drafter.layers, "Layers [5]")->check(between(1, 64));
-  app.add_option("--taps", drafter.taps, "Target layers whose outputs it reads, from 0 [evenly spread]")
-      ->delimiter(',');
+  add_tap_flag(app, drafter);
   app.add_option("--block-size", drafter.block_size, "The anchor and the tokens drafted after it [16]")
       ->check(between(2, 256));
   app.add_option("--mask-token", settings.mask_token, "A token id that text never holds [found for you]")
@@ -122,9 +159,7 @@ void add_schedule_flags(CLI::App& app, TrainSettings& settings) {
   app.add_option("--epochs", settings.epochs, "Passes over the data")->check(between(1, 1e4))->capture_default_str();
   app.add_option("--batch-tokens", settings.batch_tokens, "Tokens a step [1,024 to 65,536, by the data's size]")
       ->check(between(1, kHuge));
-  app.add_option("--micro-batch-tokens", settings.micro_batch_tokens,
-                 "Tokens a pass [8,192 on a GPU, else 2,048; fewer to fit]")
-      ->check(between(1, 1 << 20));
+  app.add_option("--micro-batch-tokens", settings.micro_batch_tokens, kPassTokensHelp)->check(between(1, 1 << 20));
   app.add_option("--micro-batch-anchors", settings.micro_batch_anchors,
                  "Anchors a pass of the drafter [as many as fit]")
       ->check(between(1, 1 << 20));
@@ -149,7 +184,7 @@ void add_schedule_flags(CLI::App& app, TrainSettings& settings) {
                  "Steps between held-out measures; 0 is at the end alone [a twentieth, at least 200]")
       ->check(between(0, kHuge));
   app.add_option("--eval-prompts", settings.eval_prompts,
-                 "Prompts to try the drafter on in real decoding, at the end [8 on a GPU, else 4]")
+                 "Prompts to try the drafter on in real decoding, at the end [8 on a GPU, else 4; 0 with --features]")
       ->check(between(0, kHuge));
 }
 
@@ -170,8 +205,7 @@ void add_safety_flags(CLI::App& app, TrainSettings& settings) {
                  "Resume although these settings differ from the checkpoint's")
       ->delimiter(',')
       ->check(CLI::IsMember(changeable_settings()));
-  app.add_flag("!--no-target-check", settings.check_target,
-               "Train although the target's states or perplexity look broken");
+  add_target_check_flag(app, settings);
 }
 
 void add_rank_flags(CLI::App& app, TrainFlags& flags) {
@@ -195,6 +229,34 @@ void add_rank_flags(CLI::App& app, TrainFlags& flags) {
   app.add_option("--rank-timeout", settings.rank_timeout_seconds, "Seconds after which a stalled rank ends the job")
       ->check(between(1, 1e6))
       ->capture_default_str();
+}
+
+void add_train_flags(CLI::App& app, TrainFlags& flags) {
+  TrainSettings& settings = flags.settings;
+  add_target_flags(app, settings);
+  app.add_option("--data", settings.data, kDataHelp);
+  app.add_option("--features", settings.features, "What `extract` wrote, to train without running the target");
+  app.add_option("--out", settings.out, "The run's folder")->required();
+  add_data_flags(app, settings);
+  app.add_option("--held-out", settings.held_out, "Conversations kept for measuring [1 in 32, at most 64]")
+      ->check(between(0, kHuge));
+  add_drafter_flags(app, settings);
+  add_schedule_flags(app, settings);
+  add_safety_flags(app, settings);
+  add_rank_flags(app, flags);
+  add_common_flags(app, settings.machine, flags.json);
+}
+
+// So that one --config serves the commands that come before training too.
+void pass_over_training_settings(CLI::App& app) {
+  TrainFlags unused;
+  CLI::App train;
+  add_train_flags(train, unused);
+  auto& file = static_cast<ConfigFile&>(*app.get_config_formatter_base());
+  for (const CLI::Option* option : train.get_options()) {
+    const std::string& name = option->get_lnames().front();
+    if (app.get_option_no_throw("--" + name) == nullptr) file.passed_over.push_back(name);
+  }
 }
 
 bool parse_or_help(CLI::App& app, Arguments arguments, std::string_view examples, std::ostream& out) {
@@ -221,20 +283,8 @@ std::unique_ptr<Device> open_machine(const MachineSettings& machine, const Conso
 
 std::optional<TrainFlags> TrainFlags::parse(Arguments arguments, std::ostream& out) {
   TrainFlags flags;
-  TrainSettings& settings = flags.settings;
   CLI::App app("Train a DFlash drafter for a target model on conversations.", "draftsmith train");
-  app.add_option("--target", settings.target, "A model folder or a Hugging Face id")->required();
-  app.add_option("--adapter", settings.adapter, "A PEFT LoRA adapter to merge into the target");
-  app.add_option("--data", settings.data, "JSONL files of conversations")->required();
-  app.add_option("--out", settings.out, "The run's folder")->required();
-  app.add_flag("--random-weights", settings.random_weights,
-               "Run the target's shapes without its weights, to try a machine");
-  add_data_flags(app, settings);
-  add_drafter_flags(app, settings);
-  add_schedule_flags(app, settings);
-  add_safety_flags(app, settings);
-  add_rank_flags(app, flags);
-  add_common_flags(app, settings.machine, flags.json);
+  add_train_flags(app, flags);
   constexpr std::string_view kExamples = R"(  Train; after a stop or a crash, the same command resumes:
     draftsmith train --target Qwen/Qwen3.6-27B --data chat.jsonl --out run
   See what it would take on four 96 GB cards:
@@ -243,6 +293,80 @@ std::optional<TrainFlags> TrainFlags::parse(Arguments arguments, std::ostream& o
     mpirun -n 16 --host a:8,b:8 --bind-to none draftsmith train --config run.toml --out /shared/run
 )";
   return parse_or_help(app, arguments, kExamples, out) ? std::optional(flags) : std::nullopt;
+}
+
+std::optional<PrepareFlags> PrepareFlags::parse(Arguments arguments, std::ostream& out) {
+  PrepareFlags flags;
+  TrainSettings& settings = flags.settings;
+  CLI::App app("Read conversations as training will, account for every row, and keep their tokens for it.",
+               "draftsmith prepare");
+  app.add_option("--target", settings.target, "A model folder or a Hugging Face id; its weights are not needed")
+      ->required();
+  app.add_option("--data", settings.data, kDataHelp)->required();
+  app.add_option("--show", flags.show, "Print the first samples, with their supervised text marked")
+      ->check(between(0, kHuge));
+  app.add_option("--dump", flags.dump, "Write each row's token ids and mask, or why it is skipped, as JSON Lines");
+  app.add_flag("--strict", flags.strict, "Exit with status 2 if any row is skipped");
+  add_data_flags(app, settings);
+  app.option_defaults()->group("Machine and output");
+  app.add_option("--threads", flags.threads, "[one for each core, up to 16]")->check(between(1, 256));
+  app.add_option("--color", flags.colour, "auto is colour on a terminal, and brackets elsewhere")
+      ->check(CLI::IsMember({"auto", "always", "never"}))
+      ->capture_default_str();
+  app.add_flag("--json", flags.json, "Print one JSON object on standard output");
+  add_config_flag(app);
+  pass_over_training_settings(app);
+  constexpr std::string_view kExamples = R"(  draftsmith prepare --target Qwen/Qwen3.6-27B --data chat.jsonl --show 3
+  draftsmith prepare --target Qwen/Qwen3.6-27B --data logs/ --template-arg enable_thinking=false --strict
+)";
+  return parse_or_help(app, arguments, kExamples, out) ? std::optional(flags) : std::nullopt;
+}
+
+std::optional<ExtractFlags> ExtractFlags::parse(Arguments arguments, std::ostream& out) {
+  ExtractFlags flags;
+  ExtractSettings& settings = flags.settings;
+  TrainSettings& common = settings.common;
+  CLI::App app("Store the target's hidden states on conversations, for `train --features`.", "draftsmith extract");
+  add_target_flags(app, common);
+  app.add_option("--data", common.data, kDataHelp)->required();
+  app.add_option("--out", common.out, "The folder to write, or to go on with")->required();
+  add_data_flags(app, common);
+  app.option_defaults()->group("Features");
+  add_tap_flag(app, common.drafter);
+  app.add_option("--layers", common.drafter.layers, "Take the taps of a drafter of so many layers [5]")
+      ->check(between(1, 64));
+  app.add_option("--init", common.init, "Take the taps of this drafter");
+  app.add_option("--dtype", settings.dtype, "Of what is stored; auto is fp8 with --precision fp8, else bf16")
+      ->check(CLI::IsMember({"auto", "bf16", "fp8"}))
+      ->capture_default_str();
+  app.add_option("--shard-size", settings.shard_gigabytes, "GB a file")
+      ->check(between(1e-9, 1e3))
+      ->capture_default_str();
+  app.add_flag("--verify", settings.verify, "Read the shards that are there, and make damaged ones again");
+  app.add_flag("--dry-run", settings.dry_run, "Print the size and stop");
+  add_target_check_flag(app, common);
+  app.option_defaults()->group("Several GPUs and hosts");
+  app.add_option("--devices", flags.devices, "GPUs that each run the target, such as 0,1,2,3, or all")->delimiter(',');
+  std::string part = "0/1";
+  app.add_option("--shard", part, "I/N: make the I-th of N parts, counted from 0")->capture_default_str();
+  app.add_option("--micro-batch-tokens", common.micro_batch_tokens, kPassTokensHelp)->check(between(1, 1 << 20));
+  add_common_flags(app, common.machine, flags.json);
+  pass_over_training_settings(app);
+  constexpr std::string_view kExamples = R"(  After a stop, a crash or a full disk, the same command resumes:
+    draftsmith extract --target Qwen/Qwen3.6-27B --data chat.jsonl --out features --devices all
+    draftsmith train --target Qwen/Qwen3.6-27B --features features --out run
+  The first of four hosts:
+    draftsmith extract --target Qwen/Qwen3.6-27B --data chat.jsonl --out /shared/features --dtype fp8 --shard 0/4
+)";
+  if (!parse_or_help(app, arguments, kExamples, out)) return std::nullopt;
+  std::istringstream words(part);
+  char slash = 0;
+  if (!(words >> settings.part >> slash >> settings.parts) || !words.eof() || slash != '/' || settings.part < 0 ||
+      settings.part >= settings.parts) {
+    throw UserError("--shard", std::format("'{}' is not I/N with I from 0 to N - 1", part),
+                    "for two hosts, pass 0/2 on one and 1/2 on the other");
+  }
+  return flags;
 }
 
 std::optional<EvalFlags> EvalFlags::parse(Arguments arguments, std::ostream& out) {

@@ -5,6 +5,7 @@
 #include "bench/workload.h"
 #include "cli/console.h"
 #include "export/export.h"
+#include "extract/extract.h"
 #include "regenerate/endpoint.h"
 #include "train/settings.h"
 
@@ -21,6 +22,26 @@ struct TrainFlags {
   bool json = false;
 
   static std::optional<TrainFlags> parse(Arguments arguments, std::ostream& out);
+};
+
+struct PrepareFlags {
+  TrainSettings settings;  // the target and the data
+  int64_t show = 0;
+  std::string colour = "auto";
+  std::filesystem::path dump;
+  bool strict = false;
+  int threads = 0;
+  bool json = false;
+
+  static std::optional<PrepareFlags> parse(Arguments arguments, std::ostream& out);
+};
+
+struct ExtractFlags {
+  ExtractSettings settings;
+  std::vector<std::string> devices;
+  bool json = false;
+
+  static std::optional<ExtractFlags> parse(Arguments arguments, std::ostream& out);
 };
 
 struct EvalFlags {

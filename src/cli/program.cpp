@@ -13,6 +13,8 @@ Usage: draftsmith COMMAND [FLAGS]
 
 Commands:
   regenerate     Rewrite the answers in conversations with the target's own
+  prepare        Show how conversations will be read, and keep their tokens
+  extract        Store the target's hidden states, to train without the target
   train          Train a drafter for a target model on conversations
   eval           Measure drafters in real speculative decoding
   export         Write a drafter in the format that a server loads
@@ -32,6 +34,8 @@ Examples:
 int dispatch(Arguments arguments, const Console& console) {
   const std::string command = arguments.empty() ? "--help" : arguments.front();
   if (command == "train") return run_train(arguments.subspan(1), console);
+  if (command == "prepare") return run_prepare(arguments.subspan(1), console);
+  if (command == "extract") return run_extract(arguments.subspan(1), console);
   if (command == "eval") return run_eval(arguments.subspan(1), console);
   if (command == "regenerate") return run_regenerate(arguments.subspan(1), console);
   if (command == "bench") return run_bench(arguments.subspan(1), console);

@@ -5,6 +5,7 @@
 #include "cli/devices.h"
 #include "cli/flags.h"
 #include "core/convert.h"
+#include "data/data_files.h"
 #include "io/digest.h"
 #include "io/environment.h"
 #include "io/files.h"
@@ -47,23 +48,12 @@ void refuse_unusable_data(const RegenerateFlags& flags) {
   }
 }
 
-std::vector<std::unique_ptr<Device>> open_all(const RegenerateFlags& flags, const Console& console) {
-  std::vector<std::unique_ptr<Device>> devices;
-  MachineSettings machine = flags.machine;
-  refuse_device_beside_devices(machine.device, flags.devices);
-  for (const int gpu : parse_devices(flags.devices, flags.devices.empty() ? -1 : visible_gpus())) {
-    machine.device = std::format("cuda:{}", gpu);
-    devices.push_back(open_machine(machine, console, console.log));
-  }
-  if (devices.empty()) devices.push_back(open_machine(machine, console, console.log));
-  return devices;
-}
-
 }  // namespace
 
 int run_regenerate(Arguments arguments, const Console& console) {
   std::optional<RegenerateFlags> flags = RegenerateFlags::parse(arguments, console.out);
   if (!flags || console.launch.rank > 0) return 0;
+  flags->settings.data = list_data_files(flags->settings.data, flags->out, console.log);
   refuse_unusable_data(*flags);
   EndpointSettings& endpoint = flags->endpoint;
   std::optional<ChatModel> model;
@@ -77,7 +67,8 @@ int run_regenerate(Arguments arguments, const Console& console) {
   RegeneratedFile output(flags->out, recorded_settings(*flags), console.log);
   Backlog backlog(flags->settings, output, console.log);
   if (model) {
-    regenerate_on_devices(backlog, open_all(*flags, console), flags->settings, *model, console.hub, console.log);
+    regenerate_on_devices(backlog, open_machines(flags->machine, flags->devices, console), flags->settings, *model,
+                          console.hub, console.log);
   } else {
     regenerate_at_endpoint(backlog, endpoint, flags->settings, console.log);
   }

@@ -21,6 +21,10 @@ namespace {
 void refuse_conflicts(const TrainFlags& flags) {
   const std::string& device = flags.settings.machine.device;
   refuse_device_beside_devices(device, flags.devices);
+  if (flags.settings.data.empty() && flags.settings.features.empty())
+    throw UserError("draftsmith train", "--data is required, or --features", "see `draftsmith train --help`");
+  if (!flags.settings.features.empty() && flags.settings.layout.starts_with("split"))
+    throw UserError("--layout", "gives ranks to the target, which does not run with --features", "leave it out");
   if (flags.settings.gpu_bytes && device == "cpu")
     throw UserError("--gpu-memory", "is for a GPU, but --device is cpu", "give only one of the two");
 }
@@ -73,6 +77,7 @@ int run_train(Arguments arguments, const Console& console) {
   std::optional<TrainFlags> flags = TrainFlags::parse(arguments, console.out);
   if (!flags) return 0;
   refuse_conflicts(*flags);
+  flags->settings.cache = console.cache;
   if (flags->dry_run) {
     if (console.launch.rank == 0) dry_run(*flags, console);
     return 0;

@@ -7,7 +7,7 @@
 
 namespace draftsmith {
 
-std::vector<int32_t> anchor_candidates(const Sample& sample) {
+std::vector<int32_t> anchor_candidates(const SampleView& sample) {
   std::vector<int32_t> candidates;
   for (int32_t position = 0; position + 1 < std::ssize(sample.supervised); ++position) {
     if (sample.supervised[position] != 0 && sample.supervised[position + 1] != 0) candidates.push_back(position);
@@ -15,12 +15,11 @@ std::vector<int32_t> anchor_candidates(const Sample& sample) {
   return candidates;
 }
 
-int64_t anchor_count(const Sample& sample, double rate) {
-  const auto supervised = static_cast<double>(std::ranges::count(sample.supervised, 1));
-  return std::min<int64_t>(std::max(1L, std::lround(rate * supervised)), std::ssize(anchor_candidates(sample)));
+int64_t anchor_count(const SampleView& sample, double rate) {
+  return std::min<int64_t>(std::max(1L, std::lround(rate * sample.supervised_tokens)), sample.possible_anchors);
 }
 
-std::vector<int32_t> draw_anchors(const Sample& sample, double rate, uint64_t key) {
+std::vector<int32_t> draw_anchors(const SampleView& sample, double rate, uint64_t key) {
   std::vector<int32_t> anchors = anchor_candidates(sample);
   const int64_t count = anchor_count(sample, rate);
   std::ranges::nth_element(anchors, anchors.begin() + count, {},

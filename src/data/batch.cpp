@@ -4,7 +4,7 @@
 
 namespace draftsmith {
 
-void Batch::add(const Sample& sample, std::span<const int32_t> document_anchors, uint64_t noise_key) {
+void Batch::add(const SampleView& sample, std::span<const int32_t> document_anchors, uint64_t noise_key) {
   for (const int32_t position : document_anchors) anchors.push_back(document_offsets.back() + position);
   tokens.insert(tokens.end(), sample.tokens.begin(), sample.tokens.end());
   supervised.insert(supervised.end(), sample.supervised.begin(), sample.supervised.end());
@@ -12,6 +12,7 @@ void Batch::add(const Sample& sample, std::span<const int32_t> document_anchors,
     positions.push_back(position);
     noise_keys.push_back(random_key(noise_key, position));
   }
+  samples.push_back(sample.number);
   document_offsets.push_back(static_cast<int32_t>(rows()));
 }
 

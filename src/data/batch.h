@@ -15,13 +15,14 @@ struct Batch {
   std::vector<uint8_t> supervised;
   std::vector<uint64_t> noise_keys;
   std::vector<int32_t> document_offsets{0};
+  std::vector<int64_t> samples;  // each document's number in the token cache
   std::vector<int32_t> anchors;  // rows, ascending
   int64_t lane = 0;              // of n ranks with the same job, rank lane % n takes it
 
   int64_t rows() const { return std::ssize(tokens); }
 
   // `document_anchors` are ascending positions within the sample.
-  void add(const Sample& sample, std::span<const int32_t> document_anchors, uint64_t noise_key = 0);
+  void add(const SampleView& sample, std::span<const int32_t> document_anchors, uint64_t noise_key = 0);
   // How many rows follow `row` without leaving its answer or its document, up to `limit`.
   int32_t answer_rows_after(int32_t row, int32_t limit) const;
 };

@@ -15,11 +15,12 @@ void BatchBounds::include(const BatchBounds& other) {
   anchors = std::max(anchors, other.anchors);
 }
 
-BatchPlan::BatchPlan(std::span<const Sample> samples, const Settings& settings)
+BatchPlan::BatchPlan(std::span<const SampleView> samples, const Settings& settings)
     : samples_(samples), settings_(settings) {
   DS_CHECK(!samples.empty());
   std::vector<int64_t> anchors;
-  for (const Sample& sample : samples) anchors.push_back(anchor_count(sample, settings.anchor_rate));
+  anchors.reserve(samples.size());
+  for (const SampleView& sample : samples) anchors.push_back(anchor_count(sample, settings.anchor_rate));
   // On the reference workload a block takes about as long as six of the target's tokens.
   const auto cost = [&](int64_t index) { return std::ssize(samples[index].tokens) + 6 * anchors[index]; };
   const auto wants_more = [&](int64_t epoch) {
@@ -30,10 +31,9 @@ BatchPlan::BatchPlan(std::span<const Sample> samples, const Settings& settings)
     std::iota(order.begin(), order.end(), 0);
     const uint64_t key = random_key(settings.seed, RandomStream::kOrder, epoch);
     std::ranges::sort(order, {}, [key](int64_t index) { return mix(key + index); });
-    for (SampleIndices& chosen : pack_in_order(samples, std::move(order), settings.batch_tokens)) {
-      if (!wants_more(epoch)) break;
+    for (StepPacker packer(samples, order, settings.batch_tokens); !packer.done() && wants_more(epoch);) {
       steps_.push_back(
-          {epoch, tokens_, deal(samples, std::move(chosen), settings.micro_batch_tokens, settings.lanes, cost)});
+          {epoch, tokens_, deal(samples, packer.take_step(), settings.micro_batch_tokens, settings.lanes, cost)});
       for (const auto& [lane, micro_batch] : steps_.back().micro_batches) {
         BatchBounds size{.documents = std::ssize(micro_batch)};
         for (const int64_t index : micro_batch) {

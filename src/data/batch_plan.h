@@ -32,7 +32,7 @@ class BatchPlan {
   };
 
   // Keeps a view of the samples.
-  BatchPlan(std::span<const Sample> samples, const Settings& settings);
+  BatchPlan(std::span<const SampleView> samples, const Settings& settings);
 
   int64_t steps() const { return std::ssize(steps_); }
   int64_t tokens() const { return tokens_; }
@@ -41,6 +41,8 @@ class BatchPlan {
   // Steps and epochs count from 0.
   int64_t epoch_of(int64_t step) const { return steps_[step].epoch; }
   std::vector<Batch> micro_batches(int64_t step) const;
+  const std::vector<DealtGroup>& groups_of(int64_t step) const { return steps_[step].micro_batches; }
+  std::span<const SampleView> samples() const { return samples_; }
   SampleIndices samples_of(int64_t step) const;
   // Some of a step's samples, with the anchors and the noise that they have there.
   Batch batch_of(int64_t step, const DealtGroup& group) const;
@@ -52,7 +54,7 @@ class BatchPlan {
     std::vector<DealtGroup> micro_batches;
   };
 
-  std::span<const Sample> samples_;
+  std::span<const SampleView> samples_;
   Settings settings_;
   std::vector<Step> steps_;
   BatchBounds bounds_;

@@ -254,7 +254,8 @@ Turn ChatFormat::render_turn(const Conversation& conversation, const jinja::List
   std::string_view answer = turn.answer;
   remove_suffix(answer, after_end_marker_);
   if (message.cut) {
-    remarks.emplace_back("have an answer that was cut at the token limit, trained without an end marker");
+    remarks.emplace_back(
+        "have an answer that was cut at the token limit, trained without an end marker; --drop-cut leaves these out");
     remove_suffix(answer, end_marker_);
     const bool cut_in_reasoning = thinks && message.content.empty() && message.tool_calls.empty();
     if (cut_in_reasoning && !remove_suffix(answer, after_reasoning_)) {

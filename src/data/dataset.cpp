@@ -1,62 +1,71 @@
 #include "data/dataset.h"
 
 #include <algorithm>
-#include <format>
+#include <deque>
+#include <future>
 
 #include "data/rows.h"
 #include "data/sample_maker.h"
+#include "io/host.h"
 
 namespace draftsmith {
+namespace {
+
+// One thread reads for all, and keeps about this many busy.
+constexpr int kMostThreads = 16;
+
+std::vector<Row> read_chunk(Rows& rows) {
+  constexpr size_t kMostRows = 512;
+  constexpr size_t kEnoughBytes = size_t{1} << 20U;
+  std::vector<Row> chunk;
+  for (size_t bytes = 0; chunk.size() < kMostRows && bytes < kEnoughBytes; bytes += chunk.back().text.json.size()) {
+    std::optional<Row> row = rows.next();
+    if (!row) break;
+    chunk.push_back(std::move(*row));
+  }
+  return chunk;
+}
+
+std::vector<RowResult> make_samples(SampleMaker& maker, const std::vector<Row>& rows) {
+  std::vector<RowResult> results;
+  results.reserve(rows.size());
+  for (const Row& row : rows) {
+    RowResult& result = results.emplace_back();
+    if (const auto skip = catch_skip([&] { result = maker.make(row.parse()); }))
+      result = {.skip = skip->cause, .detail = skip->what()};
+    result.file = row.file;
+    result.line = row.text.line;
+    result.place = row.place;
+    std::ranges::sort(result.remarks);
+    result.remarks.erase(std::ranges::unique(result.remarks).begin(), result.remarks.end());
+  }
+  return results;
+}
+
+}  // namespace
 
 void for_each_row(const DatasetOptions& options, const Tokenizer& tokenizer, const ChatTemplate& chat_template,
                   const std::function<void(RowResult)>& visit) {
-  SampleMaker maker(options, tokenizer, chat_template);
+  const size_t threads = options.threads > 0 ? options.threads : std::min(usable_cores(), kMostThreads);
+  std::deque<SampleMaker> makers;
+  makers.emplace_back(options, tokenizer, chat_template);
   Rows rows(options.files);
-  while (const std::optional<Row> row = rows.next()) {
-    RowResult result{.place = row->place};
-    if (const auto skip = catch_skip([&] { result.samples = maker.make(row->parse(), result.remarks); }))
-      result = {.place = row->place, .skip = skip->cause, .detail = skip->what()};
-    std::ranges::sort(result.remarks);
-    result.remarks.erase(std::ranges::unique(result.remarks).begin(), result.remarks.end());
-    for (Sample& sample : result.samples) {
-      sample.file = row->file;
-      sample.line = row->text.line;
+  std::deque<std::future<std::vector<RowResult>>> running;
+  for (size_t started = 0;; ++started) {
+    std::vector<Row> chunk = read_chunk(rows);
+    if (chunk.empty() && running.empty()) return;
+    std::vector<RowResult> finished;
+    if (chunk.empty() || running.size() == threads) {
+      finished = running.front().get();
+      running.pop_front();
     }
-    visit(std::move(result));
+    if (!chunk.empty()) {
+      if (makers.size() == started % threads) makers.emplace_back(options, tokenizer, chat_template);
+      running.push_back(
+          std::async(std::launch::async, make_samples, std::ref(makers[started % threads]), std::move(chunk)));
+    }
+    for (RowResult& result : finished) visit(std::move(result));
   }
-}
-
-Dataset load_dataset(const DatasetOptions& options, const Tokenizer& tokenizer, const ChatTemplate& chat_template,
-                     Log& log) {
-  Dataset dataset;
-  std::map<std::string, int64_t> remarks;
-  Skips skips(log);
-  int64_t kept = 0;
-  int64_t tokens = 0;
-  int64_t supervised = 0;
-  for_each_row(options, tokenizer, chat_template, [&](RowResult row) {
-    if (++dataset.rows % 10'000 == 0) log.progress(std::format("data: {} rows read", dataset.rows));
-    if (!row.skip.empty()) {
-      skips.add(row.place, {row.skip, row.detail});
-      return;
-    }
-    ++kept;
-    for (const std::string& remark : row.remarks) ++remarks[remark];
-    for (Sample& sample : row.samples) {
-      tokens += std::ssize(sample.tokens);
-      supervised += std::ranges::count(sample.supervised, 1);
-      sample.tokens.shrink_to_fit();
-      sample.supervised.shrink_to_fit();
-      dataset.samples.push_back(std::move(sample));
-    }
-  });
-  if (kept == 0) skips.refuse_empty(options.files, "no supervised text");
-
-  dataset.skipped = skips.by_cause();
-  log.info(std::format("data: {} rows, {} kept, {}; {} samples, {} tokens, {} supervised", dataset.rows, kept,
-                       skips.summary(), dataset.samples.size(), tokens, supervised));
-  for (const auto& [remark, rows] : remarks) log.info(std::format("data: {} of {} rows {}", rows, kept, remark));
-  return dataset;
 }
 
 }  // namespace draftsmith

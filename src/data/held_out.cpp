@@ -5,17 +5,16 @@
 
 #include "core/error.h"
 #include "core/random.h"
-#include "data/anchors.h"
 
 namespace draftsmith {
 
-Split split_held_out(std::vector<Sample> samples, std::optional<int64_t> conversations, uint64_t seed) {
-  std::erase_if(samples, [](const Sample& sample) { return anchor_candidates(sample).empty(); });
+Split split_held_out(std::vector<SampleView> samples, std::optional<int64_t> conversations, uint64_t seed) {
+  std::erase_if(samples, [](const SampleView& sample) { return sample.possible_anchors == 0; });
   if (samples.empty()) {
     throw UserError("--data", "no answer has two supervised tokens in a row, so there is nothing to draft",
                     "use conversations with longer assistant turns, or raise --max-length");
   }
-  const auto rank = [seed](const Sample& sample) {
+  const auto rank = [seed](const SampleView& sample) {
     return random_key(seed, RandomStream::kHeldOut, sample.conversation);
   };
   std::vector<uint64_t> ranks(samples.size());
@@ -31,8 +30,8 @@ Split split_held_out(std::vector<Sample> samples, std::optional<int64_t> convers
         "hold out fewer, or add data");
   }
   Split split;
-  for (Sample& sample : samples)
-    (rank(sample) < ranks[count] ? split.held_out : split.train).push_back(std::move(sample));
+  for (const SampleView& sample : samples)
+    (rank(sample) < ranks[count] ? split.held_out : split.train).push_back(sample);
   return split;
 }
 

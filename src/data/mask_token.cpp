@@ -9,9 +9,9 @@
 namespace draftsmith {
 
 int32_t choose_mask_token(std::string_view model_type, int64_t vocabulary_size, const Tokenizer& tokenizer,
-                          const ChatTemplate& chat_template, std::span<const Sample> samples) {
+                          const ChatTemplate& chat_template, std::span<const SampleView> samples) {
   std::vector<bool> in_data(vocabulary_size);
-  for (const Sample& sample : samples) {
+  for (const SampleView& sample : samples) {
     for (const int32_t token : sample.tokens) in_data.at(token) = true;
   }
   const auto is_free = [&](int32_t id) { return id < vocabulary_size && !in_data[id]; };

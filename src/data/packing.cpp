@@ -2,58 +2,145 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 namespace draftsmith {
+namespace {
 
-std::vector<SampleIndices> pack_in_order(std::span<const Sample> samples, SampleIndices order, int64_t capacity) {
-  constexpr int64_t kLookAhead = 256;
-  std::vector<SampleIndices> groups;
-  for (auto next = order.begin(); next != order.end();) {
-    SampleIndices& group = groups.emplace_back();
-    int64_t room = capacity;
-    for (auto candidate = next; candidate != order.end() && candidate - next < kLookAhead; ++candidate) {
-      const int64_t length = std::ssize(samples[*candidate].tokens);
-      if (length > room && !group.empty()) continue;
-      room -= length;
-      group.push_back(*candidate);
-      std::rotate(next, candidate, candidate + 1);
-      ++next;
-    }
-  }
-  return groups;
+constexpr size_t kLookAhead = 256;
+// An estimate, in tokens, of what a pass costs whatever it holds: reading the weights and adding to the gradients.
+constexpr int64_t kCostOfAPass = 256;
+
+using Cost = std::function<int64_t(int64_t)>;
+using Lanes = std::vector<std::vector<SampleIndices>>;
+
+int64_t total(const SampleIndices& group, const Cost& cost) {
+  return std::transform_reduce(group.begin(), group.end(), int64_t{0}, std::plus(), cost);
 }
 
-std::vector<SampleIndices> pack_tightly(std::span<const Sample> samples, SampleIndices chosen, int64_t capacity) {
-  const auto length = [&](int64_t index) { return std::ssize(samples[index].tokens); };
+// The costliest first, each to the lane that has least.
+std::vector<SampleIndices> share_evenly(SampleIndices items, int64_t lanes, const Cost& cost) {
+  std::ranges::stable_sort(items, std::greater(), cost);
+  std::vector<SampleIndices> shares(lanes);
+  std::vector<int64_t> loads(lanes);
+  for (const int64_t item : items) {
+    const auto lightest = std::ranges::min_element(loads);
+    *lightest += cost(item);
+    shares[lightest - loads.begin()].push_back(item);
+  }
+  return shares;
+}
+
+std::vector<SampleIndices> first_fit_decreasing(SampleIndices chosen, int64_t capacity, const Cost& length) {
   std::ranges::stable_sort(chosen, std::greater(), length);
   std::vector<SampleIndices> groups;
   std::vector<int64_t> rooms;
   for (const int64_t index : chosen) {
-    const auto group = std::ranges::find_if(rooms, [&](int64_t room) { return room >= length(index); }) - rooms.begin();
+    const int64_t needed = length(index);
+    const auto group = std::ranges::find_if(rooms, [&](int64_t room) { return room >= needed; }) - rooms.begin();
     if (group == std::ssize(groups)) {
       groups.emplace_back();
       rooms.push_back(capacity);
     }
     groups[group].push_back(index);
-    rooms[group] -= length(index);
+    rooms[group] -= needed;
   }
   return groups;
 }
 
-std::vector<DealtGroup> deal(std::span<const Sample> samples, SampleIndices chosen, int64_t capacity, int64_t lanes,
-                             const std::function<int64_t(int64_t index)>& cost) {
-  std::ranges::stable_sort(chosen, std::greater(), cost);
-  std::vector<SampleIndices> shares(lanes);
-  std::vector<int64_t> loads(lanes);
-  for (const int64_t index : chosen) {
-    const auto lightest = std::ranges::min_element(loads);
-    *lightest += cost(index);
-    shares[lightest - loads.begin()].push_back(index);
+Lanes deal_whole(const std::vector<SampleIndices>& passes, int64_t lanes, const Cost& cost) {
+  SampleIndices numbers(passes.size());
+  std::iota(numbers.begin(), numbers.end(), 0);
+  Lanes dealt;
+  for (const SampleIndices& share : share_evenly(numbers, lanes, [&](int64_t at) { return total(passes[at], cost); })) {
+    dealt.emplace_back();
+    for (const int64_t pass : share) dealt.back().push_back(passes[pass]);
   }
+  return dealt;
+}
+
+int64_t slowest(const Lanes& lanes, const Cost& cost) {
+  int64_t most = 0;
+  for (const std::vector<SampleIndices>& lane : lanes) {
+    int64_t load = 0;
+    for (const SampleIndices& group : lane) load += kCostOfAPass + total(group, cost);
+    most = std::max(most, load);
+  }
+  return most;
+}
+
+}  // namespace
+
+StepPacker::StepPacker(std::span<const SampleView> samples, const SampleIndices& order, int64_t step_tokens)
+    : step_tokens_(step_tokens) {
+  waiting_.reserve(order.size());
+  for (const int64_t index : order) waiting_.push_back({index, std::ssize(samples[index].tokens)});
+}
+
+// Moves `next_` past the documents that it takes.
+void StepPacker::take_pass(int64_t capacity) {
+  const size_t first = next_;
+  int64_t gap = capacity;
+  for (size_t at = next_; at < waiting_.size() && at - next_ < kLookAhead; ++at) {
+    if (waiting_[at].length > gap) continue;
+    gap -= waiting_[at].length;
+    std::rotate(&waiting_[next_], &waiting_[at], &waiting_[at] + 1);
+    ++next_;
+  }
+  // The first stays, or a document could be put off for ever.
+  if (step_tokens_ >= kUsualPassTokens && next_ > first)
+    swap_to_fill(std::span(waiting_).subspan(first + 1, next_ - first - 1), gap);
+}
+
+// Where short documents are rare, one that is a little longer than a taken one can still be found.
+void StepPacker::swap_to_fill(std::span<Document> taken, int64_t gap) {
+  int64_t best = 0;
+  std::pair<Document*, Document*> pair;
+  for (Document& other : std::span(waiting_).subspan(next_, std::min(kLookAhead, waiting_.size() - next_))) {
+    if (best == gap) break;
+    for (Document& own : taken) {
+      const int64_t gain = other.length - own.length;
+      if (gain <= best || gain > gap) continue;
+      best = gain;
+      pair = {&own, &other};
+    }
+  }
+  if (best > 0) std::swap(*pair.first, *pair.second);
+}
+
+std::vector<SampleIndices> StepPacker::take_step() {
+  std::vector<SampleIndices> passes;
+  for (int64_t allotted = 0; allotted < step_tokens_ && !done();) {
+    const size_t first = next_;
+    const int64_t length = waiting_[first].length;
+    const int64_t usual = std::min(step_tokens_ - allotted, kUsualPassTokens);
+    const int64_t capacity = length > usual && (passes.empty() || length <= step_tokens_ - allotted) ? length : usual;
+    take_pass(capacity);
+    allotted += capacity;
+    if (next_ == first) break;
+    SampleIndices& pass = passes.emplace_back();
+    for (size_t at = first; at < next_; ++at) pass.push_back(waiting_[at].index);
+  }
+  return passes;
+}
+
+std::vector<DealtGroup> deal(std::span<const SampleView> samples, const std::vector<SampleIndices>& passes,
+                             int64_t capacity, int64_t lanes, const Cost& cost) {
+  const Cost length = [&](int64_t index) { return std::ssize(samples[index].tokens); };
+  SampleIndices all;
+  for (const SampleIndices& pass : passes) all.insert(all.end(), pass.begin(), pass.end());
+  Lanes dealt;
+  for (SampleIndices& share : share_evenly(std::move(all), lanes, cost))
+    dealt.push_back(first_fit_decreasing(std::move(share), capacity, length));
+  const auto fits = [&](const SampleIndices& pass) { return pass.size() == 1 || total(pass, length) <= capacity; };
+  if (std::ssize(passes) >= lanes && std::ranges::all_of(passes, fits)) {
+    if (Lanes whole = deal_whole(passes, lanes, cost); slowest(whole, cost) < slowest(dealt, cost))
+      dealt = std::move(whole);
+  }
+
   std::multimap<size_t, DealtGroup> by_round;
   for (int64_t lane = 0; lane < lanes; ++lane) {
-    size_t round = 0;
-    for (SampleIndices& group : pack_tightly(samples, std::move(shares[lane]), capacity))
+    for (size_t round = 0; SampleIndices& group : dealt[lane])
       by_round.emplace(round++, DealtGroup{lane, std::move(group)});
   }
   std::vector<DealtGroup> groups;

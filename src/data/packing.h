@@ -12,19 +12,41 @@ namespace draftsmith {
 
 using SampleIndices = std::vector<int64_t>;
 
-// Cuts `order` into groups of at most `capacity` tokens, looking a little ahead for documents that fill each gap.
-std::vector<SampleIndices> pack_in_order(std::span<const Sample> samples, SampleIndices order, int64_t capacity);
+// A pass on a GPU, unless memory or the user wants another size.
+constexpr int64_t kUsualPassTokens = 8192;
 
-// Deals `chosen` into as few groups as first-fit-decreasing finds.
-std::vector<SampleIndices> pack_tightly(std::span<const Sample> samples, SampleIndices chosen, int64_t capacity);
+// Cuts an order of documents into steps, looking a little ahead for those that fill each gap. A step is made of usual
+// passes on every machine, so that what it holds does not depend on the machine.
+class StepPacker {
+ public:
+  StepPacker(std::span<const SampleView> samples, const SampleIndices& order, int64_t step_tokens);
+
+  bool done() const { return next_ == waiting_.size(); }
+  // The passes of the next step.
+  std::vector<SampleIndices> take_step();
+
+ private:
+  struct Document {
+    int64_t index;
+    int64_t length;
+  };
+
+  void take_pass(int64_t capacity);
+  void swap_to_fill(std::span<Document> taken, int64_t gap);
+
+  std::vector<Document> waiting_;
+  size_t next_ = 0;
+  int64_t step_tokens_;
+};
 
 struct DealtGroup {
   int64_t lane = 0;
   SampleIndices samples;
 };
 
-// Shares `chosen` among lanes of nearly equal cost, and packs each. Every lane's first group comes before any second.
-std::vector<DealtGroup> deal(std::span<const Sample> samples, SampleIndices chosen, int64_t capacity, int64_t lanes,
-                             const std::function<int64_t(int64_t index)>& cost);
+// Shares a step among lanes of nearly equal cost, in groups of at most `capacity` tokens: the given `passes` where that
+// is quickest, and else others. Every lane's first group comes before any second.
+std::vector<DealtGroup> deal(std::span<const SampleView> samples, const std::vector<SampleIndices>& passes,
+                             int64_t capacity, int64_t lanes, const std::function<int64_t(int64_t index)>& cost);
 
 }  // namespace draftsmith

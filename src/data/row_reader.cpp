@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <system_error>
+#include <fstream>
 #include <utility>
 
 #include "core/error.h"
+#include "io/library.h"
 
 namespace draftsmith {
 namespace {
 
-constexpr size_t kChunkBytes = size_t{1} << 16U;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::string_view kSpace = " \t\r\n";
 
@@ -20,21 +19,44 @@ void refuse_other_formats(const std::filesystem::path& file, std::string_view st
     std::string_view magic, name, remedy;
   };
   constexpr std::array<Format, 8> kFormats = {{
-      {"PAR1", "a Parquet file", "convert it to JSON Lines, for example with `to_json` in the datasets package"},
-      {"\x1F\x8B", "compressed with gzip", "unpack it with `gunzip`"},
-      {"\x28\xB5\x2F\xFD", "compressed with zstd", "unpack it with `unzstd`"},
-      {"PK\x03\x04", "a zip archive or a spreadsheet", "give the JSON Lines file itself"},
-      {"\xFF\xFE", "UTF-16 text", "save it as UTF-8"},
-      {"\xFE\xFF", "UTF-16 text", "save it as UTF-8"},
-      {"ARROW1", "an Arrow file", "convert it to JSON Lines, for example with `to_json` in the datasets package"},
+      {"PK\x03\x04", "a zip archive or a spreadsheet", "give the files that it holds"},
+      {"BZh", "compressed with bzip2", "unpack it, or give <(bzcat FILE)"},
+      {"\xFD\x37zXZ", "compressed with xz", "unpack it, or give <(xzcat FILE)"},
+      {"\x1F\x8B", "compressed twice", "unpack it once"},
+      {"{\\rtf", "a rich text document", "save it as plain text"},
+      {"<!DOCTYPE", "a web page", "download the file itself, from a /resolve/ or raw address"},
+      {"<!doctype", "a web page", "download the file itself, from a /resolve/ or raw address"},
       {"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` in its repository"},
   }};
+  const auto refuse = [&](std::string_view name, std::string_view remedy) {
+    throw UserError(file.string(), "is " + std::string(name) + "; expected JSON Lines, a JSON array or Parquet",
+                    remedy);
+  };
   for (const auto& [magic, name, remedy] : kFormats) {
-    if (start.starts_with(magic)) {
-      throw UserError(file.string(), "is " + std::string(name) + "; expected JSON Lines or a JSON array in UTF-8",
-                      remedy);
-    }
+    if (start.starts_with(magic)) refuse(name, remedy);
   }
+  if (start.size() >= 512 && start[99] == '\0' && start.substr(257).starts_with("ustar"))
+    refuse("a tar archive", "unpack it, and give its folder");
+  if (start.size() >= 4 && start[0] != start[1] && (start[0] == '\0' || start[1] == '\0'))
+    refuse("binary, or UTF-16 without a byte order mark", "save it as UTF-8");
+}
+
+// Null for text.
+std::unique_ptr<TableReader> open_table(const std::filesystem::path& file, std::string_view start) {
+  using enum TableReader::Format;
+  const bool is_parquet = start.starts_with("PAR1");
+  const bool is_stream = start.starts_with("\xFF\xFF\xFF\xFF");
+  if (!is_parquet && !is_stream && !start.starts_with("ARROW1")) return nullptr;
+  const std::string kind = is_parquet ? "is a Parquet file" : "is an Arrow file";
+  if (!std::filesystem::is_regular_file(file) || std::ifstream(file).get() != static_cast<unsigned char>(start[0]))
+    throw UserError(file.string(), kind + " in a pipe or an archive", "unpack it into a file of its own");
+  const Library module = Library::open_module("parquet");
+  if (!module) {
+    throw UserError(file.string(), kind + ", and " + module.fault(),
+                    "use a build with Parquet, or convert it with `to_json` in the datasets package");
+  }
+  return std::unique_ptr<TableReader>(module.function<decltype(draftsmith_open_table)>("draftsmith_open_table")(
+      file, is_parquet ? kParquet : (is_stream ? kArrowStream : kArrowFile)));
 }
 
 std::string_view after_any_of(std::string_view text, std::string_view bytes) {
@@ -51,21 +73,15 @@ bool rows_span_lines(std::string_view start) {
 
 }  // namespace
 
-RowReader::RowReader(std::filesystem::path file) : file_(std::move(file)), in_(file_, std::ios::binary) {
-  fill();
-  refuse_other_formats(file_, unread_);
-  rows_span_lines_ = rows_span_lines(unread_);
+RowReader::RowReader(const std::filesystem::path& file) : text_(file), table_(open_table(file, text_.peek())) {
+  if (table_) return;
+  refuse_other_formats(file, text_.peek());
+  rows_span_lines_ = rows_span_lines(text_.peek());
 }
 
 // Whether anything is left to read.
 bool RowReader::fill() {
-  if (!unread_.empty() || in_.eof()) return !unread_.empty();
-  buffer_.resize(kChunkBytes);
-  if (!in_.read(buffer_.data(), kChunkBytes) && !in_.eof()) {
-    throw UserError(file_.string(), "cannot read: " + std::generic_category().message(errno),
-                    "give the path of a JSON Lines file that you may read");
-  }
-  unread_ = std::string_view(buffer_).substr(0, in_.gcount());
+  if (unread_.empty()) unread_ = text_.take();
   return !unread_.empty();
 }
 
@@ -122,17 +138,26 @@ void RowReader::read_balanced(RowText& row) {
   in_array_ = in_array_ && done;
 }
 
+std::optional<RowText> RowReader::next_of_table() {
+  RowText row{.line = line_++};
+  if (!table_->next(row.json)) return std::nullopt;
+  row.too_long = row.json.size() > kMaxRowBytes;
+  return row;
+}
+
 std::optional<RowText> RowReader::next() {
+  if (table_) return next_of_table();
   const bool found = skip_to_row();
   RowText row{.line = line_};
-  // An array that never closes has lost rows, so it ends in an empty, broken one.
-  if (!found && !in_array_) return std::nullopt;
+  // An array or a compressed frame that never closes has lost rows, so it ends in a broken one.
+  if (!found && !in_array_ && (has_told_end_ || !text_.cut_short())) return std::nullopt;
   if (rows_span_lines_) {
     read_balanced(row);
   } else {
     read_line(row);
   }
   row.ends_file = !fill();
+  has_told_end_ = row.ends_file && !row.json.ends_with('}');
   return row;
 }
 

@@ -3,10 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+
+#include "data/table_reader.h"
+#include "io/saved_text.h"
 
 namespace draftsmith {
 
@@ -14,34 +17,35 @@ constexpr size_t kMaxRowBytes = size_t{32} << 20U;
 
 // One row's JSON, not yet parsed.
 struct RowText {
-  int64_t line = 0;
+  int64_t line = 0;  // in a table, the row
   std::string json;
   bool too_long = false;  // then `json` is only its start
   bool ends_file = false;
 };
 
-// Streams the rows of a JSON Lines file, a JSON array or a series of indented objects.
+// Streams the rows of JSON Lines, a JSON array or a series of indented objects, compressed or not, or of a table.
 class RowReader {
  public:
   // A file that cannot be read, or is of another format, is a UserError.
-  explicit RowReader(std::filesystem::path file);
+  explicit RowReader(const std::filesystem::path& file);
 
   std::optional<RowText> next();
 
  private:
+  std::optional<RowText> next_of_table();
   bool fill();
   bool skip_to_row();
   void move_to(RowText& row, size_t bytes);
   void read_line(RowText& row);
   void read_balanced(RowText& row);
 
-  std::filesystem::path file_;
-  std::ifstream in_;
-  std::string buffer_;
+  SavedText text_;
+  std::unique_ptr<TableReader> table_;
   std::string_view unread_;
   int64_t line_ = 1;
   bool rows_span_lines_ = false;
   bool in_array_ = false;
+  bool has_told_end_ = false;
 };
 
 }  // namespace draftsmith

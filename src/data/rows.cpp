@@ -7,6 +7,16 @@
 #include "text/unicode.h"
 
 namespace draftsmith {
+namespace {
+
+std::string list_causes(const std::map<std::string, int64_t>& by_cause) {
+  std::vector<std::string> counts;
+  counts.reserve(by_cause.size());
+  for (const auto& [cause, rows] : by_cause) counts.push_back(std::format("{} {}", rows, cause));
+  return join(counts, ", ");
+}
+
+}  // namespace
 
 jinja::Value Row::parse() const try {
   if (text.too_long) throw SkipRow("row_too_long", std::format("it is longer than {} MiB", kMaxRowBytes >> 20U));
@@ -28,7 +38,7 @@ Rows::Rows(std::vector<std::filesystem::path> files, std::optional<int64_t> limi
     : files_(std::move(files)), limit_(limit.value_or(INT64_MAX)) {
   // A mistake in the last file's name should not wait for the others to be read. A pipe can be opened only once.
   for (const std::filesystem::path& file : files_) {
-    if (!std::filesystem::is_other(file)) const RowReader check(file);
+    if (std::error_code unseen; !std::filesystem::is_other(file, unseen)) const RowReader check(file);
   }
 }
 
@@ -53,31 +63,29 @@ std::optional<SkipRow> catch_skip(const std::function<void()>& work) try {
   return SkipRow("template_rejected", where + error.what());
 }
 
+void warn_of_skip(const std::string& place, const SkipRow& skip, Log& log) {
+  log.warn(std::format("{}: skipped ({}): {}", place, skip.cause, skip.what()));
+}
+
+std::string count_skips(const std::map<std::string, int64_t>& by_cause) {
+  int64_t count = 0;
+  for (const auto& [cause, rows] : by_cause) count += rows;
+  return count == 0 ? "0 skipped" : std::format("{} skipped ({})", count, list_causes(by_cause));
+}
+
 void Skips::add(const std::string& place, const SkipRow& skip) {
-  constexpr int64_t kRowsNamedPerCause = 5;
   if (++count_ == 1) first_ = place + ": " + skip.what();
-  if (++by_cause_[skip.cause] <= kRowsNamedPerCause)
-    log_.warn(std::format("{}: skipped ({}): {}", place, skip.cause, skip.what()));
+  if (++by_cause_[skip.cause] <= kRowsNamedPerCause) warn_of_skip(place, skip, log_);
 }
 
 void Skips::unless_skipped(const std::string& place, const std::function<void()>& work) {
   if (const std::optional<SkipRow> skip = catch_skip(work)) add(place, *skip);
 }
 
-std::string Skips::causes() const {
-  std::vector<std::string> counts;
-  counts.reserve(by_cause_.size());
-  for (const auto& [cause, rows] : by_cause_) counts.push_back(std::format("{} {}", rows, cause));
-  return join(counts, ", ");
-}
-
-std::string Skips::summary() const {
-  return count_ == 0 ? "0 skipped" : std::format("{} skipped ({})", count_, causes());
-}
-
 void Skips::refuse_empty(std::span<const std::filesystem::path> files, std::string_view lack) const {
-  const std::string why =
-      count_ == 0 ? "there are no rows" : std::format("every row was skipped ({}); first, {}", causes(), first_);
+  const std::string why = count_ == 0
+                              ? "there are no rows"
+                              : std::format("every row was skipped ({}); first, {}", list_causes(by_cause_), first_);
   throw UserError(join(std::vector<std::string>(files.begin(), files.end()), ", "), std::format("{}: {}", lack, why),
                   R"(give rows such as {"messages": [{"role": "user", "content": "..."}, )"
                   R"({"role": "assistant", "content": "..."}]}, one a line)");

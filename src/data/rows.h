@@ -38,9 +38,15 @@ class Rows {
 // Runs `work`, and returns why it skipped its row, if it did.
 std::optional<SkipRow> catch_skip(const std::function<void()>& work);
 
+void warn_of_skip(const std::string& place, const SkipRow& skip, Log& log);
+// "3 skipped (2 of one cause, 1 of another)"
+std::string count_skips(const std::map<std::string, int64_t>& by_cause);
+
 // Counts skipped rows by cause, and names the first few of each.
 class Skips {
  public:
+  static constexpr int64_t kRowsNamedPerCause = 5;
+
   explicit Skips(Log& log) : log_(log) {}
 
   void add(const std::string& place, const SkipRow& skip);
@@ -48,14 +54,11 @@ class Skips {
 
   int64_t count() const { return count_; }
   const std::map<std::string, int64_t>& by_cause() const { return by_cause_; }
-  // "3 skipped (2 of one cause, 1 of another)"
-  std::string summary() const;
+  std::string summary() const { return count_skips(by_cause_); }
   // For when no row is left; `lack` is what there is none of.
   [[noreturn]] void refuse_empty(std::span<const std::filesystem::path> files, std::string_view lack) const;
 
  private:
-  std::string causes() const;
-
   Log& log_;
   int64_t count_ = 0;
   std::map<std::string, int64_t> by_cause_;

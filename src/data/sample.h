@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <span>
-#include <string>
 #include <vector>
 
 namespace draftsmith {
@@ -14,13 +13,24 @@ struct Sample {
   std::vector<uint8_t> supervised;
   // A hash of the conversation's content: its samples and its duplicates fall on one side of the held-out split.
   uint64_t conversation = 0;
-  // Its row: which of the data files, and the line there.
-  int64_t file = 0;
-  int64_t line = 0;
 };
 
-// For another process of the same program.
-std::string encode_samples(std::span<const Sample> samples);
-void decode_samples(std::string_view bytes, std::span<Sample> samples);
+// A sample whose tokens lie elsewhere, as in the token cache, with all that planning needs to know without them.
+struct SampleView {
+  std::span<const int32_t> tokens;
+  std::span<const uint8_t> supervised;
+  uint64_t conversation = 0;
+  int64_t number = 0;  // in the token cache
+  // Its row: which of the data files, and the line there.
+  int64_t line = 0;
+  int32_t file = 0;
+  int32_t supervised_tokens = 0;
+  int32_t possible_anchors = 0;
+
+  SampleView(std::span<const int32_t> its_tokens, std::span<const uint8_t> its_mask, uint64_t its_conversation = 0);
+  SampleView(const Sample& sample) : SampleView(sample.tokens, sample.supervised, sample.conversation) {}
+};
+
+inline std::vector<SampleView> views_of(const std::vector<Sample>& samples) { return {samples.begin(), samples.end()}; }
 
 }  // namespace draftsmith

@@ -67,6 +67,7 @@ Value integers(const Value& row, const std::string& name) {
 SampleMaker::SampleMaker(const DatasetOptions& options, const Tokenizer& tokenizer, const ChatTemplate& chat_template)
     : max_length_(options.max_length),
       vocabulary_size_(options.vocabulary_size),
+      drop_cut_(options.drop_cut),
       roles_(options.role_map),
       tokenizer_(tokenizer),
       encoder_(tokenizer),
@@ -74,25 +75,36 @@ SampleMaker::SampleMaker(const DatasetOptions& options, const Tokenizer& tokeniz
   DS_CHECK(options.max_length > 0 && options.vocabulary_size > 0);
 }
 
-std::vector<Sample> SampleMaker::make(const Value& row, Remarks& remarks) {
+RowResult SampleMaker::make(const Value& row) {
   const bool is_chat = is_conversation(row);
-  std::vector<Sample> samples;
+  RowResult result;
+  std::vector<Sample>& samples = result.samples;
+  Remarks& remarks = result.remarks;
   if (!is_chat && !row["input_ids"].is_missing()) {
     samples.push_back(from_token_ids(row));
   } else if (!is_chat && row["text"].is_string()) {
     samples.push_back(from_rendered_text(row["text"].text(), remarks));
   } else {
-    samples = from_conversation(read_conversation(row, roles_, remarks), remarks);
+    from_conversation(read_conversation(row, roles_, remarks), result);
   }
   clip(samples, remarks);
   for (const Sample& sample : samples) check_vocabulary(sample.tokens, tokenizer_, vocabulary_size_);
-  return samples;
+  return result;
 }
 
-std::vector<Sample> SampleMaker::from_conversation(const Conversation& conversation, Remarks& remarks) {
-  const std::vector<size_t> turns = turns_to_train(conversation.messages);
+void SampleMaker::from_conversation(const Conversation& conversation, RowResult& result) {
+  std::vector<Sample>& samples = result.samples;
+  Remarks& remarks = result.remarks;
+  std::vector<size_t> turns = turns_to_train(conversation.messages);
+  if (drop_cut_ && std::erase_if(turns, [&](size_t index) { return conversation.messages[index].cut; }) > 0) {
+    if (turns.empty())
+      throw SkipRow("answer_was_cut", "its answer was cut at the token limit, and --drop-cut is given");
+    remarks.emplace_back("have an answer that was cut at the token limit, and left out");
+  }
+  result.answers = std::ssize(turns);
+  result.answers_with_reasoning =
+      std::ranges::count_if(turns, [&](size_t index) { return !conversation.messages[index].reasoning.empty(); });
   const jinja::List messages = format_.template_messages(conversation);
-  std::vector<Sample> samples;
   Progress progress;
   size_t first_to_try = 0;
   for (const size_t index : turns) {
@@ -106,7 +118,6 @@ std::vector<Sample> SampleMaker::from_conversation(const Conversation& conversat
   }
   const uint64_t hash = hash_conversation(conversation);
   for (Sample& sample : samples) sample.conversation = hash;
-  return samples;
 }
 
 // False if the prompt leaves no room for the answer.

@@ -18,7 +18,7 @@ class SampleMaker {
   SampleMaker(const DatasetOptions& options, const Tokenizer& tokenizer, const ChatTemplate& chat_template);
 
   // At least one sample. Throws SkipRow or jinja::TemplateError.
-  std::vector<Sample> make(const jinja::Value& row, Remarks& remarks);
+  RowResult make(const jinja::Value& row);
 
  private:
   // The newest sample's text, and where its last turn began.
@@ -28,7 +28,7 @@ class SampleMaker {
     size_t turn_token = 0;
   };
 
-  std::vector<Sample> from_conversation(const Conversation& conversation, Remarks& remarks);
+  void from_conversation(const Conversation& conversation, RowResult& result);
   Sample from_rendered_text(const std::string& text, Remarks& remarks);
   Sample from_token_ids(const jinja::Value& row) const;
 
@@ -38,6 +38,7 @@ class SampleMaker {
 
   size_t max_length_;
   int64_t vocabulary_size_;
+  bool drop_cut_;
   RoleNames roles_;
   Tokenizer tokenizer_;
   Encoder encoder_;

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <format>
 
+#include "data/data_files.h"
 #include "data/rows.h"
 #include "data/sample_maker.h"
 
 namespace draftsmith {
 
-std::vector<int32_t> prompt_of(const Sample& sample) {
+std::vector<int32_t> prompt_of(const SampleView& sample) {
   const auto& supervised = sample.supervised;
   const auto in_prompt = std::find(std::find(supervised.rbegin(), supervised.rend(), 1), supervised.rend(), 0);
   return {sample.tokens.begin(), sample.tokens.begin() + std::max<int64_t>(1, supervised.rend() - in_prompt)};
@@ -20,8 +21,8 @@ std::vector<std::vector<int32_t>> read_prompts(const DecodeSettings& settings, c
   SampleMaker maker({.max_length = settings.max_length, .vocabulary_size = model.config().vocabulary},
                     model.tokenizer(), model.chat_template());
   const auto prompt_in = [&](const jinja::Value& row) {
+    if (!is_conversation(row)) return prompt_of(maker.make(row).samples.back());
     Remarks unused;
-    if (!is_conversation(row)) return prompt_of(maker.make(row, unused).back());
     Conversation conversation = read_conversation(row, roles, unused);
     std::vector<Message>& messages = conversation.messages;
     while (!messages.empty() && messages.back().role != Role::kUser) messages.pop_back();
@@ -31,7 +32,7 @@ std::vector<std::vector<int32_t>> read_prompts(const DecodeSettings& settings, c
 
   std::vector<std::vector<int32_t>> prompts;
   Skips skips(log);
-  Rows rows(settings.data, settings.limit);
+  Rows rows(list_data_files(settings.data, {}, log), settings.limit);
   while (const std::optional<Row> row = rows.next())
     skips.unless_skipped(row->place, [&] { prompts.push_back(prompt_in(row->parse())); });
   if (prompts.empty()) skips.refuse_empty(settings.data, "no prompt");

@@ -6,7 +6,7 @@
 namespace draftsmith {
 
 // All that comes before a sample's last answer.
-std::vector<int32_t> prompt_of(const Sample& sample);
+std::vector<int32_t> prompt_of(const SampleView& sample);
 
 // Of the first `settings.limit` rows: each conversation up to its last user turn. Skipped rows are named, and none
 // left is a UserError.

@@ -12,6 +12,8 @@ void Digest::add_bytes(std::span<const std::byte> bytes) {
   XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
 }
 
-std::string Digest::text() const { return std::format("{:016x}", XXH3_64bits_digest(state_.get())); }
+uint64_t Digest::value() const { return XXH3_64bits_digest(state_.get()); }
+
+std::string Digest::text() const { return std::format("{:016x}", value()); }
 
 }  // namespace draftsmith

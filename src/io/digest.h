@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <ranges>
 #include <span>
@@ -20,6 +21,7 @@ class Digest {
     add_bytes(std::as_bytes(std::span(values)));
     return *this;
   }
+  uint64_t value() const;
   std::string text() const;
 
  private:

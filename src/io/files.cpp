@@ -18,19 +18,27 @@
 namespace draftsmith {
 namespace {
 
-int deepest_nesting(std::string_view json) {
-  int depth = 0;
-  int deepest = 0;
+constexpr std::string_view kRepair = "repair it or download it again";
+
+// The library recurses into every level, and compares each key of an object with all before it.
+void refuse_huge_structure(std::string_view json, std::string_view where) {
+  constexpr size_t kMaxNesting = 200;
+  constexpr int kMaxKeys = 50'000;
+  std::vector<int> keys;
   bool in_string = false;
   for (size_t i = 0; i < json.size(); ++i) {
     const char c = json[i];
     if (c == '\\') ++i;
     if (c == '"') in_string = !in_string;
     if (in_string) continue;
-    if (c == '[' || c == '{') deepest = std::max(deepest, ++depth);
-    if (c == ']' || c == '}') --depth;
+    if (c == '[' || c == '{') keys.push_back(0);
+    if (keys.size() > kMaxNesting)
+      throw UserError(where, std::format("is nested more than {} levels deep", kMaxNesting), kRepair);
+    if (keys.empty()) continue;
+    if (c == ':' && ++keys.back() > kMaxKeys)
+      throw UserError(where, std::format("has an object of more than {} keys", kMaxKeys), kRepair);
+    if (c == ']' || c == '}') keys.pop_back();
   }
-  return deepest;
 }
 
 }  // namespace
@@ -41,15 +49,11 @@ bool is_present(const std::filesystem::path& path) {
 }
 
 Json parse_json(std::string_view text, std::string_view where) {
-  constexpr int kMaxNesting = 200;
-  constexpr std::string_view kRemedy = "repair it or download it again";
-  if (deepest_nesting(text) > kMaxNesting) {
-    throw UserError(where, std::format("is nested more than {} levels deep", kMaxNesting), kRemedy);
-  }
+  refuse_huge_structure(text, where);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
-    throw UserError(where, std::format("is not valid JSON: {:.400}", error.what()), kRemedy);
+    throw UserError(where, std::format("is not valid JSON: {:.400}", error.what()), kRepair);
   }
 }
 
@@ -85,6 +89,8 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
   size_ += std::ssize(bytes);
 }
 
+void AtomicFile::start_flushing() { sync_file_range(out_.get(), 0, 0, SYNC_FILE_RANGE_WRITE); }
+
 void AtomicFile::commit() {
   out_.sync();
   if (rename(partial_.c_str(), file_.c_str()) != 0) {
@@ -97,10 +103,11 @@ void AtomicFile::commit() {
 // Some network file systems refuse the call, and need none.
 void sync_folder(const std::filesystem::path& folder) { fsync(Descriptor(folder, O_RDONLY | O_DIRECTORY).get()); }
 
-void remove_partial_files(const std::filesystem::path& folder) {
+void remove_partial_files(const std::filesystem::path& folder, const std::function<bool(const std::string&)>& wanted) {
   std::error_code missing;
   for (const auto& entry : std::filesystem::directory_iterator(folder, missing)) {
-    if (fnmatch("*.????????.partial", entry.path().filename().c_str(), 0) == 0) std::filesystem::remove(entry);
+    const bool is_partial = fnmatch("*.????????.partial", entry.path().filename().c_str(), 0) == 0;
+    if (is_partial && (!wanted || wanted(entry.path().stem().stem()))) std::filesystem::remove(entry);
   }
 }
 

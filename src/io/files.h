@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,7 +16,7 @@ namespace draftsmith {
 // False too for a broken link, or a path that cannot be looked at.
 bool is_present(const std::filesystem::path& path);
 
-// Throws a UserError that names `where`. Refuses nesting so deep that copying or printing would overflow the stack.
+// Throws a UserError that names `where`. Refuses more than 200 levels, and objects of more than 50,000 keys.
 Json parse_json(std::string_view text, std::string_view where);
 
 // Bytes that are not UTF-8, as a path may hold, become U+FFFD.
@@ -34,6 +35,8 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(std::span<const std::byte> bytes);
+  // Has the disk begin on what was written, so that a large file does not leave it all to commit().
+  void start_flushing();
   void commit();
 
  private:
@@ -45,8 +48,9 @@ class AtomicFile {
 
 // Makes the names in a folder outlast a power cut.
 void sync_folder(const std::filesystem::path& folder);
-// Deletes what AtomicFile leaves behind when its process is killed.
-void remove_partial_files(const std::filesystem::path& folder);
+// Deletes what AtomicFile leaves behind when its process is killed: of all files, or of those whose names are `wanted`.
+void remove_partial_files(const std::filesystem::path& folder,
+                          const std::function<bool(const std::string&)>& wanted = {});
 
 void write_text_file(const std::filesystem::path& file, std::string_view text);
 

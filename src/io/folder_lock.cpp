@@ -13,7 +13,8 @@
 
 namespace draftsmith {
 
-FolderLock::FolderLock(std::filesystem::path folder, Log& log) : folder_(std::move(folder)), file_(folder_ / ".lock") {
+FolderLock::FolderLock(std::filesystem::path folder, Log& log, const std::string& name)
+    : folder_(std::move(folder)), file_(folder_ / name) {
   // A holder deletes the file as it leaves, so one that was opened just before is no longer the lock.
   for (struct stat status{}; status.st_nlink == 0; fstat(held_->get(), &status)) {
     std::error_code error;

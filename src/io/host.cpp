@@ -1,5 +1,6 @@
 #include "io/host.h"
 
+#include <sched.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -56,6 +57,11 @@ int64_t free_host_memory(const fs::path& root) {
 }
 
 // getrusage() would give the peak of the process that started this one, if that was higher.
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+}
+
 int64_t peak_resident_bytes() { return read_number("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
 
 fs::path nearest_present(const fs::path& path) {

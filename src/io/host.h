@@ -13,6 +13,8 @@ std::string host_name();
 int64_t free_host_memory(const std::filesystem::path& root = "/");
 
 int64_t peak_resident_bytes();
+// Those that this process may run on.
+int usable_cores();
 
 // `path`, or the nearest above it that exists.
 std::filesystem::path nearest_present(const std::filesystem::path& path);

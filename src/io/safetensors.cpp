@@ -243,30 +243,39 @@ const StoredTensor* TensorFiles::find(std::string_view name) const {
   return found == tensors_.end() ? nullptr : &found->second;
 }
 
-void write_safetensors(const fs::path& file, std::span<const TensorToWrite> tensors, const Metadata& metadata) {
+int64_t TensorHeading::bytes() const {
+  const std::optional<int64_t> size = bytes_of(shape, bits_of(dtype).value());
+  DS_CHECK(size && *size >= 0);
+  return *size;
+}
+
+std::string safetensors_header(std::span<const TensorHeading> tensors, const Metadata& metadata) {
   Json header;
   header[kMetadataKey]["format"] = "pt";
   for (const auto& [key, value] : metadata) header[kMetadataKey][key] = value;
-  std::vector<int64_t> sizes;
   int64_t end = 0;
-  for (const TensorToWrite& tensor : tensors) {
-    const auto bytes = bytes_of(tensor.shape, 8 * size_of(tensor.dtype));
-    DS_CHECK(bytes && *bytes >= 0 && !header.contains(tensor.name));
+  for (const TensorHeading& tensor : tensors) {
+    DS_CHECK(!header.contains(tensor.name));
     header[tensor.name] = {
-        {"dtype", name_of(tensor.dtype)}, {"shape", tensor.shape}, {"data_offsets", {end, end + *bytes}}};
-    sizes.push_back(*bytes);
-    end += *bytes;
+        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {end, end + tensor.bytes()}}};
+    end += tensor.bytes();
   }
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + text;
+}
 
+void write_safetensors(const fs::path& file, std::span<const TensorToWrite> tensors, const Metadata& metadata) {
+  std::vector<TensorHeading> headings;
+  headings.reserve(tensors.size());
+  for (const TensorToWrite& tensor : tensors) headings.push_back({tensor.name, name_of(tensor.dtype), tensor.shape});
+  const std::string header = safetensors_header(headings, metadata);
   AtomicFile out(file);
-  out.write(std::as_bytes(std::span(&length, 1)));
-  out.write(std::as_bytes(std::span(text)));
+  out.write(std::as_bytes(std::span(header)));
   for (size_t i = 0; i < tensors.size(); ++i) {
     const std::vector<std::byte> bytes = tensors[i].bytes();
-    DS_CHECK(std::ssize(bytes) == sizes[i]);
+    DS_CHECK(std::ssize(bytes) == headings[i].bytes());
     out.write(bytes);
   }
   out.commit();

@@ -54,6 +54,17 @@ class TensorFiles {
   Metadata metadata_;
 };
 
+struct TensorHeading {
+  std::string name;
+  std::string_view dtype;  // as the header spells it
+  std::vector<int64_t> shape;
+
+  int64_t bytes() const;
+};
+
+// All that comes before the tensors' bytes, which follow in this order.
+std::string safetensors_header(std::span<const TensorHeading> tensors, const Metadata& metadata);
+
 struct TensorToWrite {
   std::string name;
   DType dtype;

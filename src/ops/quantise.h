@@ -24,6 +24,19 @@ struct Quantise {
   }
 };
 
+// Between any two types on the CPU, and from FP8 to BF16 on a GPU. FP8 values are multiplied by their scales.
+struct Convert {
+  static constexpr std::string_view kName = "convert";
+  Tensor x;
+  Tensor out;
+
+  void check() const { DS_CHECK(out.dtype != DType::kFP8 && x.is(x.dtype, out.rows, out.cols) && x.cols % 8 == 0); }
+};
+
+inline Tensor scales_of(const Tensor& fp8) {
+  return {reinterpret_cast<std::byte*>(fp8.scales), DType::kF32, 1, fp8.rows, fp8.rows};
+}
+
 // On the stack. A tensor that is FP8 already is returned as it is.
 Tensor quantised(Device& device, const Tensor& x, bool transposed = false);
 

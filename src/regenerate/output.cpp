@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <format>
+#include <fstream>
 
 #include "core/error.h"
 #include "io/files.h"

@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "io/files.h"
+#include "io/digest.h"
+#include "io/saved_text.h"
 #include "text/jinja/json.h"
 #include "text/jinja/render.h"
 #include "text/model_files.h"
@@ -28,11 +29,7 @@ struct Sources {
   std::optional<TemplateSource> with_tools;
 };
 
-TemplateSource read_jinja_file(const std::filesystem::path& file) {
-  std::string text = read_text_file(file);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return {file.string(), std::move(text)};
-}
+TemplateSource read_jinja_file(const std::filesystem::path& file) { return {file.string(), read_saved_text(file)}; }
 
 Sources read_json_sources(const std::filesystem::path& file) {
   const Value templates = read_optional_json_object(file)["chat_template"];
@@ -154,6 +151,11 @@ std::string ChatTemplate::render(const ChatRequest& request) const {
 const std::string& ChatTemplate::origin() const { return parts_->plain.source.origin; }
 
 const Value& ChatTemplate::variable(std::string_view name) const { return parts_->variables[name]; }
+
+std::string ChatTemplate::fingerprint() const {
+  return digest(parts_->plain.source.text) + digest(to_json(parts_->variables, {.sort_keys = true})) +
+         (parts_->with_tools ? digest(parts_->with_tools->source.text) : "");
+}
 
 bool ChatTemplate::mentions(std::string_view text) const {
   const auto in = [&](const Parts::Compiled& compiled) {

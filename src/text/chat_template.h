@@ -39,6 +39,8 @@ class ChatTemplate {
   const jinja::Value& variable(std::string_view name) const;
   // Whether the template's source, or a variable that it names, holds this text.
   bool mentions(std::string_view text) const;
+  // Of its source and its variables, but not of today's date.
+  std::string fingerprint() const;
 
  private:
   struct Parts;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "io/digest.h"
+#include "io/files.h"
 #include "text/added_tokens.h"
 #include "text/bpe.h"
 #include "text/jinja/json.h"
@@ -104,6 +106,7 @@ struct Tokenizer::Parts {
   std::vector<AddedToken> added;
   AddedTokenFinder in_raw_text;
   AddedTokenFinder in_normalized_text;
+  std::string fingerprint;
 };
 
 Tokenizer Tokenizer::load(const std::filesystem::path& model_folder) {
@@ -122,6 +125,8 @@ Tokenizer Tokenizer::load(const std::filesystem::path& model_folder) {
     if (token.normalized && parts.nfc) token.text = to_nfc(token.text);
     (token.normalized ? parts.in_normalized_text : parts.in_raw_text).add(token);
   }
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"})
+    parts.fingerprint += is_present(model_folder / name) ? digest(read_text_file(model_folder / name)) : "-";
   Tokenizer tokenizer;
   tokenizer.parts_ = std::make_shared<const Parts>(std::move(parts));
   return tokenizer;
@@ -157,6 +162,8 @@ std::optional<int32_t> Tokenizer::find(std::string_view token_text) const {
 }
 
 std::span<const AddedToken> Tokenizer::added_tokens() const { return parts_->added; }
+
+const std::string& Tokenizer::fingerprint() const { return parts_->fingerprint; }
 
 class Encoder::State {
  public:

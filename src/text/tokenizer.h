@@ -38,6 +38,8 @@ class Tokenizer {
   std::optional<int32_t> find(std::string_view token_text) const;
   // In order of id.
   std::span<const AddedToken> added_tokens() const;
+  // Of the files that it was loaded from.
+  const std::string& fingerprint() const;
 
  private:
   friend class Encoder;

@@ -26,6 +26,7 @@ std::vector<Precision> precisions_to_try(const Device& device, const TrainSettin
 // Data parallelism first, since it leaves no rank waiting for another kind. Then the splits, the best balanced first.
 std::vector<Layout> layouts_to_try(const TrainSettings& settings, const Job& job, int ranks) {
   if (const std::optional<Layout> chosen = Layout::parse(settings.layout, ranks)) return {*chosen};
+  if (job.features) return {{.drafters = ranks}};
   // Multiplications a token: a slot goes through the drafter three times and through the head twice.
   Stack counted = Stack::counting();
   TargetWeights::lay_out(job.target, job.drafter.taps.back() + 1, {.fp8_target = true}, "", counted);
@@ -53,14 +54,17 @@ BatchBounds smallest_bounds(const TrainSettings& settings, int64_t longest, int6
 
 int64_t bytes_for(Device& device, const TrainSettings& settings, const Job& job, const Precision& precision,
                   Layout layout, const BatchBounds& bounds) {
-  return most_bytes(plan_memory(device, {job.target, DrafterConfig::for_target(job.target, settings.drafter), precision,
-                                         layout, bounds, settings.check_target}));
+  // A remedy may be fewer layers.
+  const bool is_jobs = settings.drafter.layers.value_or(job.drafter.layers.size()) == std::ssize(job.drafter.layers);
+  return most_bytes(
+      plan_memory(device, {job.target, is_jobs ? job.drafter : DrafterConfig::for_target(job.target, settings.drafter),
+                           precision, layout, bounds, settings.check_target, job.stored_shape()}));
 }
 
 int64_t least_bytes(Device& device, const TrainSettings& settings, const Job& job, int ranks,
                     const BatchBounds& bounds) {
   std::vector<Layout> layouts{Layout::parse(settings.layout, ranks).value_or(Layout{.drafters = ranks})};
-  if (settings.layout == "auto" && ranks > 1) layouts.push_back({1, ranks - 1});
+  if (settings.layout == "auto" && ranks > 1 && !job.features) layouts.push_back({1, ranks - 1});
   int64_t least = INT64_MAX;
   for (const Precision& precision : precisions_to_try(device, settings, job.target)) {
     for (const Layout layout : layouts)
@@ -85,8 +89,8 @@ int64_t least_bytes(Device& device, const TrainSettings& settings, const Job& jo
 // Lowers the tokens of a pass as far as the longest sample, and then its anchors. `least` is the least that was tried.
 std::optional<Fit> fit_batches(Device& device, const TrainSettings& settings, const Job& job, const Room& room, Fit fit,
                                int64_t longest, int64_t& least) {
-  fit.micro_batch_tokens =
-      settings.micro_batch_tokens.value_or(std::min<int64_t>(job.batch_tokens, device.is_gpu() ? 8192 : 2048));
+  fit.micro_batch_tokens = settings.micro_batch_tokens.value_or(
+      std::min<int64_t>(job.batch_tokens, device.is_gpu() ? kUsualPassTokens : 2048));
   const int64_t fewest_tokens = std::max(longest, kFewestTokens);
   for (;; fit.micro_batch_tokens = std::max(fit.micro_batch_tokens / 2, fewest_tokens)) {
     const Schedule schedule(settings, job, fit.micro_batch_tokens, fit.layout.lanes());
@@ -119,8 +123,13 @@ bool still_suits(Device& device, const TrainSettings& settings, const Job& job, 
 
 RunShape Fit::shape(const Device& device, const TrainSettings& settings, const Job& job,
                     const Schedule& schedule) const {
-  RunShape shape{job.target, job.drafter,       Precision::choose(precision, device, job.target),
-                 layout,     schedule.bounds(), settings.check_target};
+  RunShape shape{job.target,
+                 job.drafter,
+                 Precision::choose(precision, device, job.target),
+                 layout,
+                 schedule.bounds(),
+                 settings.check_target,
+                 job.stored_shape()};
   shape.bounds.anchors = std::min(shape.bounds.anchors, micro_batch_anchors);
   return shape;
 }
@@ -154,12 +163,13 @@ Fit fit_to_machine(Device& device, const TrainSettings& settings, const Job& job
                    const std::optional<Fit>& earlier) {
   if (earlier && still_suits(device, settings, job, room, *earlier)) return *earlier;
   int64_t longest = 0;
-  for (const std::vector<Sample>* side : {&job.samples.train, &job.samples.held_out}) {
-    for (const Sample& sample : *side) longest = std::max(longest, std::ssize(sample.tokens));
+  for (const std::vector<SampleView>* side : {&job.samples.train, &job.samples.held_out}) {
+    for (const SampleView& sample : *side) longest = std::max(longest, std::ssize(sample.tokens));
   }
   int64_t least = INT64_MAX;
   for (const Layout layout : layouts_to_try(settings, job, room.ranks)) {
     const std::string why = settings.layout != "auto" ? "as asked"
+                            : job.features            ? "since the features are stored"
                             : layout.is_split()       ? std::format("since both models together need {} a rank",
                                                                     format_bytes(static_cast<double>(least)))
                                                       : "since both models fit on each rank";

@@ -35,6 +35,7 @@ Json recipe_by_flag(const TrainSettings& settings, const Job& job, std::string_v
                 {"seed", settings.machine.seed}};
   if (!settings.template_arguments.empty()) flags["template-arg"] = settings.template_arguments;
   if (!settings.role_map.empty()) flags["map-role"] = settings.role_map;
+  if (settings.drop_cut) flags["drop-cut"] = true;
   if (settings.held_out) flags["held-out"] = *settings.held_out;
   return flags;
 }
@@ -58,8 +59,8 @@ std::string describe_first_drafter(const TensorFiles& weights, const DrafterConf
 
 std::string describe_data(const Split& samples) {
   Digest all;
-  for (const std::vector<Sample>* side : {&samples.train, &samples.held_out}) {
-    for (const Sample& sample : *side)
+  for (const std::vector<SampleView>* side : {&samples.train, &samples.held_out}) {
+    for (const SampleView& sample : *side)
       all.add(std::array{sample.tokens.size()}).add(sample.tokens).add(sample.supervised);
   }
   return std::format("{} + {} samples whose tokens have the fingerprint {}", samples.train.size(),
@@ -68,10 +69,34 @@ std::string describe_data(const Split& samples) {
 
 }  // namespace
 
+std::string describe_feature_target(const TrainSettings& settings, const Job& job) {
+  return describe_target(job) +
+         (settings.random_weights ? std::format(", with random weights of seed {}", settings.machine.seed) : "");
+}
+
+std::string describe_adapter(const Job& job) {
+  if (!job.weights || !job.weights->adapter) return "not given";
+  return std::format("one with the fingerprint {}", job.weights->adapter->fingerprint());
+}
+
+void refuse_features_of_another_target(const TrainSettings& settings, const Job& job) {
+  const auto compare = [&](std::string_view flag, const std::string& then, const std::string& now) {
+    if (then == now) return;
+    throw UserError(settings.features.string(),
+                    std::format("holds another model's features: {} was {}, and is {}", flag, then, now),
+                    std::format("give the {} that they were extracted with, or extract again", flag));
+  };
+  compare("--target", job.features->target, describe_feature_target(settings, job));
+  compare("--adapter", job.features->adapter, describe_adapter(job));
+}
+
 Identity identity_of(const TrainSettings& settings, const Job& job, std::string_view precision) {
   Identity identity{{"target", describe_target(job)}, {"data", describe_data(job.samples)}};
-  if (job.weights && job.weights->adapter)
-    identity["adapter"] = std::format("one with the fingerprint {}", job.weights->adapter->fingerprint());
+  if (job.weights && job.weights->adapter) identity["adapter"] = describe_adapter(job);
+  if (job.features) {
+    identity["features"] =
+        std::format("computed in {} and stored in {}", job.features->precision, job.features->settings().at("dtype"));
+  }
   if (job.first_drafter) identity["init"] = describe_first_drafter(*job.first_drafter, job.drafter);
   for (const Json flags = recipe_by_flag(settings, job, precision); const auto& [flag, value] : flags.items())
     identity[flag] = value.is_string() ? value.get<std::string>() : json_text(value);
@@ -89,7 +114,7 @@ DrafterSources sources_of(const TrainSettings& settings) {
 
 const std::vector<std::string>& changeable_settings() {
   static const std::vector<std::string> names{"lr",          "warm-up",   "clip",  "weight-decay", "noise",
-                                              "anchor-rate", "precision", "steps", "epochs"};
+                                              "anchor-rate", "precision", "steps", "epochs",       "features"};
   return names;
 }
 
@@ -127,7 +152,9 @@ bool check_changes(const Identity& earlier, const Identity& now, const TrainSett
 
 Json settings_by_flag(const TrainSettings& settings, const Job& job, std::string_view precision,
                       int64_t micro_batch_tokens) {
-  Json flags = {{"target", settings.target}, {"data", settings.data}};
+  Json flags = {{"target", settings.target}};
+  if (!settings.data.empty()) flags["data"] = settings.data;
+  if (job.features) flags["features"] = settings.features;
   if (!settings.adapter.empty()) flags["adapter"] = settings.adapter;
   if (!settings.init.empty()) flags["init"] = settings.init;
   flags.update(recipe_by_flag(settings, job, precision));

@@ -13,6 +13,11 @@ namespace draftsmith {
 using Identity = std::map<std::string, std::string>;
 
 Identity identity_of(const TrainSettings& settings, const Job& job, std::string_view precision);
+// As a manifest of features has them.
+std::string describe_feature_target(const TrainSettings& settings, const Job& job);
+std::string describe_adapter(const Job& job);
+// Needs the target's weights to be open.
+void refuse_features_of_another_target(const TrainSettings& settings, const Job& job);
 std::string digest_of(const Identity& identity);
 DrafterSources sources_of(const TrainSettings& settings);
 

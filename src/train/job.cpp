@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <format>
+#include <nlohmann/json.hpp>
 
-#include "data/dataset.h"
 #include "data/mask_token.h"
 #include "io/files.h"
 #include "model/drafter/files.h"
@@ -14,9 +14,9 @@ namespace draftsmith {
 namespace {
 
 // Large enough to keep a GPU busy, small enough that a small data set still gives about 2,000 steps.
-int64_t default_batch_tokens(std::span<const Sample> samples, int64_t epochs) {
+int64_t default_batch_tokens(std::span<const SampleView> samples, int64_t epochs) {
   uint64_t tokens = 0;
-  for (const Sample& sample : samples) tokens += sample.tokens.size();
+  for (const SampleView& sample : samples) tokens += sample.tokens.size();
   return static_cast<int64_t>(std::clamp<uint64_t>(std::bit_floor(tokens * epochs / 2000), 1024, 65536));
 }
 
@@ -32,6 +32,44 @@ void warn_of_other_template(const std::filesystem::path& adapter, const std::fil
   }
 }
 
+void refuse_other_taps(const Job& job, const TrainSettings& settings) {
+  if (job.features->taps == job.drafter.taps) return;
+  throw UserError(settings.features.string(),
+                  std::format("holds the layers {}, and the drafter reads {}", json_text(job.features->taps),
+                              json_text(job.drafter.taps)),
+                  settings.init.empty() ? "leave out --taps" : "extract again, with the same --init");
+}
+
+// `given` is what --data gives, if there is any.
+JobData stored_data(const Job& job, const TrainSettings& settings, const JobData& given, Log& log) {
+  const FeatureManifest& manifest = *job.features;
+  if (given.tokens && given.tokens->fingerprint() != manifest.data) {
+    throw UserError(settings.features.string(),
+                    "was made from other samples than --data gives (--max-length and the template count too)",
+                    "leave out --data, since the folder holds its own samples; or extract again");
+  }
+  const std::filesystem::path file = settings.features / FeatureManifest::kTokensName;
+  JobData data{{manifest.data_names.begin(), manifest.data_names.end()},
+               std::make_shared<const TokenCache>(file, job.target.vocabulary)};
+  const FeatureManifest::Shard last = manifest.shards.empty() ? FeatureManifest::Shard{} : manifest.shards.back();
+  if (data.tokens->fingerprint() != manifest.data || last.first + last.samples != data.tokens->summary().samples())
+    throw UserError(file.string(), "belongs to another extraction", "run the same `draftsmith extract` again");
+  if (const int64_t longest = data.tokens->summary().length_at(1); longest > settings.max_length) {
+    throw UserError("--max-length",
+                    std::format("is {}, and a stored sample has {} tokens", settings.max_length, longest),
+                    "pass the --max-length that the features were extracted with");
+  }
+  if (!given.tokens) data.tokens->summary().log_totals(log);
+  return data;
+}
+
+std::pair<Tokenizer, ChatTemplate> load_text_files(const Job& job, const TrainSettings& settings, Log& log) {
+  if (!job.adapter_folder.empty() && settings.chat_template.empty())
+    warn_of_other_template(job.adapter_folder, job.model_folder, log);
+  return {Tokenizer::load(job.model_folder),
+          ChatTemplate::load(job.model_folder, settings.chat_template, settings.template_arguments)};
+}
+
 }  // namespace
 
 Job Job::read_configs(const TrainSettings& settings, const HubSettings& hub, Log& log) {
@@ -44,12 +82,16 @@ Job Job::read_configs(const TrainSettings& settings, const HubSettings& hub, Log
     // To refuse it before the target is downloaded.
     AdapterConfig::read(job.adapter_folder);
   }
+  if (!settings.features.empty()) job.features = FeatureManifest::read(settings.features);
   if (settings.init.empty()) {
-    job.drafter = DrafterConfig::for_target(job.target, settings.drafter);
+    DrafterChoices choices = settings.drafter;
+    if (job.features && choices.taps.empty()) choices.taps = job.features->taps;
+    job.drafter = DrafterConfig::for_target(job.target, choices);
   } else {
     job.drafter = read_drafter_config(locate_model(settings.init, ModelFiles::kWithoutWeights, hub, log), job.target);
     job.drafter.refuse_other(settings.drafter, settings.mask_token, settings.init);
   }
+  if (job.features) refuse_other_taps(job, settings);
   job.learning_rate = settings.learning_rate.value_or(job.target.hidden >= 2048 ? 6e-4 : 1e-3);
   if (settings.mask_token && *settings.mask_token >= job.target.vocabulary) {
     throw UserError("--mask-token",
@@ -68,38 +110,38 @@ void Job::open_weights(const TrainSettings& settings, const HubSettings& hub, Lo
 }
 
 void Job::read_data(const TrainSettings& settings, Log& log) {
-  const Tokenizer tokenizer = Tokenizer::load(model_folder);
-  const ChatTemplate chat_template =
-      ChatTemplate::load(model_folder, settings.chat_template, settings.template_arguments);
-  if (!adapter_folder.empty() && settings.chat_template.empty())
-    warn_of_other_template(adapter_folder, model_folder, log);
-  Dataset dataset = load_dataset({.files = settings.data,
-                                  .max_length = settings.max_length,
-                                  .vocabulary_size = target.vocabulary,
-                                  .role_map = settings.role_map},
-                                 tokenizer, chat_template, log);
+  const auto [tokenizer, chat_template] = load_text_files(*this, settings, log);
+  if (!settings.data.empty()) data = JobData::prepare(settings, target.vocabulary, tokenizer, chat_template, log);
+  if (features) data = stored_data(*this, settings, data, log);
   if (settings.mask_token) {
     drafter.mask_token = *settings.mask_token;
   } else if (settings.init.empty()) {
     drafter.mask_token =
-        choose_mask_token(target.model_type, target.vocabulary, tokenizer, chat_template, dataset.samples);
+        choose_mask_token(target.model_type, target.vocabulary, tokenizer, chat_template, data.tokens->samples());
   }
-  samples = split_held_out(std::move(dataset.samples), settings.held_out, settings.machine.seed);
+  samples = split_held_out(data.tokens->samples(), settings.held_out, settings.machine.seed);
   batch_tokens = settings.batch_tokens.value_or(default_batch_tokens(samples.train, settings.epochs));
 }
 
-void Job::share_data(Group& group) {
-  constexpr size_t kSamplesAMessage = 4096;
+void Job::read_all_samples(const TrainSettings& settings, Log& log) {
+  const auto [tokenizer, chat_template] = load_text_files(*this, settings, log);
+  data = JobData::prepare(settings, target.vocabulary, tokenizer, chat_template, log);
+  samples = {.train = data.tokens->samples()};
+}
+
+void Job::share_data(Group& group, const TrainSettings& settings, Log& log) {
   if (group.ranks() == 1) return;
   for (int64_t* number : {&drafter.mask_token, &batch_tokens})
     *number = std::stoll(group.share(std::to_string(*number)));
-  for (std::vector<Sample>* side : {&samples.train, &samples.held_out}) {
-    side->resize(std::stoull(group.share(std::to_string(side->size()))));
-    for (size_t first = 0; first < side->size(); first += kSamplesAMessage) {
-      const std::span<Sample> part = std::span(*side).subspan(first, std::min(kSamplesAMessage, side->size() - first));
-      const std::string bytes = group.share(group.leads() ? encode_samples(part) : "");
-      if (!group.leads()) decode_samples(bytes, part);
-    }
+  data.share(group, settings, target.vocabulary, log);
+  if (!group.leads()) samples = split_held_out(data.tokens->samples(), settings.held_out, settings.machine.seed);
+}
+
+void Job::start_target(Target& model, const TrainSettings& settings, Log& log) const {
+  if (weights) {
+    model.load(*weights, log);
+  } else {
+    model.randomise(settings.machine.seed);
   }
 }
 
@@ -121,8 +163,8 @@ BatchPlan::Settings Job::batching(const TrainSettings& settings, int64_t micro_b
           .lanes = lanes};
 }
 
-std::string row_of(const Sample& sample, const TrainSettings& settings) {
-  return std::format("{}:{}", settings.data[sample.file].string(), sample.line);
+std::string Job::row_of(const SampleView& sample) const {
+  return std::format("{}:{}", data.files.at(sample.file).string(), sample.line);
 }
 
 }  // namespace draftsmith

@@ -3,12 +3,12 @@
 #include <optional>
 
 #include "data/batch_plan.h"
+#include "data/feature_manifest.h"
 #include "data/held_out.h"
-#include "dist/group.h"
 #include "io/hub.h"
 #include "model/drafter/parameters.h"
-#include "model/target/checkpoint.h"
-#include "train/settings.h"
+#include "model/target/target.h"
+#include "train/job_data.h"
 
 namespace draftsmith {
 
@@ -21,6 +21,8 @@ struct Job {
   std::filesystem::path adapter_folder;      // empty without --adapter
   std::optional<TargetCheckpoint> weights;   // none with random weights
   std::optional<TensorFiles> first_drafter;  // of --init
+  std::optional<FeatureManifest> features;   // of --features
+  JobData data;
   Split samples;
   int64_t batch_tokens = 0;
 
@@ -28,16 +30,20 @@ struct Job {
   // Downloads them if need be, and reads their headers.
   void open_weights(const TrainSettings& settings, const HubSettings& hub, Log& log);
   void read_data(const TrainSettings& settings, Log& log);
+  // The same without a drafter in mind: nothing is dropped or held out.
+  void read_all_samples(const TrainSettings& settings, Log& log);
   // Collective: gives every rank what read_data() gave the leader.
-  void share_data(Group& group);
+  void share_data(Group& group, const TrainSettings& settings, Log& log);
 
+  void start_target(Target& model, const TrainSettings& settings, Log& log) const;
   // Gives a drafter its weights of step 0.
   void start_drafter(DrafterParameters& parameters, const TrainSettings& settings, Log& log) const;
 
   BatchPlan::Settings batching(const TrainSettings& settings, int64_t micro_batch_tokens, int64_t lanes = 1) const;
-};
+  // file:line
+  std::string row_of(const SampleView& sample) const;
 
-// file:line
-std::string row_of(const Sample& sample, const TrainSettings& settings);
+  std::optional<FeatureShape> stored_shape() const { return features ? std::optional(features->shape) : std::nullopt; }
+};
 
 }  // namespace draftsmith

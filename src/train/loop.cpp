@@ -108,7 +108,7 @@ std::vector<std::string> Loop::find_bad_rows(int64_t step) {
       bad.push_back(index);
   }
   std::vector<std::string> rows;
-  for (const int64_t index : bad.empty() ? all : bad) rows.push_back(row_of(p_.job.samples.train[index], p_.settings));
+  for (const int64_t index : bad.empty() ? all : bad) rows.push_back(p_.job.row_of(p_.job.samples.train[index]));
   rows.erase(std::ranges::unique(rows).begin(), rows.end());
   return rows;
 }

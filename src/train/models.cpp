@@ -5,14 +5,24 @@
 #include "train/target_check.h"
 
 namespace draftsmith {
+namespace {
+
+bool runs_target(const RunShape& shape, const Group* drafters) {
+  return !shape.stored && (!shape.layout.is_split() || drafters == nullptr);
+}
+
+}  // namespace
 
 Models::Models(Device& device, const RunShape& shape, Group& everyone, Group* drafters,
                const Trainer::Settings& settings, const std::function<void(std::string)>& allocated)
-    : target(device, shape.target,
-             shape.layout.is_split() && drafters != nullptr ? std::vector<int64_t>() : shape.drafter.taps,
+    : target(device, shape.target, runs_target(shape, drafters) ? shape.drafter.taps : std::vector<int64_t>(),
              shape.precision) {
-  if (shape.layout.is_split() && drafters != nullptr) {
-    receiver.emplace(target, everyone, shape.layout);
+  if (!runs_target(shape, drafters)) {
+    if (shape.stored) {
+      stored.emplace(device, target, *shape.stored);
+    } else {
+      receiver.emplace(target, everyone, shape.layout);
+    }
     allocated("the target's embedding and head");
   } else {
     allocated(std::format("the target, {} of {} layers", shape.drafter.taps.back() + 1, shape.target.layers.size()));
@@ -30,8 +40,14 @@ Models::Models(Device& device, const RunShape& shape, Group& everyone, Group* dr
       std::format("gradients{} and AdamW's moments{}", shape.precision.fp8_drafter ? ", the FP8 head" : "", shared));
 }
 
+FeatureSource& Models::features() {
+  if (stored) return *stored;
+  if (receiver) return *receiver;
+  return target;
+}
+
 void Models::run_largest_work(Device& device, const RunShape& shape) {
-  if (shape.checks_target && !receiver) rehearse_target_check(device, target, shape.drafter, shape.bounds);
+  if (shape.checks_target && &features() == &target) rehearse_target_check(device, target, shape.drafter, shape.bounds);
   if (trainer) {
     trainer->run_largest_step(shape.bounds);
   } else {

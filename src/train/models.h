@@ -5,6 +5,7 @@
 
 #include "model/target/target.h"
 #include "train/feature_link.h"
+#include "train/stored_features.h"
 #include "train/trainer.h"
 
 namespace draftsmith {
@@ -17,6 +18,7 @@ struct RunShape {
   Layout layout;
   BatchBounds bounds;  // with the anchors of one pass
   bool checks_target = true;
+  std::optional<FeatureShape> stored;  // of --features
 };
 
 // What one rank keeps on its device for the whole run. A rehearsal of this is the memory plan.
@@ -27,11 +29,12 @@ struct Models {
 
   // In a rehearsal: the work that takes most of the stack.
   void run_largest_work(Device& device, const RunShape& shape);
-  FeatureSource& features() { return receiver ? static_cast<FeatureSource&>(*receiver) : target; }
+  FeatureSource& features();
 
   Target target;
   std::optional<FeatureSender> sender;
   std::optional<FeatureReceiver> receiver;
+  std::optional<StoredFeatures> stored;
   std::optional<DrafterParameters> drafter;
   std::optional<Trainer> trainer;
 };

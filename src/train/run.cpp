@@ -55,8 +55,10 @@ class Run {
   const DrafterConfig& drafter() const { return job_.drafter; }
   // To try the drafter on: held-out ones where there are any.
   std::vector<std::vector<int32_t>> prompts() const {
-    const std::vector<Sample>& samples = job_.samples.held_out.empty() ? job_.samples.train : job_.samples.held_out;
-    const int64_t count = std::min(settings_.eval_prompts.value_or(device_.is_gpu() ? 8 : 4), std::ssize(samples));
+    const std::vector<SampleView>& samples = job_.samples.held_out.empty() ? job_.samples.train : job_.samples.held_out;
+    // Decoding would load the whole target.
+    const int64_t usual = job_.features ? 0 : (device_.is_gpu() ? 8 : 4);
+    const int64_t count = std::min(settings_.eval_prompts.value_or(usual), std::ssize(samples));
     std::vector<std::vector<int32_t>> chosen(count);
     for (int64_t i = 0; i < count; ++i) chosen[i] = prompt_of(samples[i * std::ssize(samples) / count]);
     return chosen;
@@ -76,6 +78,7 @@ class Run {
     job_.read_data(settings_, log_);
     if (earlier.is_finished(settings_, job_, log_)) return {};
 
+    if (job_.features) open_shards(settings_.features, *job_.features, job_.data.tokens->samples());
     checkpoint_ = earlier.checkpoint();
     fit_ = fit_to_machine(device_, settings_, job_, room,
                           checkpoint_ ? std::optional(checkpoint_->state.fit) : std::nullopt);
@@ -89,6 +92,7 @@ class Run {
 
     team_.enter("downloading the target", Pace::kAny);
     job_.open_weights(settings_, context_.hub, log_);
+    if (job_.features) refuse_features_of_another_target(settings_, job_);
     const Identity identity = identity_of(settings_, job_, fit_.precision);
     earlier.refuse_conflict(identity, schedule_->plan().steps());
     if (checkpoint_) announce_resume();
@@ -116,7 +120,7 @@ class Run {
     identity_ = decision["identity"];
     team_.enter("sharing the data", Pace::kAny);
     if (!everyone_.leads()) job_ = Job::read_configs(settings_, context_.hub, log_);
-    job_.share_data(everyone_);
+    job_.share_data(everyone_, settings_, context_.failures);
     if (everyone_.leads()) return;
     team_.enter("downloading the target", Pace::kAny);
     job_.open_weights(settings_, context_.hub, log_);
@@ -138,6 +142,10 @@ class Run {
                     Trainer::Settings{settings_.optimizer, settings_.noise, shape_.bounds.anchors},
                     [](const std::string&) {});
     device_.reserve_stack(device_.rehearse([&] { models_->run_largest_work(device_, shape_); }).stack_bytes);
+    if (models_->stored) {
+      models_->stored->open(settings_.features, *job_.features, job_.data.tokens->samples(), shape_.bounds.rows);
+      models_->stored->read_ahead(schedule_->plan(), first_step(), *drafters_);
+    }
     if (drafters_ != nullptr) {
       saver_.emplace(folder_, *models_->drafter, models_->trainer->optimizer(), *drafters_,
                      Saver::Settings{identity_, fit_, decision["kept"], decision["in_background"]});
@@ -147,11 +155,7 @@ class Run {
   void load() {
     team_.enter("loading weights", Pace::kAny);
     const Stopwatch loading;
-    if (job_.weights) {
-      models_->target.load(*job_.weights, log_);
-    } else {
-      models_->target.randomise(settings_.machine.seed);
-    }
+    job_.start_target(models_->target, settings_, log_);
     load_seconds_ = loading.seconds();
     if (checkpoint_) device_.adopt(checkpoint_->state.tuning);
     if (models_->drafter && checkpoint_) {
@@ -160,7 +164,7 @@ class Run {
     } else if (models_->drafter) {
       job_.start_drafter(*models_->drafter, settings_, log_);
     }
-    if (settings_.check_target) {
+    if (settings_.check_target && !job_.features) {
       team_.enter("checking the target", Pace::kAny);
       const int checker = fit_.layout.is_split() ? fit_.layout.target_of(0) : 0;
       log_.info(everyone_.share(everyone_.rank() == checker
@@ -221,6 +225,10 @@ class Run {
                           {"precision", fit_.precision},
                           {"ranks", everyone_.ranks()},
                           {"layout", fit_.layout.name()}};
+    if (models_->stored && models_->stored->seconds_waited() > std::max(10.0, sums.seconds / 10)) {
+      log_.warn(std::format("the disk was the limit: training waited {} for the features",
+                            format_duration(models_->stored->seconds_waited())));
+    }
     tracking_->write_report(finished ? "Finished" : "Stopped");
     tracking_->sync();
     if (finished) folder_.finish(summary, identity_);

@@ -11,11 +11,11 @@ Schedule::Schedule(const TrainSettings& settings, const Job& job, int64_t micro_
     : plan_(job.samples.train, job.batching(settings, micro_batch_tokens, lanes)),
       bounds_(plan_.bounds()),
       eval_every_(settings.eval_every.value_or(std::max<int64_t>(200, ceil_div(plan_.steps(), 20)))) {
-  const std::vector<Sample>& samples = job.samples.held_out;
+  const std::vector<SampleView>& samples = job.samples.held_out;
   SampleIndices all(samples.size());
   std::iota(all.begin(), all.end(), 0);
-  const auto blocks = [&](int64_t index) { return std::ranges::count(samples[index].supervised, 1); };
-  for (const DealtGroup& group : deal(samples, std::move(all), plan_.bounds().rows, lanes, blocks)) {
+  const auto blocks = [&](int64_t index) { return samples[index].supervised_tokens; };
+  for (const DealtGroup& group : deal(samples, {std::move(all)}, plan_.bounds().rows, lanes, blocks)) {
     Batch& batch = held_out_.emplace_back(Batch{.lane = group.lane});
     for (const int64_t index : group.samples) batch.add(samples[index], anchor_candidates(samples[index]));
     bounds_.include({.rows = batch.rows(), .documents = std::ssize(group.samples)});

@@ -33,11 +33,14 @@ struct TrainSettings {
   std::string adapter;  // empty: none
   bool random_weights = false;
   std::filesystem::path out;
+  std::filesystem::path cache;     // Draftsmith's own
+  std::filesystem::path features;  // what `extract` wrote; empty: the target runs
 
   std::vector<std::filesystem::path> data;
   std::filesystem::path chat_template;
   std::vector<std::string> template_arguments;
   std::vector<std::string> role_map;
+  bool drop_cut = false;
   int64_t max_length = 8192;
   std::optional<int64_t> held_out;
 

@@ -26,20 +26,18 @@ constexpr std::string_view kRemedy =
 
 struct Probe {
   Batch batch;
-  std::vector<const Sample*> samples;
+  std::vector<const SampleView*> samples;
 };
 
-Probe choose_samples(const std::vector<Sample>& samples, const BatchBounds& bounds) {
+Probe choose_samples(const std::vector<SampleView>& samples, const BatchBounds& bounds) {
   Probe probe;
   const int64_t count = std::min({kMostSamples, std::ssize(samples), bounds.documents});
   for (int64_t i = 0; i < count; ++i) {
-    const Sample& sample = samples[i * std::ssize(samples) / count];
+    const SampleView& sample = samples[i * std::ssize(samples) / count];
     const int64_t prompt = std::ranges::find(sample.supervised, 1) - sample.supervised.begin();
     const int64_t length = std::min(std::ssize(sample.tokens), prompt + kAnswerTokensASample);
     if (probe.batch.rows() + length > bounds.rows) continue;
-    probe.batch.add({{sample.tokens.begin(), sample.tokens.begin() + length},
-                     {sample.supervised.begin(), sample.supervised.begin() + length}},
-                    {});
+    probe.batch.add({sample.tokens.first(length), sample.supervised.first(length)}, {});
     probe.samples.push_back(&sample);
   }
   return probe;
@@ -78,7 +76,8 @@ std::optional<AnswerScores> score_answers(Device& device, const Tensor& head, co
 }
 
 void check_features(Device& device, const Tensor& features, const Probe& probe, const TrainSettings& settings,
-                    const DrafterConfig& drafter) {
+                    const Job& job) {
+  const DrafterConfig& drafter = job.drafter;
   int64_t document = -1;
   for (int64_t row = 0; row < features.rows; ++row) {
     if (probe.batch.positions[row] == 0) ++document;
@@ -90,7 +89,7 @@ void check_features(Device& device, const Tensor& features, const Probe& probe, 
       throw UserError(settings.target,
                       std::format("the output of layer {} is {} at token {} of {}", drafter.taps[tap],
                                   finite ? "all zeros" : "not finite", probe.batch.positions[row],
-                                  row_of(*probe.samples[document], settings)),
+                                  job.row_of(*probe.samples[document])),
                       kRemedy);
     }
   }
@@ -110,7 +109,7 @@ std::string check_target(Device& device, Target& target, const TrainSettings& se
   } else {
     target.compute_features(probe.batch, features);
   }
-  check_features(device, features, probe, settings, job.drafter);
+  check_features(device, features, probe, settings, job);
   const std::optional<AnswerScores> scores =
       job.weights ? score_answers(device, target.head(), probe.batch, states) : std::nullopt;
   if (!scores) return "target check: its states are finite and not zero";

@@ -85,8 +85,7 @@ void Trainer::run_largest_step(const BatchBounds& bounds) {
 Batch largest_batch(const BatchBounds& bounds, int64_t block_size) {
   const int64_t rows = std::max(bounds.rows, block_size);
   Batch batch;
-  batch.add({.tokens = std::vector<int32_t>(rows), .supervised = std::vector<uint8_t>(rows, 1)},
-            std::vector<int32_t>(bounds.anchors));
+  batch.add({std::vector<int32_t>(rows), std::vector<uint8_t>(rows, 1)}, std::vector<int32_t>(bounds.anchors));
   batch.document_offsets.resize(bounds.documents + 1, static_cast<int32_t>(rows));
   return batch;
 }

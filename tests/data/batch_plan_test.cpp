@@ -1,5 +1,8 @@
 #include "data/batch_plan.h"
 
+#include <cmath>
+#include <deque>
+#include <format>
 #include <set>
 
 #include "core/random.h"
@@ -10,17 +13,17 @@ namespace draftsmith::testing {
 namespace {
 
 // Sample i holds only the token i, and pairs of samples share a conversation.
-std::vector<Sample> numbered_samples(int count) {
-  std::vector<Sample> samples;
-  for (int i = 0; i < count; ++i) {
+std::vector<SampleView> numbered_samples(int count) {
+  static std::deque<Sample> samples;
+  for (auto i = static_cast<int>(samples.size()); i < count; ++i) {
     const size_t length = i == 0 ? 700 : 20 + mix(i) % 180;
     samples.push_back({std::vector<int32_t>(length, i), std::vector<uint8_t>(length, 1), static_cast<uint64_t>(i / 2)});
   }
-  return samples;
+  return {samples.begin(), samples.begin() + count};
 }
 
 TEST(BatchPlan, LanesShareTheSameStepsWithinOneSampleOfEachOther) {
-  const std::vector<Sample> samples = numbered_samples(301);
+  const std::vector<SampleView> samples = numbered_samples(301);
   const std::span short_samples = std::span(samples).subspan(1);
   BatchPlan::Settings settings{.batch_tokens = 8000, .micro_batch_tokens = 500, .anchor_rate = 0.1, .steps = 3};
   const BatchPlan alone(short_samples, settings);
@@ -35,7 +38,7 @@ TEST(BatchPlan, LanesShareTheSameStepsWithinOneSampleOfEachOther) {
 }
 
 TEST(BatchPlan, UsesEachSampleOnceAnEpochWholeAndWithinItsBounds) {
-  const std::vector<Sample> samples = numbered_samples(300);
+  const std::vector<SampleView> samples = numbered_samples(300);
   const BatchPlan plan(samples, {.batch_tokens = 2000, .micro_batch_tokens = 500, .anchor_rate = 0.1, .epochs = 2});
   std::vector<std::vector<int32_t>> orders(2);
   std::set<uint64_t> noise_keys;
@@ -70,8 +73,29 @@ TEST(BatchPlan, UsesEachSampleOnceAnEpochWholeAndWithinItsBounds) {
   EXPECT_LE(plan.steps(), tokens / 2000 + 3);
 }
 
+TEST(BatchPlan, LeavesUnderOnePercentOfItsPassesUnused) {
+  const Sample longest{std::vector<int32_t>(8192), std::vector<uint8_t>(8192, 1)};
+  for (const double spread : {0.3, 0.6, 1.0, 1.4}) {
+    std::vector<SampleView> samples;
+    for (uint64_t i = 0; i < 20000; ++i) {
+      const auto length = static_cast<size_t>(std::clamp(800 * std::exp(spread * bell_draw(mix(i))), 2.0, 8192.0));
+      samples.emplace_back(std::span(longest.tokens).first(length), std::span(longest.supervised).first(length));
+    }
+    for (const auto& [batch_tokens, lanes] : {std::pair(8192, 1), {65536, 1}, {65536, 8}, {131072, 4}}) {
+      const BatchPlan plan(samples, {batch_tokens, 8192, 0.125, 0, 1, 0, lanes});
+      double room = 0;
+      for (int64_t step = 0; step < plan.steps(); ++step) room += 8192.0 * plan.groups_of(step).size();
+      const double unused = 1 - static_cast<double>(plan.tokens()) / room;
+      const std::string name = std::format("spread {}, {} tokens, {} lanes", spread, batch_tokens, lanes);
+      RecordProperty(name, std::format("{:.2f}%", 100 * unused));
+      EXPECT_LT(unused, 0.01) << name;
+      EXPECT_LE(plan.bounds().rows, 8192);
+    }
+  }
+}
+
 TEST(BatchPlan, RedrawsAnchorsEveryEpoch) {
-  const std::vector<Sample> samples = numbered_samples(1);
+  const std::vector<SampleView> samples = numbered_samples(1);
   const BatchPlan plan(samples, {.batch_tokens = 10, .micro_batch_tokens = 10, .anchor_rate = 0.1, .steps = 2});
   EXPECT_NE(plan.micro_batches(0)[0].anchors, plan.micro_batches(1)[0].anchors);
   EXPECT_EQ(plan.micro_batches(1)[0].anchors, plan.micro_batches(1)[0].anchors);
@@ -80,12 +104,13 @@ TEST(BatchPlan, RedrawsAnchorsEveryEpoch) {
 TEST(HeldOut, TakesWholeConversations) {
   const Split split = split_held_out(numbered_samples(200), 10, 0);
   std::set<uint64_t> held;
-  for (const Sample& sample : split.held_out) held.insert(sample.conversation);
+  for (const SampleView& sample : split.held_out) held.insert(sample.conversation);
   EXPECT_EQ(held.size(), 10U);
   EXPECT_EQ(split.held_out.size(), 20U);
   EXPECT_EQ(split.train.size(), 180U);
+  for (const SampleView& sample : split.train) EXPECT_FALSE(held.contains(sample.conversation));
   EXPECT_EQ(split_held_out(numbered_samples(200), {}, 0).held_out.size(), 6U);
-  EXPECT_THAT([] { split_held_out({{{1, 2}, {0, 1}}}, {}, 0); }, Refuses("nothing to draft"));
+  EXPECT_THAT([] { split_held_out({Sample{{1, 2}, {0, 1}}}, {}, 0); }, Refuses("nothing to draft"));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "data/mask_token.h"
+#include "data/prepare.h"
 #include "data/row_reader.h"
 #include "text/fixture_rows.h"
 
@@ -99,10 +100,6 @@ TEST_F(Data, EveryCaseGivesItsExpectedText) {
   for (const Value& expected : cases.items()) {
     const std::string& file = expected["file"].text();
     SCOPED_TRACE(file);
-    if (file.ends_with(".zst") || file.ends_with(".parquet")) {
-      EXPECT_THAT([&] { read_case(file); }, Refuses(file, file.ends_with(".zst") ? "with zstd" : "a Parquet file"));
-      continue;
-    }
     options.max_length = expected["max_length"].is_defined() ? expected["max_length"].as_int() : 4096;
     const std::vector<RowResult> rows = read_case(file);
     ASSERT_EQ(rows.size(), expected["rows"].items().size());
@@ -243,39 +240,27 @@ TEST_F(Data, ReadsArraysAndIndentedObjects) {
   EXPECT_THAT(fates("[" + kRow + ",\n" + kRow.substr(0, kRow.size() - 2)), ElementsAre("1: kept", "2: invalid_json"));
 }
 
-TEST_F(Data, RefusesFilesThatAreNotJsonText) {
+TEST_F(Data, RefusesWhatItCannotRead) {
   EXPECT_THAT([&] { read(folder / "absent.jsonl"); }, Refuses("absent.jsonl", "No such file"));
   EXPECT_THAT([&] { read(folder.path()); }, Refuses("Is a directory"));
-  EXPECT_THAT([&] { read_text("\xFF\xFE{"); }, Refuses("UTF-16", "save it as UTF-8"));
-  EXPECT_THAT([&] { read_text("\x1F\x8B\x08"); }, Refuses("gzip"));
-  EXPECT_THAT([&] { read_text("version https://git-lfs.github.com/spec/v1\n"); }, Refuses("Git LFS"));
-}
-
-TEST_F(Data, LoadingCountsAndNamesWhatItSkips) {
   std::ostringstream out;
   Log log(out);
-  options.files = {fixture("data-cases/torn-last-line.jsonl"), fixture("data-cases/cut-by-max-tokens.jsonl")};
-  const Dataset dataset = load_dataset(options, tokenizer, chat_template, log);
-  EXPECT_EQ(dataset.rows, 6);
-  EXPECT_THAT(dataset.samples, SizeIs(5));
-  EXPECT_THAT(dataset.skipped, ElementsAre(std::pair<const std::string, int64_t>("invalid_json", 1)));
-  EXPECT_THAT(out.str(),
-              AllOf(HasSubstr("torn-last-line.jsonl:3: skipped (invalid_json)"), HasSubstr("6 rows, 5 kept, 1 skipped"),
-                    HasSubstr("2 of 5 rows have an answer that was cut")));
-
-  const auto load = [&] { load_dataset(options, tokenizer, chat_template, log); };
+  TokenShelf shelf(folder.path(), log);
+  const auto load = [&] { prepare_tokens({options, tokenizer, chat_template}, shelf, log); };
+  options.files = {fixture("data-cases/torn-last-line.jsonl")};
   options.vocabulary_size = 960;
   EXPECT_THAT(load, Refuses("tokenizer.json", "only 960 rows"));
   options.files = {fixture("data-cases/nothing-to-learn.jsonl")};
   EXPECT_THAT(load, Refuses("nothing-to-learn.jsonl: no supervised text", "1 empty_answer, 1 empty_conversation"));
   options.files = {folder.write("empty.jsonl", "")};
   EXPECT_THAT(load, Refuses("empty.jsonl", "there are no rows"));
+  EXPECT_TRUE(std::filesystem::is_empty(folder / "tokens"));
 }
 
 TEST_F(Data, TheMaskTokenIsOneThatTextNeverHolds) {
   std::vector<Sample> samples(1);
   const auto choose = [&](std::string_view model_type, int64_t rows) {
-    return choose_mask_token(model_type, rows, tokenizer, chat_template, samples);
+    return choose_mask_token(model_type, rows, tokenizer, chat_template, views_of(samples));
   };
   EXPECT_EQ(choose("qwen3_5", 248320), 248070);
   EXPECT_EQ(choose("qwen3", 151936), 151669);

@@ -124,6 +124,17 @@ TEST_P(Ranks, ThatGetNoSampleKeepInStep) {
   }
 }
 
+TEST_P(Ranks, ThatCannotSeeTheLeadersTokensAreSentThem) {
+  if (device().is_gpu()) GTEST_SKIP() << "the ranks of one host share its cache";
+  ASSERT_THAT(train(1, "data", "one"), Ends(0));
+  Words job = command(2, {"--steps", std::to_string(kSteps), "--batch-tokens", "1500", "--eval-every", "2"});
+  const Words own_cache{"sh", "-c", R"(DRAFTSMITH_CACHE="$DRAFTSMITH_CACHE-$OMPI_COMM_WORLD_RANK" exec "$@")", "sh"};
+  job.insert(std::ranges::find(job, program().string()), own_cache.begin(), own_cache.end());
+  ASSERT_THAT(Process(job).wait(), Ends(0));
+  expect_as_one_rank("run");
+  EXPECT_FALSE(fs::is_empty(project_.folder / "cache-1/tokens"));
+}
+
 TEST_P(Ranks, ResumeAsFewerOrInAnotherLayout) {
   ASSERT_THAT(train(1, "auto", "one"), Ends(0));
   ASSERT_THAT(train(4, "data", "run"), Ends(0));

@@ -55,6 +55,11 @@ TEST_P(Quantise, ScalesEachRowOrColumnByItsLargestValue) {
         for (float& value : values) value = static_cast<float>(Float8E4M3(value * (1 / scale))) * scale;
       }
       EXPECT_TRUE(w.read(op.out) == expected) << rows << " by " << cols << ", transposed " << transposed;
+
+      const ops::Convert back{op.out, w.output(op.out.rows, op.out.cols)};
+      w.run(back);
+      for (float& value : expected) value = static_cast<float>(BFloat16(value));
+      EXPECT_TRUE(w.read(back.out) == expected) << rows << " by " << cols << ", widened";
     }
   }
 }

@@ -17,8 +17,8 @@ Batch read_batch(const TensorFiles& files) {
   const auto supervised = optional("supervised", tokens.size());
   Batch batch;
   for (size_t i = 0; i + 1 < offsets.size(); ++i) {
-    batch.add({{tokens.begin() + offsets[i], tokens.begin() + offsets[i + 1]},
-               {supervised.begin() + offsets[i], supervised.begin() + offsets[i + 1]}},
+    batch.add(Sample{{tokens.begin() + offsets[i], tokens.begin() + offsets[i + 1]},
+                     {supervised.begin() + offsets[i], supervised.begin() + offsets[i + 1]}},
               {}, i);
   }
   batch.anchors = optional("anchors", 0);

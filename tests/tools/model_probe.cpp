@@ -113,7 +113,8 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 2, argv + argc);
   if (command != "batches" && command != "evaluate") {
     testing::write_model_results(command, arguments, log);
-  } else if (const auto flags = cli::TrainFlags::parse(arguments, std::cout)) {
+  } else if (auto flags = cli::TrainFlags::parse(arguments, std::cout)) {
+    flags->settings.cache = flags->settings.out;
     (command == "batches" ? testing::write_batches : testing::print_evaluation)(flags->settings, log);
   }
 } catch (const std::exception& error) {

@@ -1,17 +1,15 @@
 // Shows what the text and data layers make of their input, for checks against other programs.
 //
-//   text_probe encode MODEL                        a JSON string a line -> {"ids"}
-//   text_probe render MODEL [TEMPLATE [KEY=JSON]]  {"messages", "tools", "add_generation_prompt"} a line -> {"text",
-//   "ids"} text_probe rows MODEL FILE [TEMPLATE]          each row's samples, or why it is skipped text_probe load
-//   MODEL FILE [TEMPLATE]          the summary that training logs, and the MASK id
+//   text_probe encode MODEL: a JSON string a line -> {"ids"}
+//   text_probe render MODEL [TEMPLATE [KEY=JSON]]: {"messages", "tools", "add_generation_prompt"} -> {"text", "ids"}
+//   text_probe rows MODEL FILE [TEMPLATE]: as `prepare --dump`, for a folder that holds only a tokenizer
 #include <iostream>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "core/error.h"
-#include "data/dataset.h"
-#include "data/mask_token.h"
+#include "data/inspect.h"
 #include "text/jinja/json.h"
 
 namespace draftsmith {
@@ -52,15 +50,6 @@ void render_lines(const Tokenizer& tokenizer, const ChatTemplate& chat_template)
   }
 }
 
-void print_row(const RowResult& row) {
-  if (!row.skip.empty()) return print({{"skip", Value::string(row.skip)}, {"detail", Value::string(row.detail)}});
-  jinja::List samples;
-  for (const Sample& sample : row.samples) {
-    samples.push_back(Value::dict({{"input_ids", to_list(sample.tokens)}, {"loss_mask", to_list(sample.supervised)}}));
-  }
-  print({{"samples", Value::list(std::move(samples))}});
-}
-
 void run(const std::vector<std::string>& words) {
   const std::string& command = words.at(0);
   const Tokenizer tokenizer = Tokenizer::load(words.at(1));
@@ -71,10 +60,9 @@ void run(const std::vector<std::string>& words) {
                                                         {arguments.begin(), arguments.end()});
   if (command == "render") return render_lines(tokenizer, chat_template);
   const DatasetOptions options = {.files = {words.at(2)}, .max_length = 32768, .vocabulary_size = tokenizer.size()};
-  if (command == "rows") return for_each_row(options, tokenizer, chat_template, print_row);
-  Log log(std::cerr);
-  const Dataset dataset = load_dataset(options, tokenizer, chat_template, log);
-  print({{"mask", Value::integer(choose_mask_token("", tokenizer.size(), tokenizer, chat_template, dataset.samples))}});
+  int64_t number = 0;
+  for_each_row(options, tokenizer, chat_template,
+               [&](const RowResult& row) { std::cout << dump_row(++number, row) << '\n'; });
 }
 
 }  // namespace

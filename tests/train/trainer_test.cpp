@@ -23,7 +23,7 @@ TEST(Schedule, WarmsUpThenFollowsACosine) {
 
 TEST(Acceptance, FollowsDecodingFromBlockToBlock) {
   Batch batch;
-  batch.add({std::vector<int32_t>(12), {0, 1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 1}}, {});
+  batch.add(Sample{std::vector<int32_t>(12), {0, 1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 1}}, {});
   // From row 1: 3 tokens, then 1 from row 4 and the last 2 from row 5. From row 9: 1 and 1.
   const Acceptance acceptance = walk_answers(batch, std::vector{0, 2, 9, 9, 0, 2, 9, 0, 0, 0, 1, 0});
   EXPECT_EQ(acceptance.committed_tokens, 8);
@@ -53,7 +53,8 @@ std::vector<float> gradient(Device& device, std::string_view precision_name, int
   const std::vector<Sample> samples = workload.documents(config.vocabulary, 0);
   BatchPlan::Settings batching = workload.batching(0);
   batching.micro_batch_tokens = micro_batch_tokens;
-  const BatchPlan plan(samples, batching);
+  const std::vector<SampleView> views = views_of(samples);
+  const BatchPlan plan(views, batching);
 
   Target target(device, config, drafter_config.taps, precision);
   DrafterParameters drafter(device, drafter_config, precision);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/cpu/cpu_device.h"
+#include "backend/cpu/vector_math.h"
 #include "core/fp8.h"
 
 namespace draftsmith::cpu {
@@ -30,6 +31,14 @@ void quantise(CpuDevice& cpu, const ops::Quantise& op) {
   }
 }
 
+void convert(CpuDevice& cpu, const ops::Convert& op) {
+  cpu.for_each(op.x.rows, op.x.cols, [&](int64_t row, float* values) {
+    load_row(op.x, row, values);
+    if (op.x.scales != nullptr) scale(values, op.x.cols, op.x.scales[row]);
+    store_row(values, op.out, row);
+  });
+}
+
 DS_VECTORISED float quantise_row(const float* values, int64_t count, Float8E4M3* out) {
   float largest = 0;
 #pragma omp simd reduction(max : largest)
@@ -46,6 +55,9 @@ void store_fp8_row(const float* values, const Tensor& to, int64_t row) {
   to.scales[row] = quantise_row(values, to.cols, to.row<Float8E4M3>(row));
 }
 
-void offer_quantise(Device& device) { device.offer(quantise); }
+void offer_quantise(Device& device) {
+  device.offer(quantise);
+  device.offer(convert);
+}
 
 }  // namespace draftsmith::cpu

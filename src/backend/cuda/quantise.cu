@@ -86,6 +86,19 @@ void quantise(CudaDevice& gpu, const ops::Quantise& op) {
              maxima.row<float>(), op.out, op.out.cols, op.out.scales);
 }
 
+__global__ void widen_kernel(Rows<const uint8_t> x, int cols, const float* scales, Rows<bf16> out) {
+  const float scale = scales[blockIdx.x];
+  for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8) {
+    const uint2 bytes = *reinterpret_cast<const uint2*>(x[blockIdx.x] + col);
+    const auto* values = reinterpret_cast<const __nv_fp8_e4m3*>(&bytes);
+    store8(out[blockIdx.x] + col, make_float8([&](int i) { return scale * static_cast<float>(values[i]); }));
+  }
+}
+
+void convert(CudaDevice& gpu, const ops::Convert& op) {
+  gpu.launch(widen_kernel, {static_cast<unsigned>(op.x.rows), 128}, op.x, op.x.cols, op.x.scales, op.out);
+}
+
 template <typename T>
 __global__ void scale_product_kernel(Rows<const T> product, int cols, const float* row_scales, const float* col_scales,
                                      const T* bias, Rows<const T> addend, Rows<T> out) {
@@ -113,6 +126,9 @@ void scale_product(CudaDevice& gpu, const Tensor& product, const ops::Matmul& op
   (op.out.dtype == DType::kF32 ? launch_scale_product<float> : launch_scale_product<bf16>)(gpu, product, op);
 }
 
-void offer_quantise(Device& device) { device.offer(quantise); }
+void offer_quantise(Device& device) {
+  device.offer(quantise);
+  device.offer(convert);
+}
 
 }  // namespace draftsmith::cuda

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/dtype.h"
+
+// What a folder of features holds once every shard is there. docs/features.md has the format.
+namespace draftsmith {
+
+// A token has a state of `hidden` values for each tap.
+struct FeatureShape {
+  DType dtype = DType::kBF16;  // or FP8, with a scale for each state
+  int64_t states = 0;
+  int64_t hidden = 0;
+
+  bool has_scales() const { return dtype == DType::kFP8; }
+  int64_t value_bytes(int64_t tokens) const { return tokens * states * hidden * size_of(dtype); }
+  int64_t scale_bytes(int64_t tokens) const { return has_scales() ? 4 * tokens * states : 0; }
+  int64_t bytes(int64_t tokens) const { return value_bytes(tokens) + scale_bytes(tokens); }
+};
+
+struct FeatureManifest {
+  static constexpr const char* kName = "manifest.json";
+  static constexpr const char* kTokensName = "samples.tokens";
+  // A run of the token cache's samples.
+  struct Shard {
+    int64_t first = 0;
+    int64_t samples = 0;
+    int64_t tokens = 0;
+  };
+
+  std::string target_name;
+  std::vector<std::string> data_names;
+  // The three that follow are told by content.
+  std::string target;
+  std::string adapter;
+  std::string data;
+  std::string precision;
+  std::vector<int64_t> taps;
+  bool final_states = false;  // what the target's head reads follows the taps, as one more state
+  FeatureShape shape;
+  std::vector<Shard> shards;
+
+  // Missing, damaged or of a later format, it is a UserError.
+  static FeatureManifest read(const std::filesystem::path& folder);
+  void write(const std::filesystem::path& folder) const;
+
+  // All that decides the features, by flag.
+  std::map<std::string, std::string> settings() const;
+  // Of the settings and the shards. Each shard carries it.
+  std::string id() const;
+  static std::string shard_name(size_t index);
+};
+
+}  // namespace draftsmith

@@ -1,0 +1,146 @@
+#include "data/prepare.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <format>
+#include <random>
+
+#include "core/stopwatch.h"
+#include "data/rows.h"
+#include "io/environment.h"
+
+namespace draftsmith {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Part of every key. Raise it when the same rows would give other samples.
+constexpr int64_t kRulesVersion = 1;
+
+// Nothing where one is a pipe, which can be read only once.
+std::optional<std::string> digest_files(const std::vector<fs::path>& files, Log& log) {
+  if (std::ranges::any_of(files, [](const fs::path& file) { return fs::is_other(file); })) return {};
+  Digest all;
+  std::vector<std::byte> buffer(size_t{1} << 20U);
+  for (const fs::path& file : files) {
+    const Descriptor in(file, O_RDONLY);
+    const int64_t size = in.size();
+    all.add(std::array{size});
+    for (int64_t done = 0; done < size; done += std::ssize(buffer)) {
+      const auto piece = std::span(buffer).first(std::min(std::ssize(buffer), size - done));
+      in.read_at(done, piece);
+      all.add(piece);
+      if (done > 1'000'000'000) log.progress(std::format("data: checking {}, {}%", file.string(), 100 * done / size));
+    }
+  }
+  return all.text();
+}
+
+std::string key_of(const Preparation& preparation, std::string_view content) {
+  const DatasetOptions& options = preparation.options;
+  return digest(std::format("{} {} {} {} {} {} {} {}", kRulesVersion, content, preparation.tokenizer.fingerprint(),
+                            preparation.chat_template.fingerprint(), options.max_length, options.vocabulary_size,
+                            options.drop_cut, join(options.role_map, "\n")));
+}
+
+std::vector<fs::file_time_type> times_written(const std::vector<fs::path>& files) {
+  std::vector<fs::file_time_type> times;
+  times.reserve(files.size());
+  std::error_code gone;
+  for (const fs::path& file : files) times.push_back(fs::last_write_time(file, gone));
+  return times;
+}
+
+template <typename Write>
+void write_cache(const Write& write) try {
+  write();
+} catch (const UserError& error) {
+  throw UserError("the token cache", error.fault(), "free some disk space, or set DRAFTSMITH_CACHE to another folder");
+}
+
+DataSummary make_cache(const Preparation& preparation, const fs::path& file, Log& log) {
+  const DatasetOptions& options = preparation.options;
+  TokenCacheWriter writer(file);
+  DataSummary summary;
+  Skips skips(log);
+  const Stopwatch watch;
+  for_each_row(options, preparation.tokenizer, preparation.chat_template, [&](const RowResult& row) {
+    summary.add(row);
+    if (!row.skip.empty()) skips.add(row.place, {row.skip, row.detail});
+    write_cache([&] { writer.add(row); });
+    if (preparation.visit) preparation.visit(row);
+    if (summary.rows % 10'000 != 0) return;
+    log.progress(std::format("data: {} rows read  {:.1f} M tokens/s", summary.rows,
+                             static_cast<double>(summary.tokens()) / watch.seconds() / 1e6));
+  });
+  if (summary.kept == 0) skips.refuse_empty(options.files, "no supervised text");
+  write_cache([&] { writer.commit(summary); });
+  return summary;
+}
+
+}  // namespace
+
+TokenShelf::~TokenShelf() {
+  std::error_code ignored;
+  if (temporary_) fs::remove_all(folder_, ignored);
+}
+
+fs::path TokenShelf::file(std::string_view key) const { return folder_ / std::format("{}.tokens", key); }
+
+std::shared_ptr<const TokenCache> TokenShelf::find(std::string_view key, int64_t vocabulary_size) const try {
+  return is_present(file(key)) ? std::make_shared<const TokenCache>(file(key), vocabulary_size) : nullptr;
+} catch (const UserError& error) {
+  log_.warn(std::format("{}; it is being made again", error.fault()));
+  return nullptr;
+}
+
+void TokenShelf::make_room() {
+  std::error_code error;
+  fs::create_directories(folder_, error);
+  if (error || access(folder_.c_str(), W_OK) != 0) {
+    log_.warn(std::format("{} cannot be written, so the tokens will not be kept; DRAFTSMITH_CACHE names another folder",
+                          folder_.string()));
+    std::string name = path_variable({"TMPDIR"}, "/tmp") / "draftsmith-XXXXXX";
+    if (mkdtemp(name.data()) == nullptr)
+      throw UserError(name, "cannot be made", "set DRAFTSMITH_CACHE to a folder that you may write to");
+    folder_ = name;
+    temporary_ = true;
+  }
+  // What a killed process left. A running one writes to its file all the time.
+  const auto stale = fs::file_time_type::clock::now() - std::chrono::hours(6);
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, error)) {
+    if (entry.path().extension() == ".partial" && entry.last_write_time(error) < stale) fs::remove(entry, error);
+  }
+}
+
+std::shared_ptr<const TokenCache> Prepared::open(const TokenShelf& shelf, int64_t vocabulary_size) const {
+  return reused ? reused : std::make_shared<const TokenCache>(shelf.file(key), vocabulary_size);
+}
+
+Prepared prepare_tokens(const Preparation& preparation, TokenShelf& shelf, Log& log) {
+  const DatasetOptions& options = preparation.options;
+  const Rows refuses_what_it_cannot_read(options.files);
+  const std::vector<fs::file_time_type> times = times_written(options.files);
+  const std::optional<std::string> content = digest_files(options.files, log);
+  Prepared prepared;
+  if (content) prepared.key = key_of(preparation, *content);
+  if (content && !preparation.visit) prepared.reused = shelf.find(prepared.key, options.vocabulary_size);
+  if (prepared.reused) {
+    log.info(std::format("data: prepared already, in {}", shelf.file(prepared.key).string()));
+    prepared.summary = prepared.reused->summary();
+    prepared.summary.warn_of_examples(options.files, log);
+  } else {
+    shelf.make_room();
+    const fs::path unnamed = shelf.file(std::format("{:08x}", std::random_device()())) += ".partial";
+    prepared.summary = make_cache(preparation, unnamed, log);
+    // Rows from a pipe, or from a file that changed meanwhile, are known only by what came of them.
+    if (!content || times != times_written(options.files))
+      prepared.key = key_of(preparation, "made " + TokenCache(unnamed, options.vocabulary_size).fingerprint());
+    fs::rename(unnamed, shelf.file(prepared.key));
+  }
+  prepared.summary.log_totals(log);
+  return prepared;
+}
+
+}  // namespace draftsmith

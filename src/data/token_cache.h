@@ -1,0 +1,48 @@
+#pragma once
+
+#include "data/summary.h"
+#include "io/digest.h"
+#include "io/files.h"
+#include "io/mapped_file.h"
+
+// The samples of a data set in one file. docs/data.md has its format.
+namespace draftsmith {
+
+class TokenCache {
+ public:
+  // Reads it through once. A file that is damaged, or holds an id outside the vocabulary, is a UserError.
+  TokenCache(const std::filesystem::path& file, int64_t vocabulary_size);
+
+  const std::vector<SampleView>& samples() const { return samples_; }
+  const DataSummary& summary() const { return summary_; }
+  // Of the samples alone, whatever files and lines they came from.
+  const std::string& fingerprint() const { return fingerprint_; }
+  std::span<const std::byte> bytes() const { return file_.bytes(); }
+
+ private:
+  MappedFile file_;
+  std::vector<SampleView> samples_;
+  DataSummary summary_;
+  std::string fingerprint_;
+};
+
+// Holds nothing but a buffer, however many samples pass.
+class TokenCacheWriter {
+ public:
+  explicit TokenCacheWriter(std::filesystem::path file);
+
+  void add(const RowResult& row);
+  // The file appears only now.
+  void commit(const DataSummary& summary);
+
+ private:
+  template <typename T>
+  void put(std::span<const T> values);
+  void flush();
+
+  AtomicFile out_;
+  Digest checksum_;
+  std::string buffer_;
+};
+
+}  // namespace draftsmith

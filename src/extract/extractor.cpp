@@ -1,0 +1,127 @@
+#include "extract/extractor.h"
+
+#include <format>
+#include <utility>
+
+#include "core/stopwatch.h"
+#include "ops/quantise.h"
+#include "train/fit.h"
+#include "train/target_check.h"
+
+namespace draftsmith {
+namespace {
+
+// Of any pass, wherever a shard starts.
+BatchBounds bounds_of_passes(SampleRun samples, int64_t tokens) {
+  BatchBounds bounds{.anchors = 1};
+  int64_t rows = 0;
+  for (int64_t first = 0, last = 0; last < std::ssize(samples); ++last) {
+    rows += std::ssize(samples[last].tokens);
+    while (rows > tokens && first < last) rows -= std::ssize(samples[first++].tokens);
+    bounds.include({.rows = rows, .documents = last - first + 1});
+  }
+  return bounds;
+}
+
+}  // namespace
+
+Extractor::Passes Extractor::fit(Device& device, const TrainSettings& settings, const Job& job,
+                                 const FeatureShape& shape, const std::string& precision) {
+  constexpr int64_t kLibraryBytes = 250'000'000;
+  constexpr int64_t kFewestTokens = 512;
+  // fp8 differs from fp8-target only in training.
+  Precision first = Precision::choose(precision == "fp8" ? "fp8-target" : precision, device, job.target);
+  if (first.fp8_drafter) first = Precision::named("fp8-target", device);
+  const Precision smallest = Precision::smallest(device, job.target);
+  const int64_t room = usable_bytes(device, settings);
+  int64_t needed = 0;
+  for (const Precision& tried : {first, precision == "auto" ? smallest : first}) {
+    for (int64_t tokens = settings.micro_batch_tokens.value_or(device.is_gpu() ? kUsualPassTokens : 2048);;
+         tokens /= 2) {
+      const Passes passes{tried, tokens, bounds_of_passes(job.data.tokens->samples(), tokens)};
+      const Device::Needs needs = device.rehearse([&] { Extractor(device, settings, job, shape, passes); });
+      needed = device.rehearsed_bytes() + needs.stack_bytes + kLibraryBytes;
+      if (needed <= room) return passes;
+      if (settings.micro_batch_tokens || tokens <= kFewestTokens) break;
+    }
+  }
+  throw UserError(device.description(),
+                  std::format("extraction needs {}, and {} is free", format_bytes(static_cast<double>(needed)),
+                              format_bytes(static_cast<double>(room))),
+                  std::format("pass --precision {}, lower --max-length or --micro-batch-tokens, or use a larger device",
+                              smallest.name));
+}
+
+Extractor::Extractor(Device& device, const TrainSettings& settings, const Job& job, const FeatureShape& shape,
+                     const Passes& passes)
+    : device_(device),
+      settings_(settings),
+      job_(job),
+      shape_(shape),
+      passes_(passes),
+      target_(device, job.target, job.drafter.taps, passes.precision) {
+  if (device.rehearsing()) {
+    run_largest_work();
+    return;
+  }
+  device.reserve_stack(device.rehearse([&] { run_largest_work(); }).stack_bytes);
+  for (Buffer& buffer : buffers_) buffer.memory = device.allocate_pinned(shape.bytes(passes.bounds.rows));
+}
+
+void Extractor::run_largest_work() {
+  if (settings_.check_target) rehearse_target_check(device_, target_, job_.drafter, passes_.bounds);
+  const Stack::Scope scope(device_.stack());
+  compute(largest_batch(passes_.bounds, 1));
+}
+
+Tensor Extractor::compute(const Batch& batch) {
+  Stack& stack = device_.stack();
+  const Tensor features = stack.take(passes_.precision.activations, batch.rows(), shape_.states * shape_.hidden);
+  target_.compute_features(batch, features);
+  Tensor states = features.reshaped(batch.rows() * shape_.states, shape_.hidden);
+  if (states.dtype == DType::kF32) {
+    const Tensor wide = std::exchange(states, stack.take(DType::kBF16, states.rows, states.cols));
+    device_.run(ops::Convert{.x = wide, .out = states});
+  }
+  return shape_.has_scales() ? ops::quantised(device_, states) : states;
+}
+
+void Extractor::wait_for(const std::shared_future<void>& disk) {
+  if (!disk.valid()) return;
+  const Stopwatch watch;
+  disk.get();
+  seconds_waited_ += watch.seconds();
+}
+
+void Extractor::extract(const FeatureManifest& manifest, size_t index, const std::function<void(SampleRun)>& done) {
+  const SampleRun all = job_.data.tokens->samples();
+  const FeatureManifest::Shard& shard = manifest.shards[index];
+  const auto writer = std::make_shared<ShardWriter>(settings_.out, manifest, index, all);
+  for (const SampleRun pass : cut_into_passes(all.subspan(shard.first, shard.samples), passes_.tokens)) {
+    Batch batch;
+    for (const SampleView& sample : pass) batch.add(sample, {});
+    const Stack::Scope scope(device_.stack());
+    const Tensor states = compute(batch);
+    device_.record()->wait();
+    Buffer& buffer = buffers_[passes_run_++ % buffers_.size()];
+    wait_for(buffer.written);
+    const FeatureBytes bytes = FeatureBytes::in(buffer.memory.get(), shape_, batch.rows());
+    device_.download(states, bytes.values);
+    if (shape_.has_scales()) device_.download(ops::scales_of(states), bytes.scales);
+    // Each write lets go of the one before, or all would be kept.
+    buffer.written = last_write_ = std::async(std::launch::async, [earlier = last_write_, writer, bytes]() mutable {
+      if (earlier.valid()) std::exchange(earlier, {}).get();
+      writer->add(bytes);
+    });
+    done(pass);
+  }
+  wait_for(last_commit_);
+  last_commit_ = std::async(std::launch::async, [written = last_write_, writer] {
+    written.get();
+    writer->commit();
+  });
+}
+
+void Extractor::finish() { wait_for(last_commit_); }
+
+}  // namespace draftsmith

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <future>
+
+#include "data/feature_shard.h"
+#include "extract/shard_plan.h"
+#include "model/target/target.h"
+#include "train/job.h"
+
+namespace draftsmith {
+
+// One device's work. It runs the target while other threads write what it made before.
+class Extractor {
+ public:
+  struct Passes {
+    Precision precision;
+    int64_t tokens = 0;
+    BatchBounds bounds;
+  };
+
+  // The largest that fit, in `precision` or, for auto, a smaller one. Where none does, a UserError.
+  static Passes fit(Device& device, const TrainSettings& settings, const Job& job, const FeatureShape& shape,
+                    const std::string& precision);
+
+  Extractor(Device& device, const TrainSettings& settings, const Job& job, const FeatureShape& shape,
+            const Passes& passes);
+
+  Target& target() { return target_; }
+  // May return before the shard is on the disk. `done` is told of each pass.
+  void extract(const FeatureManifest& manifest, size_t index, const std::function<void(SampleRun)>& done);
+  void finish();
+  double seconds_waited() const { return seconds_waited_; }
+
+ private:
+  struct Buffer {
+    Memory memory;
+    std::shared_future<void> written;
+  };
+
+  void run_largest_work();
+  // On the stack.
+  Tensor compute(const Batch& batch);
+  void wait_for(const std::shared_future<void>& disk);
+
+  Device& device_;
+  const TrainSettings& settings_;
+  const Job& job_;
+  FeatureShape shape_;
+  Passes passes_;
+  Target target_;
+  std::array<Buffer, 3> buffers_;
+  size_t passes_run_ = 0;
+  std::shared_future<void> last_write_;
+  std::shared_future<void> last_commit_;
+  double seconds_waited_ = 0;
+};
+
+}  // namespace draftsmith

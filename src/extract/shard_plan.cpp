@@ -1,0 +1,42 @@
+#include "extract/shard_plan.h"
+
+#include <algorithm>
+
+#include "data/packing.h"
+
+namespace draftsmith {
+
+std::vector<SampleRun> cut_into_passes(SampleRun samples, int64_t tokens) {
+  std::vector<SampleRun> passes;
+  while (!samples.empty()) {
+    size_t count = 1;
+    for (int64_t taken = std::ssize(samples[0].tokens); count < samples.size(); ++count) {
+      taken += std::ssize(samples[count].tokens);
+      if (taken > tokens) break;
+    }
+    passes.push_back(samples.first(count));
+    samples = samples.subspan(count);
+  }
+  return passes;
+}
+
+int64_t tokens_in(SampleRun samples) {
+  int64_t tokens = 0;
+  for (const SampleView& sample : samples) tokens += std::ssize(sample.tokens);
+  return tokens;
+}
+
+std::vector<FeatureManifest::Shard> plan_shards(SampleRun samples, const FeatureShape& shape, double bytes_each) {
+  const int64_t most = std::clamp<int64_t>(static_cast<int64_t>(bytes_each) / shape.bytes(1), 1, int64_t{1} << 26U);
+  std::vector<FeatureManifest::Shard> shards;
+  // A shard ends where a usual pass does, and so leaves no small one.
+  for (const SampleRun pass : cut_into_passes(samples, std::min(most, kUsualPassTokens))) {
+    const int64_t tokens = tokens_in(pass);
+    if (shards.empty() || shards.back().tokens + tokens > most) shards.push_back({.first = pass[0].number});
+    shards.back().samples += std::ssize(pass);
+    shards.back().tokens += tokens;
+  }
+  return shards;
+}
+
+}  // namespace draftsmith
