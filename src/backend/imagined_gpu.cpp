@@ -4,7 +4,9 @@
 
 #include "core/log.h"
 #include "ops/attention.h"
+#include "ops/block_conv.h"
 #include "ops/delta_net.h"
+#include "ops/distillation.h"
 #include "ops/loss.h"
 #include "ops/matmul.h"
 #include "ops/norm.h"
@@ -12,6 +14,7 @@
 #include "ops/quantise.h"
 #include "ops/rope.h"
 #include "ops/rows.h"
+#include "ops/selector.h"
 #include "ops/swiglu.h"
 
 namespace draftsmith {
@@ -26,6 +29,9 @@ class ImaginedGpu final : public Device {
                               ops::CrossEntropy, ops::CrossEntropyBackward, ops::Fill, ops::GatedHeadNorm,
                               ops::GatherRows, ops::HeadNormRope, ops::HeadNormRopeBackward, ops::Quantise,
                               ops::RmsNorm, ops::RmsNormBackward, ops::RopeTable, ops::SwiGlu, ops::SwiGluBackward>();
+    offer_with_little_scratch<ops::AddFromRows, ops::AddToRows, ops::BlockConv, ops::Descend, ops::MixedLoss,
+                              ops::Nesterov, ops::PaceWeights, ops::SelectorLoss, ops::ToUnitNorm, ops::TopK>();
+    offer<ops::BlockConvBackward>([this](const ops::BlockConvBackward& op) { take(512 * op.d_base.bytes()); });
     // cuBLASLt's workspace, and a second output for tuning or for scaling.
     offer<ops::Matmul>(
         [this](const ops::Matmul& op) { take((int64_t{64} << 20U) + (op.addend ? op.out.bytes() + 256 : 0)); });

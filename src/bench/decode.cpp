@@ -43,7 +43,7 @@ DecodeTimes benchmark_decoding(Device& device, const TargetConfig& config, const
 
   times.plain_step_seconds = mean(time_steps("plain", nullptr, 1, {}));
   {
-    ServedDrafter drafter(device, benchmark_drafter(config), precision.activations);
+    ServedDrafter drafter(device, benchmark_drafter(config, workload.arch), precision.activations);
     drafter.randomise(seed);
     times.cycle_seconds = mean(time_steps("cycle", &drafter, 1, {}));
   }

@@ -21,6 +21,7 @@ class TimedTarget final : public FeatureSource {
     end_ = device_.record();
     running_ = false;
   }
+  int64_t feature_width() const override { return target_.feature_width(); }
   Tensor embedding() const override { return target_.embedding(); }
   Tensor head() const override { return target_.head(); }
 
@@ -39,42 +40,54 @@ class TimedTarget final : public FeatureSource {
 
 StepTimes benchmark_step(Device& device, const TargetConfig& config, const Precision& precision,
                          const Workload& workload, uint64_t seed) {
-  const DrafterConfig drafter_config = benchmark_drafter(config);
+  const DrafterConfig drafter_config = benchmark_drafter(config, workload.arch);
+  const Method method = workload.method.or_else(Method::of_paper());
+  const Objective objective = Objective::of(method);
   const std::vector<Sample> samples = workload.documents(config.vocabulary, seed);
   const std::vector<SampleView> views = views_of(samples);
   const BatchPlan plan(views, workload.batching(seed));
   const int64_t steps = workload.warm_up_steps + workload.steps;
 
-  Target target(device, config, drafter_config.taps, precision);
+  Target target(device, config, drafter_config.taps, precision, objective.needs_teacher());
   TimedTarget timed_target(device, target);
   DrafterParameters drafter(device, drafter_config, precision);
-  const TrainSettings defaults;
   Group alone(device);
-  Trainer trainer(timed_target, drafter, alone, {.optimizer = defaults.optimizer, .noise = defaults.noise});
-  const Device::Needs needs = device.rehearse(
-      [&] { trainer.compute_gradients(std::vector{largest_batch(plan.bounds(), drafter_config.block_size)}); });
+  Trainer trainer(
+      timed_target, drafter, alone,
+      {.optimizer = {.muon = method.optimizer == "muon"}, .noise = TrainSettings().noise, .objective = objective});
+  const Device::Needs needs = device.rehearse([&] {
+    trainer.compute_gradients(std::vector{largest_batch(plan.bounds(), drafter_config.block_size)});
+    trainer.optimizer().rehearse();
+  });
   device.reserve_stack(needs.stack_bytes);
   target.randomise(seed);
   drafter.randomise(seed);
 
   StepTimes times{.flops = needs.flops};
+  // Returns the update's seconds.
   const auto run_step = [&](int64_t index) {
-    times.last_loss = trainer.step(plan.micro_batches(index), 1e-5F).loss;
-    device.record()->wait();
+    const Trainer::StepResult result = trainer.compute_gradients(plan.micro_batches(index));
+    times.last_loss = result.loss;
+    const std::unique_ptr<Event> before = device.record();
+    trainer.optimizer().apply(1e-5F, result.squared_norm);
+    return device.record()->seconds_since(*before);
   };
+  std::vector<double> update_seconds;
   std::vector<double> step_seconds;
   std::vector<double> target_seconds;
   for (int64_t index = 0; index < steps; ++index) {
     const Stopwatch watch;
-    run_step(index);
+    const double of_update = run_step(index);
     const double seconds = watch.seconds();
     if (index == 0) times.first_step_seconds = seconds;
     if (index < workload.warm_up_steps) continue;
     step_seconds.push_back(seconds);
+    update_seconds.push_back(of_update);
     target_seconds.push_back(timed_target.last_seconds());
   }
   times.step_seconds = median(step_seconds);
   times.target_seconds = median(target_seconds);
+  times.update_seconds = median(update_seconds);
   times.peak_bytes = device.bytes_in_use();
   if (workload.profile)
     times.profile = profile_operations(

@@ -13,6 +13,7 @@ struct StepTimes {
   // Medians.
   double step_seconds = 0;
   double target_seconds = 0;
+  double update_seconds = 0;  // of the optimiser
   double first_step_seconds = 0;
   double flops = 0;  // of matrix products
   int64_t peak_bytes = 0;

@@ -25,9 +25,9 @@ BatchPlan::Settings Workload::batching(uint64_t seed) const {
           .seed = seed};
 }
 
-DrafterConfig benchmark_drafter(const TargetConfig& target) {
-  DrafterConfig config =
-      DrafterConfig::for_target(target, {.layer_types = {"sliding", "sliding", "sliding", "sliding", "full"}});
+DrafterConfig benchmark_drafter(const TargetConfig& target, const std::string& arch) {
+  DrafterConfig config = DrafterConfig::for_target(
+      target, {.layer_types = {"sliding", "sliding", "sliding", "sliding", "full"}, .arch = arch});
   config.mask_token = target.vocabulary - 1;
   return config;
 }

@@ -4,6 +4,7 @@
 
 #include "data/batch_plan.h"
 #include "model/drafter/config.h"
+#include "train/objective.h"
 
 namespace draftsmith {
 
@@ -14,6 +15,8 @@ struct Workload {
   double anchor_rate = 1.0 / 16;
   int64_t warm_up_steps = 3;
   int64_t steps = 10;
+  std::string arch;
+  Method method;  // the paper's, unless given
   bool profile = false;
   // Of decoding.
   int64_t context = 1024;
@@ -26,7 +29,7 @@ struct Workload {
 };
 
 // Four sliding layers and a full one.
-DrafterConfig benchmark_drafter(const TargetConfig& target);
+DrafterConfig benchmark_drafter(const TargetConfig& target, const std::string& arch = "");
 
 double median(std::vector<double> values);
 

@@ -49,6 +49,7 @@ Json to_json(const StepTimes& times, int64_t tokens) {
   Json result = {{"ms_per_step", 1e3 * times.step_seconds},
                  {"target_ms", 1e3 * times.target_seconds},
                  {"drafter_ms", 1e3 * (times.step_seconds - times.target_seconds)},
+                 {"optimizer_ms", 1e3 * times.update_seconds},
                  {"tokens_per_second", static_cast<double>(tokens) / times.step_seconds},
                  {"tflop_per_step", times.flops / 1e12},
                  {"peak_gb", static_cast<double>(times.peak_bytes) / 1e9},
@@ -85,7 +86,8 @@ int run_bench(Arguments arguments, const Console& console) {
           : TargetConfig::read(locate_model(flags->target, ModelFiles::kWithoutWeights, console.hub, console.log));
   const Precision precision =
       flags->subject == "decode"
-          ? choose_decoding_precision(*device, flags->machine.precision, target, std::vector{benchmark_drafter(target)},
+          ? choose_decoding_precision(*device, flags->machine.precision, target,
+                                      std::vector{benchmark_drafter(target, flags->workload.arch)},
                                       flags->workload.context)
           : Precision::choose(flags->machine.precision, *device, target);
   console.log.info(std::format("precision: {}", precision.name));

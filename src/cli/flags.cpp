@@ -137,10 +137,29 @@ void add_target_check_flag(CLI::App& app, TrainSettings& settings) {
                "Go on although the target's states or perplexity look broken");
 }
 
+void add_arch_flag(CLI::App& app, std::string& arch) {
+  app.add_option("--arch", arch, "dflash2 adds convolutions and a selector, also to a DFlash --init [dflash]")
+      ->check(CLI::IsMember({"dflash", "dflash2"}));
+}
+
+void add_method_flags(CLI::App& app, Method& method, const Method& defaults) {
+  app.add_option("--optimizer", method.optimizer,
+                 std::format("For the drafter's projections [{}]", *defaults.optimizer))
+      ->check(CLI::IsMember({"adamw", "muon"}));
+  app.add_option("--loss", method.loss, std::format("ce, kl, tv, or a mix such as ce=0.1,tv=0.9 [{}]", *defaults.loss));
+  app.add_option("--labels", method.labels,
+                 std::format("The data's tokens, or the target's first choices [{}]", *defaults.labels))
+      ->check(CLI::IsMember({"data", "teacher"}));
+  app.add_option("--slot-weights", method.slot_weights,
+                 std::format("By a slot's place, or by how likely it is to be reached [{}]", *defaults.slot_weights))
+      ->check(CLI::IsMember({"decay", "dpace"}));
+}
+
 void add_drafter_flags(CLI::App& app, TrainSettings& settings) {
   DrafterChoices& drafter = settings.drafter;
   app.option_defaults()->group("Drafter");
   app.add_option("--init", settings.init, "A drafter to start from, whose settings replace those below");
+  add_arch_flag(app, drafter.arch);
   app.add_option("--layers", drafter.layers, "Layers [5]")->check(between(1, 64));
   add_tap_flag(app, drafter);
   app.add_option("--block-size", drafter.block_size, "The anchor and the tokens drafted after it [16]")
@@ -155,6 +174,8 @@ void add_drafter_flags(CLI::App& app, TrainSettings& settings) {
 
 void add_schedule_flags(CLI::App& app, TrainSettings& settings) {
   app.option_defaults()->group("Training");
+  app.add_option("--recipe", "paper makes the published settings the defaults")->check(CLI::IsMember({"paper"}));
+  add_method_flags(app, settings.method, Method::of_paper());
   app.add_option("--steps", settings.steps, "Optimiser steps; overrides --epochs")->check(between(1, 1e7));
   app.add_option("--epochs", settings.epochs, "Passes over the data")->check(between(1, 1e4))->capture_default_str();
   app.add_option("--batch-tokens", settings.batch_tokens, "Tokens a step [1,024 to 65,536, by the data's size]")
@@ -247,6 +268,14 @@ void add_train_flags(CLI::App& app, TrainFlags& flags) {
   add_common_flags(app, settings.machine, flags.json);
 }
 
+// The paper takes 512 anchors from a sequence of up to 3,072 tokens.
+void take_paper_defaults(const CLI::App& app, TrainSettings& settings) {
+  settings.method = settings.method.or_else(Method::of_paper());
+  if (!settings.learning_rate) settings.learning_rate = 6e-4;
+  if (app.count("--noise") == 0) settings.noise = 0;
+  if (app.count("--anchor-rate") == 0) settings.anchor_rate = 1.0 / 6;
+}
+
 // So that one --config serves the commands that come before training too.
 void pass_over_training_settings(CLI::App& app) {
   TrainFlags unused;
@@ -292,7 +321,9 @@ std::optional<TrainFlags> TrainFlags::parse(Arguments arguments, std::ostream& o
   Train on two hosts with eight GPUs each:
     mpirun -n 16 --host a:8,b:8 --bind-to none draftsmith train --config run.toml --out /shared/run
 )";
-  return parse_or_help(app, arguments, kExamples, out) ? std::optional(flags) : std::nullopt;
+  if (!parse_or_help(app, arguments, kExamples, out)) return std::nullopt;
+  if (app.count("--recipe") > 0) take_paper_defaults(app, flags.settings);
+  return flags;
 }
 
 std::optional<PrepareFlags> PrepareFlags::parse(Arguments arguments, std::ostream& out) {
@@ -342,6 +373,7 @@ std::optional<ExtractFlags> ExtractFlags::parse(Arguments arguments, std::ostrea
   app.add_option("--shard-size", settings.shard_gigabytes, "GB a file")
       ->check(between(1e-9, 1e3))
       ->capture_default_str();
+  app.add_flag("--final-states", settings.final_states, "Also store what --loss kl or tv and --labels teacher need");
   app.add_flag("--verify", settings.verify, "Read the shards that are there, and make damaged ones again");
   app.add_flag("--dry-run", settings.dry_run, "Print the size and stop");
   add_target_check_flag(app, common);
@@ -460,6 +492,8 @@ std::optional<BenchFlags> BenchFlags::parse(Arguments arguments, std::ostream& o
   app.add_option("--batch", workload.batch, "In decoding, sequences of the batched run")
       ->check(between(1, 4096))
       ->capture_default_str();
+  add_arch_flag(app, workload.arch);
+  add_method_flags(app, workload.method, Method::of_paper());
   app.add_flag("--profile", workload.profile, "Also time each kind of operation");
   add_common_flags(app, flags.machine, flags.json);
   constexpr std::string_view kExamples = R"(  draftsmith bench step --precision fp8 --profile

@@ -141,7 +141,9 @@ DecodingPasses::Step DecodingPasses::step(Sequences sequences) {
   std::vector<int32_t> given = anchors;
   if (drafter_ != nullptr) {
     const Stack::Scope draft_scope(device_.stack());
-    given = device_.fetch<int32_t>(choose(drafter_->draft(pass, cache_, anchors, target_.embedding()), {}, {}));
+    const Tensor states = drafter_->draft(pass, cache_, anchors, target_.embedding());
+    given = device_.fetch<int32_t>(drafter_->config().selector ? drafter_->select(states, anchors, target_.head())
+                                                               : choose(states, {}, {}));
     for (size_t block = 0; block < anchors.size(); ++block) given[block * rows_a_step_] = anchors[block];
     if (std::ranges::count(given, ops::Sample::kNotFinite) > 0)
       throw UserError("the drafter", "its logits are not finite", "check its weights, and that it is this target's");

@@ -23,9 +23,10 @@ std::vector<Family> families(bool fp8) {
       {"gated delta rule", {delta_rule({2, 128, 6, 128, 0, 0})}},
       {"norms and SwiGLU", {norms_and_swiglu(5120, false), norm_and_swiglu_backward(37, 5120, true)}},
       {"RoPE", {rope(256, 64), rope(128, 128)}},
-      {"loss", {cross_entropy(248320, false)}},
+      {"loss", {cross_entropy(248320, false), mixed_loss(24835, {0.2F, 0.5F, 0.7F}, false)}},
+      {"DFlash 2", {block_convolution(3, 16, 5120), top_candidates(248320, 16), selection(256, 16)}},
       {"rows and noise", {gather_fill_and_noise()}},
-      {"optimiser", {optimizer_step()}},
+      {"optimiser", {optimizer_step(), muon_parts()}},
       {"decoding", {paged_attention({6, 1, 256}, 3, 16, 999), delta_net_steps({1, 128, 3, 128, -3, 0}, 4)}},
       {"sampling", {sampling(24835, {}), sampling(24835, {0.7F, 20, 0.95F})}}};
   if (fp8) {

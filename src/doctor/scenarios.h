@@ -2,6 +2,7 @@
 
 #include "doctor/workbench.h"
 #include "ops/attention.h"
+#include "ops/distillation.h"
 #include "ops/matmul.h"
 #include "ops/sample.h"
 
@@ -60,6 +61,13 @@ Scenario rope(int64_t dim, int64_t rotated);
 Scenario cross_entropy(int64_t vocabulary, bool fp8);
 Scenario gather_fill_and_noise();
 Scenario optimizer_step();
+
+// DFlash 2, distillation and Muon.
+Scenario block_convolution(int64_t blocks, int64_t block_size, int64_t channels);
+Scenario top_candidates(int64_t vocabulary, int64_t count);
+Scenario selection(int64_t rank, int64_t count);
+Scenario mixed_loss(int64_t vocabulary, const ops::LossMix& mix, bool fp8);
+Scenario muon_parts();
 
 // Decoding.
 Scenario paged_attention(const Heads& heads, int32_t sequences, int32_t rows_each, int32_t window);

@@ -31,24 +31,26 @@ Json speculators_json(const ExportSource& source) {
   const Json verifier = {
       {"name_or_path", source.target_name},
       {"architectures", ConfigReader::open(source.target_folder / "config.json").texts("architectures")}};
-  return {{"architectures", {"DFlashDraftModel"}},
-          {"speculators_model_type", "dflash"},
-          {"speculators_version", "0.9.0"},
-          {"speculators_config",
-           {{"algorithm", "dflash"},
-            {"default_proposal_method", "greedy"},
-            {"proposal_methods", Json::array({proposal})},
-            {"verifier", verifier}}},
-          {"dtype", "bfloat16"},
-          {"aux_hidden_state_layer_ids", layer_ids},
-          {"block_size", config.block_size},
-          {"mask_token_id", config.mask_token},
-          {"draft_vocab_size", config.vocabulary},
-          {"target_hidden_size", nullptr},
-          {"sample_from_anchor", false},
-          {"sliding_window_non_causal", std::ranges::none_of(config.layers, &DrafterLayerType::causal)},
-          {"tie_word_embeddings", false},
-          {"transformer_layer_config", stack}};
+  Json json = {{"architectures", drafter_config_json(config)["architectures"]},
+               {"speculators_model_type", config.arch()},
+               {"speculators_version", "0.9.0"},
+               {"speculators_config",
+                {{"algorithm", config.arch()},
+                 {"default_proposal_method", "greedy"},
+                 {"proposal_methods", Json::array({proposal})},
+                 {"verifier", verifier}}},
+               {"dtype", "bfloat16"},
+               {"aux_hidden_state_layer_ids", layer_ids},
+               {"block_size", config.block_size},
+               {"mask_token_id", config.mask_token},
+               {"draft_vocab_size", config.vocabulary},
+               {"target_hidden_size", nullptr},
+               {"sample_from_anchor", false},
+               {"sliding_window_non_causal", std::ranges::none_of(config.layers, &DrafterLayerType::causal)},
+               {"tie_word_embeddings", false},
+               {"transformer_layer_config", stack}};
+  json.update(dflash2_json(config));
+  return json;
 }
 
 }  // namespace

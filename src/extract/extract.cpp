@@ -73,11 +73,13 @@ class Extraction {
         settings_.dtype == "fp8" || (settings_.dtype == "auto" && precision == "fp8") ? DType::kFP8 : DType::kBF16;
     if (earlier && settings_.dtype == "auto" && precision != "fp8") dtype = earlier->shape.dtype;
     if (earlier && precision == "auto") precision = earlier->precision;
-    manifest_ = {.target_name = common_.target,
-                 .data_names = {job_.data.files.begin(), job_.data.files.end()},
-                 .data = job_.data.tokens->fingerprint(),
-                 .taps = job_.drafter.taps,
-                 .shape = {dtype, std::ssize(job_.drafter.taps), job_.target.hidden}};
+    manifest_ = {
+        .target_name = common_.target,
+        .data_names = {job_.data.files.begin(), job_.data.files.end()},
+        .data = job_.data.tokens->fingerprint(),
+        .taps = job_.drafter.taps,
+        .final_states = settings_.final_states,
+        .shape = {dtype, std::ssize(job_.drafter.taps) + (settings_.final_states ? 1 : 0), job_.target.hidden}};
     for (const std::unique_ptr<Device>& device : devices_) {
       passes_.push_back(Extractor::fit(*device, common_, job_, manifest_.shape, precision));
       manifest_.precision = precision = passes_.back().precision.name;

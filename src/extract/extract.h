@@ -14,6 +14,7 @@ struct ExtractSettings {
   // This process makes the shards whose numbers leave `part` when divided by `parts`.
   int64_t part = 0;
   int64_t parts = 1;
+  bool final_states = false;
   bool verify = false;
   bool dry_run = false;
 };

@@ -59,7 +59,7 @@ Extractor::Extractor(Device& device, const TrainSettings& settings, const Job& j
       job_(job),
       shape_(shape),
       passes_(passes),
-      target_(device, job.target, job.drafter.taps, passes.precision) {
+      target_(device, job.target, job.drafter.taps, passes.precision, shape.states > std::ssize(job.drafter.taps)) {
   if (device.rehearsing()) {
     run_largest_work();
     return;

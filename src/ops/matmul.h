@@ -23,6 +23,9 @@ struct Matmul {
   Tensor out;     // [M, N], F32 or the operands' type; for FP8 operands, F32 or BF16
   // FP8 tensor cores may keep fewer bits of a running sum, which loses terms far below the largest.
   bool fast_accumulation = true;
+  // Of the product and of the addend. Not with FP8 or a bias.
+  float scale = 1;
+  float addend_scale = 1;
 
   bool a_is_transposed() const { return form == Form::kWeightGradient; }
   bool b_is_transposed() const { return form == Form::kForward; }
@@ -35,6 +38,7 @@ struct Matmul {
     DS_CHECK(a.dtype != DType::kFP8 || form == Form::kForward);
     DS_CHECK(out.dtype == (a.dtype == DType::kFP8 ? DType::kBF16 : a.dtype) || out.dtype == DType::kF32);
     DS_CHECK(!bias || bias.is(out.dtype, 1, out.cols));
+    DS_CHECK((scale == 1 && addend_scale == 1) || (a.dtype != DType::kFP8 && !bias));
     DS_CHECK(!addend || addend.is_like(out));
   }
 };

@@ -58,4 +58,50 @@ struct AdamW {
   }
 };
 
+// The three that follow are Muon's steps around its matrix products. All tensors are vectors of a multiple of 8.
+
+// With g = factor · gradient: momentum ← μ · momentum + (1 − μ) · g, and gradient ← (1 − μ) · g + μ · momentum.
+struct Nesterov {
+  static constexpr std::string_view kName = "nesterov";
+  Tensor gradient;  // F32
+  Tensor momentum;  // F32
+  float factor = 1;
+
+  void check() const { DS_CHECK(gradient.is(DType::kF32, 1, momentum.cols) && momentum.is_like(gradient)); }
+  static constexpr void apply(float factor, float& gradient, float& momentum) {
+    constexpr float kMu = 0.95F;
+    const float added = (1 - kMu) * factor * gradient;
+    momentum = kMu * momentum + added;
+    gradient = added + kMu * momentum;
+  }
+};
+
+// out = x / ‖x‖, or zeros.
+struct ToUnitNorm {
+  static constexpr std::string_view kName = "to_unit_norm";
+  Tensor x;             // F32
+  Tensor squared_norm;  // F32 [1, 1]
+  Tensor out;
+
+  void check() const { DS_CHECK(x.is(DType::kF32, 1, out.cols) && out.rows == 1 && out.cols % 8 == 0); }
+  static constexpr float factor(float squared_norm) {
+    return 1 / std::sqrt(squared_norm > 1e-30F ? squared_norm : 1e-30F);
+  }
+};
+
+// master ← keep · master − step · direction.
+struct Descend {
+  static constexpr std::string_view kName = "descend";
+  Tensor direction;
+  float keep = 1;
+  float step = 0;
+  Tensor master;   // F32
+  Tensor rounded;  // optional, BF16: receives the new master
+
+  void check() const {
+    DS_CHECK(master.is(DType::kF32, 1, direction.cols) && direction.rows == 1 && master.cols % 8 == 0);
+    DS_CHECK(!rounded || rounded.is(DType::kBF16, 1, master.cols));
+  }
+};
+
 }  // namespace draftsmith::ops

@@ -18,7 +18,8 @@ EarlierRun::EarlierRun(const RunFolder& folder, Log& log) : folder_(folder) {
   if (checkpoint_) identity_ = checkpoint_->state.identity;
 }
 
-void EarlierRun::resolve_precision(TrainSettings& settings) const {
+void EarlierRun::resolve_defaults(TrainSettings& settings) const {
+  if (identity_) settings.method = settings.method.or_else(method_in(*identity_));
   if (identity_ && identity_->contains("precision") && settings.machine.precision == "auto" &&
       std::ranges::count(settings.allowed_changes, "precision") == 0)
     settings.machine.precision = identity_->at("precision");

@@ -11,8 +11,8 @@ class EarlierRun {
 
   // Whether there is a checkpoint or a finished run, with settings to keep to.
   bool exists() const { return identity_.has_value(); }
-  // `auto` means the precision that the run began in, on any card.
-  void resolve_precision(TrainSettings& settings) const;
+  // A run keeps the method that it began with, and `auto` means its precision, on any card and in any release.
+  void resolve_defaults(TrainSettings& settings) const;
   // Refuses changed settings. Returns whether nothing is left to do; if there is, checkpoint() is where to start.
   bool is_finished(const TrainSettings& settings, const Job& job, Log& log);
   const std::optional<Checkpoint>& checkpoint() const { return checkpoint_; }

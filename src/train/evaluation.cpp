@@ -4,7 +4,7 @@
 
 #include "model/drafter/pass.h"
 #include "ops/rows.h"
-#include "train/head_loss.h"
+#include "train/draft_loss.h"
 
 namespace draftsmith {
 
@@ -30,14 +30,8 @@ void Evaluator::draft(const Batch& batch, std::span<const int32_t> anchors, cons
   const Stack::Scope scope(device.stack());
   DrafterPass pass(drafter_, batch, anchors);
   const Blocks& blocks = pass.blocks();
-  const HeadLoss head_loss{.states = pass.forward(features, target_.embedding()),
-                           .head = target_.head(),
-                           .labels = device.push(blocks.labels, DType::kI32),
-                           .weights = device.push(blocks.label_weights, DType::kF32),
-                           .total = loss,
-                           .predictions = device.stack().take(DType::kI32, 1, std::ssize(blocks.labels))};
-  head_loss.run(device);
-  const std::vector<int32_t> predictions = device.fetch<int32_t>(head_loss.predictions);
+  const Tensor states = pass.forward(features.col_range(0, drafter_.config().feature_width()), target_.embedding());
+  const std::vector<int32_t> predictions = DraftLoss{drafter_, blocks, states, target_.head(), loss}.measure();
   const int64_t block_size = drafter_.config().block_size;
   for (size_t label = 0; label < predictions.size(); ++label) {
     int32_t& run = correct_runs[anchors[blocks.labelled_slots[label] / block_size]];
@@ -54,8 +48,7 @@ Evaluator::Result Evaluator::evaluate(std::span<const Batch> batches) {
     const Stack::Scope scope(device.stack());
     const Tensor batch_loss = device.stack().take(DType::kF32, 1, 1);
     device.run(ops::Fill{.out = batch_loss});
-    const Tensor features =
-        device.stack().take(target_.embedding().dtype, batch.rows(), drafter_.config().feature_width());
+    const Tensor features = device.stack().take(target_.embedding().dtype, batch.rows(), target_.feature_width());
     target_.compute_features(batch, features);
     std::vector<int32_t> correct_runs(batch.rows());
     for (std::span<const int32_t> left = batch.anchors; !left.empty();) {

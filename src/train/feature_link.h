@@ -12,12 +12,13 @@ namespace draftsmith {
 class FeatureReceiver final : public FeatureSource {
  public:
   // `vocabulary` gives the embedding and the head.
-  FeatureReceiver(const FeatureSource& vocabulary, Group& everyone, Layout layout)
-      : vocabulary_(vocabulary), everyone_(everyone), layout_(layout) {}
+  FeatureReceiver(const FeatureSource& vocabulary, Group& everyone, Layout layout, int64_t width)
+      : vocabulary_(vocabulary), everyone_(everyone), layout_(layout), width_(width) {}
 
   void compute_features(const Batch& batch, const Tensor& features) override {
     everyone_.exchange({Exchange::Kind::kReceiveFrom, features, layout_.target_of(batch.lane)});
   }
+  int64_t feature_width() const override { return width_; }
   Tensor embedding() const override { return vocabulary_.embedding(); }
   Tensor head() const override { return vocabulary_.head(); }
 
@@ -25,6 +26,7 @@ class FeatureReceiver final : public FeatureSource {
   const FeatureSource& vocabulary_;
   Group& everyone_;
   Layout layout_;
+  int64_t width_;
 };
 
 // Runs ahead of the drafter's ranks, across steps too, by at most kQueueLength micro-batches.

@@ -54,11 +54,11 @@ BatchBounds smallest_bounds(const TrainSettings& settings, int64_t longest, int6
 
 int64_t bytes_for(Device& device, const TrainSettings& settings, const Job& job, const Precision& precision,
                   Layout layout, const BatchBounds& bounds) {
+  RunShape shape = RunShape::of(settings, job, precision, layout, bounds);
   // A remedy may be fewer layers.
-  const bool is_jobs = settings.drafter.layers.value_or(job.drafter.layers.size()) == std::ssize(job.drafter.layers);
-  return most_bytes(
-      plan_memory(device, {job.target, is_jobs ? job.drafter : DrafterConfig::for_target(job.target, settings.drafter),
-                           precision, layout, bounds, settings.check_target, job.stored_shape()}));
+  if (settings.drafter.layers.value_or(job.drafter.layers.size()) != std::ssize(job.drafter.layers))
+    shape.drafter = DrafterConfig::for_target(job.target, settings.drafter);
+  return most_bytes(plan_memory(device, shape));
 }
 
 int64_t least_bytes(Device& device, const TrainSettings& settings, const Job& job, int ranks,
@@ -123,13 +123,8 @@ bool still_suits(Device& device, const TrainSettings& settings, const Job& job, 
 
 RunShape Fit::shape(const Device& device, const TrainSettings& settings, const Job& job,
                     const Schedule& schedule) const {
-  RunShape shape{job.target,
-                 job.drafter,
-                 Precision::choose(precision, device, job.target),
-                 layout,
-                 schedule.bounds(),
-                 settings.check_target,
-                 job.stored_shape()};
+  RunShape shape =
+      RunShape::of(settings, job, Precision::choose(precision, device, job.target), layout, schedule.bounds());
   shape.bounds.anchors = std::min(shape.bounds.anchors, micro_batch_anchors);
   return shape;
 }

@@ -6,6 +6,7 @@
 #include "ops/matmul.h"
 #include "ops/optimizer.h"
 #include "ops/quantise.h"
+#include "ops/rows.h"
 
 namespace draftsmith {
 
@@ -27,44 +28,137 @@ void Fp8Head::prepare() {
   prepared_ = !device_.rehearsing();
 }
 
-void HeadLoss::run(Device& device) const {
-  const bool fp8 = fp8_head != nullptr;
-  if (fp8) fp8_head->prepare();
-  // Enough rows that reading the head again for each chunk costs little.
-  const int64_t most_rows = std::min<int64_t>(device.is_gpu() ? 2048 : 512, round_up(states.rows, 128));
-  const int64_t chunk_rows = round_up(ceil_div(states.rows, ceil_div(states.rows, most_rows)), 128);
-  const Stack::Scope scope(device.stack());
-  const Tensor log_sum_exp = device.stack().take_like(weights);
-  const Tensor losses = device.stack().take_like(weights);
-  const Tensor chunk = device.stack().take_padded(states.dtype, most_rows, head.rows);
-  const Tensor gradient_chunk = fp8 ? device.stack().take(DType::kFP8, most_rows, head.rows) : chunk;
-  const Tensor inputs = fp8 ? ops::quantised(device, states) : states;
-  const Tensor forward_head = fp8 ? fp8_head->forward() : head;
-  const Tensor backward_head = fp8 ? fp8_head->transposed() : head;
-  for (int64_t first = 0; first < states.rows; first += chunk_rows) {
-    const int64_t count = std::min(chunk_rows, states.rows - first);
-    const auto part = [&](const Tensor& by_row) { return by_row.col_range(first, count); };
-    const Tensor logits = chunk.row_range(0, count);
-    device.run(ops::Matmul{.a = inputs.row_range(first, count), .b = forward_head, .out = logits});
-    device.run(ops::CrossEntropy{.logits = logits,
-                                 .labels = part(labels),
-                                 .log_sum_exp = part(log_sum_exp),
-                                 .losses = part(losses),
-                                 .predictions = part(predictions)});
-    if (!d_states) continue;
-    const Tensor d_logits = gradient_chunk.row_range(0, count);
-    device.run(ops::CrossEntropyBackward{.logits = logits,
-                                         .labels = part(labels),
-                                         .log_sum_exp = part(log_sum_exp),
-                                         .weights = part(weights),
-                                         .out = d_logits});
-    device.run(ops::Matmul{.form = fp8 ? ops::Matmul::Form::kForward : ops::Matmul::Form::kInputGradient,
-                           .a = d_logits,
-                           .b = backward_head,
-                           .out = d_states.row_range(first, count),
-                           .fast_accumulation = false});
+namespace {
+
+// The buffers for one chunk at a time, which are as large for any.
+class Chunks {
+ public:
+  Chunks(Device& device, const HeadLoss& loss)
+      : device_(device),
+        loss_(loss),
+        // Enough rows that reading the head again for each chunk costs little.
+        most_rows_(std::min<int64_t>(device.is_gpu() ? 2048 : 512, round_up(loss.states.rows, 128))),
+        log_sum_exp_(device.stack().take_like(loss.weights)),
+        losses_(device.stack().take_like(loss.weights)),
+        logits_(take_logits()),
+        d_logits_(loss.fp8_head != nullptr ? device.stack().take(DType::kFP8, most_rows_, loss.head.rows) : logits_),
+        teacher_logits_(loss.objective.needs_teacher() ? take_logits() : Tensor{}) {}
+
+  void run() {
+    for (int64_t first = 0; first < loss_.states.rows;) {
+      const int64_t count = rows_from(first);
+      run_chunk(first, count);
+      first += count;
+    }
+    device_.run(ops::AddDot{.a = losses_, .b = loss_.weights, .total = loss_.total});
   }
-  device.run(ops::AddDot{.a = losses, .b = weights, .total = total});
+
+ private:
+  Tensor take_logits() { return device_.stack().take_padded(loss_.states.dtype, most_rows_, loss_.head.rows); }
+
+  int64_t rows_from(int64_t first) const {
+    const int64_t rows = loss_.states.rows;
+    if (device_.rehearsing()) return std::min(most_rows_, rows - first);
+    if (loss_.objective.dpace) return *(std::ranges::upper_bound(loss_.block_offsets, first + most_rows_) - 1) - first;
+    return std::min(round_up(ceil_div(rows, ceil_div(rows, most_rows_)), 128), rows - first);
+  }
+
+  // At the size of the largest chunk's, so that a rehearsal covers any.
+  Tensor push(std::vector<int32_t> values) {
+    const int64_t count = std::ssize(values);
+    values.resize(most_rows_ + 1);
+    return device_.push(values, DType::kI32).col_range(0, count);
+  }
+
+  Tensor project(const Tensor& states, const Tensor& buffer) {
+    const Stack::Scope scope(device_.stack());
+    const Tensor logits = buffer.row_range(0, states.rows);
+    const bool fp8 = loss_.fp8_head != nullptr;
+    device_.run(ops::Matmul{.a = fp8 ? ops::quantised(device_, states) : states,
+                            .b = fp8 ? loss_.fp8_head->forward() : loss_.head,
+                            .out = logits});
+    return logits;
+  }
+
+  // Blocks overlap, so a position serves several rows and its logits are made once for them all.
+  ops::MixedLoss ask_teacher(int64_t first, int64_t count) {
+    const std::span<const int32_t> wanted = loss_.teacher_rows.subspan(first, count);
+    std::vector<int32_t> positions(wanted.begin(), wanted.end());
+    std::ranges::sort(positions);
+    if (!device_.rehearsing()) positions.erase(std::ranges::unique(positions).begin(), positions.end());
+    std::vector<int32_t> places(count);
+    for (int64_t row = 0; row < count; ++row)
+      places[row] = static_cast<int32_t>(std::ranges::lower_bound(positions, wanted[row]) - positions.begin());
+
+    Stack& stack = device_.stack();
+    const int64_t size = std::ssize(positions);
+    const Tensor states = stack.take(loss_.states.dtype, size, loss_.states.cols);
+    device_.run(ops::GatherRows{loss_.teacher_states, push(std::move(positions)), states});
+    const ops::CrossEntropy statistics{project(states, teacher_logits_), push(std::vector<int32_t>(size)),
+                                       stack.take(DType::kF32, 1, size), stack.take(DType::kF32, 1, size),
+                                       stack.take(DType::kI32, 1, size)};
+    device_.run(statistics);
+    const Tensor rows = push(std::move(places));
+    if (loss_.objective.teacher_labels) {
+      device_.run(ops::GatherRows{statistics.predictions.reshaped(size, 1), rows,
+                                  loss_.labels.col_range(first, count).reshaped(count, 1)});
+    }
+    return {.teacher_logits = statistics.logits, .teacher_log_sum_exp = statistics.log_sum_exp, .teacher_rows = rows};
+  }
+
+  void pace(int64_t first, int64_t count) {
+    std::vector<int32_t> offsets;
+    for (const int32_t offset : loss_.block_offsets) {
+      if (offset >= first && offset <= first + count) offsets.push_back(offset);
+    }
+    device_.run(ops::PaceWeights{losses_, push(std::move(offsets)), loss_.weights});
+  }
+
+  void run_chunk(int64_t first, int64_t count) {
+    const Stack::Scope scope(device_.stack());
+    const Objective& objective = loss_.objective;
+    const auto part = [&](const Tensor& by_row) { return by_row.col_range(first, count); };
+    ops::MixedLoss mixed = objective.needs_teacher() ? ask_teacher(first, count) : ops::MixedLoss{};
+    const Tensor logits = project(loss_.states.row_range(first, count), logits_);
+    device_.run(
+        ops::CrossEntropy{logits, part(loss_.labels), part(log_sum_exp_), part(losses_), part(loss_.predictions)});
+    if (loss_.candidates.ids) device_.run(ops::TopK{logits, loss_.candidates.row_range(first, count)});
+    if (!loss_.d_states) return;
+
+    if (objective.dpace) pace(first, count);
+    mixed.student = {logits, part(loss_.labels), part(log_sum_exp_), part(loss_.weights),
+                     d_logits_.row_range(0, count)};
+    mixed.mix = objective.mix;
+    mixed.losses = part(losses_);
+    if (objective.mix.needs_teacher()) {
+      device_.run(mixed);
+    } else {
+      device_.run(mixed.student);
+    }
+    const bool fp8 = loss_.fp8_head != nullptr;
+    device_.run(ops::Matmul{.form = fp8 ? ops::Matmul::Form::kForward : ops::Matmul::Form::kInputGradient,
+                            .a = mixed.student.out,
+                            .b = fp8 ? loss_.fp8_head->transposed() : loss_.head,
+                            .out = loss_.d_states.row_range(first, count),
+                            .fast_accumulation = false});
+  }
+
+  Device& device_;
+  const HeadLoss& loss_;
+  int64_t most_rows_;
+  Tensor log_sum_exp_;
+  Tensor losses_;
+  Tensor logits_;
+  Tensor d_logits_;
+  Tensor teacher_logits_;
+};
+
+}  // namespace
+
+void HeadLoss::run(Device& device) const {
+  if (fp8_head != nullptr) fp8_head->prepare();
+  const Stack::Scope scope(device.stack());
+  Chunks(device, *this).run();
 }
 
 }  // namespace draftsmith

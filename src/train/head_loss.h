@@ -1,6 +1,8 @@
 #pragma once
 
 #include "ops/device.h"
+#include "ops/selector.h"
+#include "train/objective.h"
 
 namespace draftsmith {
 
@@ -23,16 +25,23 @@ class Fp8Head {
   bool prepared_ = false;
 };
 
-// Weighted cross-entropy through the frozen head. Logits exist for one chunk of rows at a time.
+// The weighted loss through the frozen head. Logits exist for one chunk of rows at a time.
 struct HeadLoss {
   Tensor states;                // [rows, hidden]
   Tensor head;                  // [vocabulary, hidden]
-  Tensor labels;                // I32 [1, rows]
-  Tensor weights;               // F32 [1, rows]
+  Tensor labels;                // I32 [1, rows]; the teacher's replace them if the objective has those
+  Tensor weights;               // F32 [1, rows]; D-PACE multiplies them
   Tensor total;                 // F32 [1, 1]: Σ weight · loss is added to it
   Tensor predictions;           // I32 [1, rows]
   Tensor d_states;              // optional; may be states
-  Fp8Head* fp8_head = nullptr;  // optional: both products are then in FP8
+  Fp8Head* fp8_head = nullptr;  // optional: all products are then in FP8
+  ops::Candidates candidates;   // optional: receives each row's largest logits
+
+  // Any but the default needs d_states, and what it uses of the three after it.
+  Objective objective;
+  std::span<const int32_t> block_offsets;  // the row at which each block starts, and the end
+  Tensor teacher_states;                   // [positions, hidden]
+  std::span<const int32_t> teacher_rows;   // by row: its position
 
   void run(Device& device) const;
 };

@@ -11,11 +11,25 @@
 namespace draftsmith {
 namespace {
 
+// An identity leaves these out where they are the paper's, as those from before there was a choice do.
+const Identity& paper_choices() {
+  static const Identity choices{
+      {"arch", "dflash"}, {"optimizer", "adamw"}, {"labels", "data"}, {"loss", "ce"}, {"slot-weights", "decay"}};
+  return choices;
+}
+
+Identity with_paper_choices(Identity identity) {
+  identity.insert(paper_choices().begin(), paper_choices().end());
+  return identity;
+}
+
 Json recipe_by_flag(const TrainSettings& settings, const Job& job, std::string_view precision) {
   Json layer_types = Json::array();
   for (const DrafterLayerType type : job.drafter.layers) layer_types.push_back(type.sliding ? "sliding" : "full");
+  const Method method = job.method();
   Json flags = {{"random-weights", settings.random_weights},
                 {"max-length", settings.max_length},
+                {"arch", job.drafter.arch()},
                 {"layers", layer_types.size()},
                 {"layer-types", layer_types},
                 {"window", job.drafter.window},
@@ -27,6 +41,10 @@ Json recipe_by_flag(const TrainSettings& settings, const Job& job, std::string_v
                 {"batch-tokens", job.batch_tokens},
                 {"anchor-rate", settings.anchor_rate},
                 {"noise", shortest(settings.noise)},
+                {"optimizer", *method.optimizer},
+                {"loss", *method.loss},
+                {"labels", *method.labels},
+                {"slot-weights", *method.slot_weights},
                 {"lr", job.learning_rate},
                 {"warm-up", settings.warm_up},
                 {"weight-decay", shortest(settings.optimizer.weight_decay)},
@@ -100,7 +118,15 @@ Identity identity_of(const TrainSettings& settings, const Job& job, std::string_
   if (job.first_drafter) identity["init"] = describe_first_drafter(*job.first_drafter, job.drafter);
   for (const Json flags = recipe_by_flag(settings, job, precision); const auto& [flag, value] : flags.items())
     identity[flag] = value.is_string() ? value.get<std::string>() : json_text(value);
+  for (const auto& [flag, value] : paper_choices()) {
+    if (identity[flag] == value) identity.erase(flag);
+  }
   return identity;
+}
+
+Method method_in(const Identity& identity) {
+  const Identity whole = with_paper_choices(identity);
+  return {whole.at("optimizer"), whole.at("labels"), whole.at("loss"), whole.at("slot-weights")};
 }
 
 std::string digest_of(const Identity& identity) { return digest(json_text(identity)); }
@@ -113,8 +139,9 @@ DrafterSources sources_of(const TrainSettings& settings) {
 }
 
 const std::vector<std::string>& changeable_settings() {
-  static const std::vector<std::string> names{"lr",          "warm-up",   "clip",  "weight-decay", "noise",
-                                              "anchor-rate", "precision", "steps", "epochs",       "features"};
+  static const std::vector<std::string> names{"lr",          "warm-up",   "clip",        "weight-decay", "noise",
+                                              "anchor-rate", "precision", "steps",       "epochs",       "features",
+                                              "loss",        "labels",    "slot-weights"};
   return names;
 }
 
@@ -126,8 +153,8 @@ bool check_changes(const Identity& earlier, const Identity& now, const TrainSett
   std::vector<std::string> allowed;
   bool can_allow = true;
   for (const auto& [flag, either] : both) {
-    const auto value_in = [&](const Identity& identity) {
-      return identity.contains(flag) ? identity.at(flag) : "not given";
+    const auto value_in = [&](const Identity& identity) -> std::string {
+      return with_paper_choices(identity).emplace(flag, "not given").first->second;
     };
     if (value_in(earlier) == value_in(now)) continue;
     const std::string change = std::format("--{} was {}, and is {}", flag, value_in(earlier), value_in(now));

@@ -18,6 +18,8 @@ std::string describe_feature_target(const TrainSettings& settings, const Job& jo
 std::string describe_adapter(const Job& job);
 // Needs the target's weights to be open.
 void refuse_features_of_another_target(const TrainSettings& settings, const Job& job);
+// A setting that an identity lacks is the paper's.
+Method method_in(const Identity& identity);
 std::string digest_of(const Identity& identity);
 DrafterSources sources_of(const TrainSettings& settings);
 

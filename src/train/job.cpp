@@ -40,6 +40,17 @@ void refuse_other_taps(const Job& job, const TrainSettings& settings) {
                   settings.init.empty() ? "leave out --taps" : "extract again, with the same --init");
 }
 
+void choose_method(Job& job, const TrainSettings& settings) {
+  const Method method = settings.method.or_else(Method::of_paper());
+  job.objective = Objective::of(method);
+  job.optimizer = settings.optimizer;
+  job.optimizer.muon = method.optimizer == "muon";
+  if (job.objective.needs_teacher() && job.features && !job.features->final_states) {
+    throw UserError(settings.features.string(), "lacks the target's final states, which this --loss or --labels needs",
+                    "extract with --final-states, or pass --loss ce --labels data");
+  }
+}
+
 // `given` is what --data gives, if there is any.
 JobData stored_data(const Job& job, const TrainSettings& settings, const JobData& given, Log& log) {
   const FeatureManifest& manifest = *job.features;
@@ -90,8 +101,11 @@ Job Job::read_configs(const TrainSettings& settings, const HubSettings& hub, Log
   } else {
     job.drafter = read_drafter_config(locate_model(settings.init, ModelFiles::kWithoutWeights, hub, log), job.target);
     job.drafter.refuse_other(settings.drafter, settings.mask_token, settings.init);
+    job.first_config = job.drafter;
+    job.drafter.follow_arch(settings.drafter);
   }
   if (job.features) refuse_other_taps(job, settings);
+  choose_method(job, settings);
   job.learning_rate = settings.learning_rate.value_or(job.target.hidden >= 2048 ? 6e-4 : 1e-3);
   if (settings.mask_token && *settings.mask_token >= job.target.vocabulary) {
     throw UserError("--mask-token",
@@ -103,7 +117,7 @@ Job Job::read_configs(const TrainSettings& settings, const HubSettings& hub, Log
 
 void Job::open_weights(const TrainSettings& settings, const HubSettings& hub, Log& log) {
   if (!first_drafter && !settings.init.empty())
-    first_drafter = open_drafter_weights(locate_model(settings.init, ModelFiles::kAll, hub, log), drafter);
+    first_drafter = open_drafter_weights(locate_model(settings.init, ModelFiles::kAll, hub, log), *first_config);
   if (weights || settings.random_weights) return;
   weights = TargetCheckpoint::open(locate_model(settings.target, ModelFiles::kAll, hub, log), target, adapter_folder);
   if (weights->adapter) log.info(weights->adapter->summary());
@@ -146,11 +160,13 @@ void Job::start_target(Target& model, const TrainSettings& settings, Log& log) c
 }
 
 void Job::start_drafter(DrafterParameters& parameters, const TrainSettings& settings, Log& log) const {
-  if (first_drafter) {
-    parameters.load(*first_drafter, settings.init, "", log);
-  } else {
-    parameters.randomise(settings.machine.seed);
-  }
+  parameters.randomise(settings.machine.seed);
+  if (first_drafter) parameters.load_part(*first_drafter, log);
+}
+
+Method Job::method() const {
+  return {optimizer.muon ? "muon" : "adamw", objective.teacher_labels ? "teacher" : "data", objective.loss_name(),
+          objective.dpace ? "dpace" : "decay"};
 }
 
 BatchPlan::Settings Job::batching(const TrainSettings& settings, int64_t micro_batch_tokens, int64_t lanes) const {

@@ -16,6 +16,9 @@ namespace draftsmith {
 struct Job {
   TargetConfig target;
   DrafterConfig drafter;
+  std::optional<DrafterConfig> first_config;  // of --init, which may lack what DFlash 2 adds
+  Objective objective;
+  OptimizerSettings optimizer;
   double learning_rate = 0;
   std::filesystem::path model_folder;
   std::filesystem::path adapter_folder;      // empty without --adapter
@@ -43,7 +46,8 @@ struct Job {
   // file:line
   std::string row_of(const SampleView& sample) const;
 
-  std::optional<FeatureShape> stored_shape() const { return features ? std::optional(features->shape) : std::nullopt; }
+  // As its flags would say it.
+  Method method() const;
 };
 
 }  // namespace draftsmith

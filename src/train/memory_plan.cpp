@@ -18,7 +18,7 @@ MemoryPlan plan_rank(Device& device, const RunShape& shape, bool trains) {
   Group everyone(device, shape.layout.ranks());
   Group drafters(device, shape.layout.drafters);
   const Device::Needs needs = device.rehearse([&] {
-    Models(device, shape, everyone, trains ? &drafters : nullptr, {.noise = 1}, [&](std::string name) {
+    Models(device, shape, everyone, trains ? &drafters : nullptr, 1, [&](std::string name) {
       plan.parts.push_back({std::move(name), device.rehearsed_bytes() - plan.bytes()});
     }).run_largest_work(device, shape);
   });
@@ -47,10 +47,13 @@ int64_t most_bytes(const std::vector<MemoryPlan>& plans) {
   return std::ranges::max(plans, {}, &MemoryPlan::bytes).bytes();
 }
 
-int64_t checkpoint_bytes(const DrafterConfig& drafter) { return 12 * DrafterWeights::sizes(drafter).total(); }
+int64_t checkpoint_bytes(const RunShape& shape) {
+  return 8 * DrafterWeights::sizes(shape.drafter).total() + 4 * shape.optimizer.variance_size({shape.drafter, 0, 1});
+}
 
 int64_t snapshot_bytes(const RunShape& shape, bool checkpoints) {
-  return (checkpoints ? 12 * Sharding(shape.drafter, 0, shape.layout.drafters).share_size() : 0) +
+  const Sharding sharding(shape.drafter, 0, shape.layout.drafters);
+  return (checkpoints ? 8 * sharding.share_size() + 4 * shape.optimizer.variance_size(sharding) : 0) +
          size_of(shape.precision.activations) * DrafterWeights::sizes(shape.drafter).total();
 }
 

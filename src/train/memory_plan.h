@@ -25,7 +25,7 @@ std::vector<MemoryPlan> plan_memory(Device& device, const RunShape& shape);
 int64_t most_bytes(const std::vector<MemoryPlan>& plans);
 
 // The masters and both moments, in FP32.
-int64_t checkpoint_bytes(const DrafterConfig& drafter);
+int64_t checkpoint_bytes(const RunShape& shape);
 // The copies that background saves are written from, on the rank that has the largest.
 int64_t snapshot_bytes(const RunShape& shape, bool checkpoints);
 

@@ -13,31 +13,47 @@ bool runs_target(const RunShape& shape, const Group* drafters) {
 
 }  // namespace
 
-Models::Models(Device& device, const RunShape& shape, Group& everyone, Group* drafters,
-               const Trainer::Settings& settings, const std::function<void(std::string)>& allocated)
+RunShape RunShape::of(const TrainSettings& settings, const Job& job, const Precision& precision, Layout layout,
+                      const BatchBounds& bounds) {
+  return {job.target,
+          job.drafter,
+          precision,
+          layout,
+          bounds,
+          settings.check_target,
+          job.features ? std::optional(job.features->shape) : std::nullopt,
+          job.objective,
+          job.optimizer};
+}
+
+Models::Models(Device& device, const RunShape& shape, Group& everyone, Group* drafters, float noise,
+               const std::function<void(std::string)>& allocated)
     : target(device, shape.target, runs_target(shape, drafters) ? shape.drafter.taps : std::vector<int64_t>(),
-             shape.precision) {
+             shape.precision, runs_target(shape, drafters) && shape.objective.needs_teacher()) {
   if (!runs_target(shape, drafters)) {
     if (shape.stored) {
       stored.emplace(device, target, *shape.stored);
     } else {
-      receiver.emplace(target, everyone, shape.layout);
+      receiver.emplace(target, everyone, shape.layout, shape.feature_width());
     }
     allocated("the target's embedding and head");
   } else {
-    allocated(std::format("the target, {} of {} layers", shape.drafter.taps.back() + 1, shape.target.layers.size()));
+    const int64_t layers = std::ssize(shape.target.layers);
+    allocated(std::format("the target, {} of {} layers",
+                          shape.objective.needs_teacher() ? layers : shape.drafter.taps.back() + 1, layers));
   }
   if (drafters == nullptr) {
-    sender.emplace(device, target, everyone, shape.layout, shape.bounds.rows, shape.drafter.feature_width());
+    sender.emplace(device, target, everyone, shape.layout, shape.bounds.rows, shape.feature_width());
     allocated("the queue of features");
     return;
   }
   const std::string shared = drafters->ranks() > 1 ? std::format(" (one share of {})", drafters->ranks()) : "";
   drafter.emplace(device, shape.drafter, shape.precision, drafters->rank(), drafters->ranks());
   allocated("the drafter and its masters" + shared);
-  trainer.emplace(features(), *drafter, *drafters, settings);
-  allocated(
-      std::format("gradients{} and AdamW's moments{}", shape.precision.fp8_drafter ? ", the FP8 head" : "", shared));
+  trainer.emplace(features(), *drafter, *drafters,
+                  Trainer::Settings{shape.optimizer, noise, shape.bounds.anchors, shape.objective});
+  allocated(std::format("gradients{} and {}'s moments{}", shape.precision.fp8_drafter ? ", the FP8 head" : "",
+                        shape.optimizer.muon ? "Muon" : "AdamW", shared));
 }
 
 FeatureSource& Models::features() {
@@ -52,8 +68,7 @@ void Models::run_largest_work(Device& device, const RunShape& shape) {
     trainer->run_largest_step(shape.bounds);
   } else {
     const Batch batch = largest_batch(shape.bounds, shape.drafter.block_size);
-    target.compute_features(batch,
-                            Stack::counting().take(target.head().dtype, batch.rows(), shape.drafter.feature_width()));
+    target.compute_features(batch, Stack::counting().take(target.head().dtype, batch.rows(), shape.feature_width()));
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "model/target/target.h"
 #include "train/feature_link.h"
+#include "train/job.h"
 #include "train/stored_features.h"
 #include "train/trainer.h"
 
@@ -19,12 +20,18 @@ struct RunShape {
   BatchBounds bounds;  // with the anchors of one pass
   bool checks_target = true;
   std::optional<FeatureShape> stored;  // of --features
+  Objective objective;
+  OptimizerSettings optimizer;
+
+  static RunShape of(const TrainSettings& settings, const Job& job, const Precision& precision, Layout layout,
+                     const BatchBounds& bounds);
+  int64_t feature_width() const { return drafter.feature_width() + (objective.needs_teacher() ? drafter.hidden : 0); }
 };
 
 // What one rank keeps on its device for the whole run. A rehearsal of this is the memory plan.
 struct Models {
   // `drafters` is null on a rank that only runs the target. `allocated` is told the name of each part once it is there.
-  Models(Device& device, const RunShape& shape, Group& everyone, Group* drafters, const Trainer::Settings& settings,
+  Models(Device& device, const RunShape& shape, Group& everyone, Group* drafters, float noise,
          const std::function<void(std::string)>& allocated);
 
   // In a rehearsal: the work that takes most of the stack.

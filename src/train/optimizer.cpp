@@ -6,8 +6,18 @@
 
 #include "ops/optimizer.h"
 #include "ops/rows.h"
+#include "train/muon.h"
 
 namespace draftsmith {
+
+int64_t OptimizerSettings::variance_size(const Sharding& sharding) const {
+  std::map<int, int64_t> by_owner;
+  int64_t most = 0;
+  for (const Sharding::Bucket& bucket : sharding.buckets()) {
+    if (has_variance(bucket)) most = std::max(most, by_owner[bucket.owner] += round_up(bucket.size, Stack::kAlignment));
+  }
+  return most;
+}
 
 Optimizer::Optimizer(const DrafterParameters& parameters, Group& group, const OptimizerSettings& settings)
     : parameters_(parameters), sharding_(parameters.sharding()), group_(group), settings_(settings) {
@@ -16,10 +26,10 @@ Optimizer::Optimizer(const DrafterParameters& parameters, Group& group, const Op
       device.allocate_vector(DType::kF32, DrafterWeights::sizes(parameters.config()).total(), gradient_memory_);
   gradients_ = DrafterWeights::view(parameters.config(), gradient_vector_);
   const int64_t share = sharding_.share_size();
-  const Tensor both = device.allocate_vector(DType::kF32, 2 * share, moment_memory_);
+  const Tensor both = device.allocate_vector(DType::kF32, share + settings.variance_size(sharding_), moment_memory_);
   device.run(ops::Fill{.out = both});
   means_ = both.col_range(0, share);
-  variances_ = both.col_range(share, share);
+  variances_ = both.col_range(share, both.cols - share);
 }
 
 void Optimizer::clear_gradients(bool matrices_too) {
@@ -46,18 +56,25 @@ void Optimizer::finish_sums(const Tensor& squared_norm) {
   }
 }
 
-void Optimizer::apply(float learning_rate, float squared_norm) {
+Tensor Optimizer::variance_of(const Sharding::Bucket& bucket) const {
+  int64_t place = 0;
+  for (const Sharding::Bucket* before = sharding_.buckets().data(); before != &bucket; ++before) {
+    if (sharding_.owns(*before) && settings_.has_variance(*before)) place += round_up(before->size, Stack::kAlignment);
+  }
+  return variances_.col_range(place, bucket.size);
+}
+
+void Optimizer::update_own(float learning_rate, float squared_norm, int64_t update) const {
   constexpr double kBeta1 = 0.9;
   constexpr double kBeta2 = 0.999;
   Device& device = parameters_.device();
   const Stack::Scope scope(device.stack());
-  ++updates_;
   ops::AdamW op{.rule = {.learning_rate = learning_rate,
                          .beta1 = static_cast<float>(kBeta1),
                          .beta2 = static_cast<float>(kBeta2),
                          .epsilon = 1e-8F,
-                         .first_correction = static_cast<float>(1 / (1 - std::pow(kBeta1, updates_))),
-                         .second_correction = static_cast<float>(1 / (1 - std::pow(kBeta2, updates_))),
+                         .first_correction = static_cast<float>(1 / (1 - std::pow(kBeta1, update))),
+                         .second_correction = static_cast<float>(1 / (1 - std::pow(kBeta2, update))),
                          .max_norm = settings_.max_gradient_norm},
                 .squared_norm = device.push(std::vector{squared_norm}, DType::kF32)};
   for (const Sharding::Bucket& bucket : sharding_.buckets()) {
@@ -67,10 +84,21 @@ void Optimizer::apply(float learning_rate, float squared_norm) {
     op.gradient = bucket.in(gradients_);
     op.master = parameters_.master(bucket);
     op.mean = bucket.in(means_);
-    op.variance = bucket.in(variances_);
+    if (!settings_.has_variance(bucket)) {
+      const Tensor matrix = working.reshaped(bucket.projection_rows, bucket.size / bucket.projection_rows);
+      MuonStep{learning_rate, op.rule.weight_decay, op.rule.clip_factor(squared_norm), op.gradient, op.mean, op.master,
+               matrix}
+          .run(device);
+      continue;
+    }
+    op.variance = variance_of(bucket);
     op.rounded = working.dtype == DType::kF32 ? Tensor{} : working;
     device.run(op);
   }
+}
+
+void Optimizer::apply(float learning_rate, float squared_norm) {
+  update_own(learning_rate, squared_norm, ++updates_);
   for (const Sharding::Bucket& bucket : sharding_.buckets())
     transfers_.push_back(
         group_.start({Exchange::Kind::kBroadcastFrom, bucket.in(parameters_.working()), bucket.owner}));
@@ -82,12 +110,13 @@ void Optimizer::await_transfers() {
 }
 
 WeightTable Optimizer::moments() const {
-  WeightTable table;
-  for (const auto& [prefix, share] : {std::pair("mean.", means_), std::pair("variance.", variances_)}) {
-    std::ranges::copy(
-        with_prefix(prefix, sharding_.table([&](const Sharding::Bucket& bucket) { return bucket.in(share); })),
-        std::back_inserter(table));
-  }
+  const auto mean_of = [&](const Sharding::Bucket& bucket) { return bucket.in(means_); };
+  WeightTable table = with_prefix("mean.", sharding_.table(mean_of));
+  const WeightTable variances = sharding_.table([&](const Sharding::Bucket& bucket) {
+    return settings_.has_variance(bucket) ? variance_of(bucket) : mean_of(bucket);
+  });
+  std::ranges::copy_if(with_prefix("variance.", variances), std::back_inserter(table),
+                       [&](const WeightPart& part) { return !settings_.muon || !is_projection(part); });
   return table;
 }
 

@@ -8,10 +8,15 @@ namespace draftsmith {
 struct OptimizerSettings {
   float weight_decay = 0;  // of the matrices alone
   float max_gradient_norm = 1;
+  bool muon = false;  // for the projections; the rest have AdamW
+
+  bool has_variance(const Sharding::Bucket& bucket) const { return !muon || bucket.projection_rows == 0; }
+  // Of the rank that has most.
+  int64_t variance_size(const Sharding& sharding) const;
 };
 
-// AdamW on the FP32 masters, with the gradients that it applies. Each bucket's gradient is summed onto the rank that
-// owns it, which updates it and sends the new weights to the others.
+// AdamW or Muon on the FP32 masters, with the gradients that it applies. Each bucket's gradient is summed onto the rank
+// that owns it, which updates it and sends the new weights to the others.
 class Optimizer {
  public:
   Optimizer(const DrafterParameters& parameters, Group& group, const OptimizerSettings& settings);
@@ -26,6 +31,8 @@ class Optimizer {
 
   // Other ranks' weights are still on their way when it returns.
   void apply(float learning_rate, float squared_norm);
+  // In a rehearsal: the work of apply(), which changes nothing.
+  void rehearse() const { update_own(0, 0, 1); }
   void await_weights() { await_transfers(); }
 
   int64_t updates() const { return updates_; }
@@ -35,6 +42,8 @@ class Optimizer {
   static constexpr std::string_view kMasterPrefix = "master.";
 
  private:
+  void update_own(float learning_rate, float squared_norm, int64_t update) const;
+  Tensor variance_of(const Sharding::Bucket& bucket) const;
   WeightTable moments() const;
   void start_next_sum();
   void await_transfers();

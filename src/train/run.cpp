@@ -69,9 +69,9 @@ class Run {
 
   // Null if the run has finished. Whatever can be refused is refused before the weights are downloaded.
   Json decide(const Room& room, int64_t host_bytes) {
-    job_ = Job::read_configs(settings_, context_.hub, log_);
     EarlierRun earlier(folder_, log_);
-    earlier.resolve_precision(settings_);
+    earlier.resolve_defaults(settings_);
+    job_ = Job::read_configs(settings_, context_.hub, log_);
     if (!earlier.exists()) refuse_what_cannot_fit(device_, settings_, job_, room);
     if (earlier.exists() || std::filesystem::is_directory(settings_.target))
       job_.open_weights(settings_, context_.hub, log_);
@@ -119,6 +119,7 @@ class Run {
   void follow(const Json& decision) {
     identity_ = decision["identity"];
     team_.enter("sharing the data", Pace::kAny);
+    settings_.method = settings_.method.or_else(method_in(identity_));
     if (!everyone_.leads()) job_ = Job::read_configs(settings_, context_.hub, log_);
     job_.share_data(everyone_, settings_, context_.failures);
     if (everyone_.leads()) return;
@@ -138,9 +139,7 @@ class Run {
     team_.enter("allocating memory", Pace::kAny);
     if (fit_.layout.is_split()) part_.emplace(everyone_.split(fit_.layout.drafters));
     if (everyone_.rank() < fit_.layout.drafters) drafters_ = part_ ? &*part_ : &everyone_;
-    models_.emplace(device_, shape_, everyone_, drafters_,
-                    Trainer::Settings{settings_.optimizer, settings_.noise, shape_.bounds.anchors},
-                    [](const std::string&) {});
+    models_.emplace(device_, shape_, everyone_, drafters_, settings_.noise, [](const std::string&) {});
     device_.reserve_stack(device_.rehearse([&] { models_->run_largest_work(device_, shape_); }).stack_bytes);
     if (models_->stored) {
       models_->stored->open(settings_.features, *job_.features, job_.data.tokens->samples(), shape_.bounds.rows);

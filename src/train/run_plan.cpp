@@ -23,7 +23,7 @@ RunPlan RunPlan::make(Device& device, const TrainSettings& settings, const RunSh
                .bytes_in_use = device.bytes_in_use(),
                .bytes_free = room.bytes,
                .kept_checkpoints = settings.saving.kept.value_or(2),
-               .checkpoint_bytes = draftsmith::checkpoint_bytes(shape.drafter),
+               .checkpoint_bytes = draftsmith::checkpoint_bytes(shape),
                .drafter_bytes = 2 * DrafterWeights::sizes(shape.drafter).total()};
   if (host_bytes_free != kUnknown) {
     const RunFolder folder(settings.out);
@@ -65,13 +65,17 @@ std::string RunPlan::to_text(const Job& job, const Fit& fit, const Schedule& sch
   taps.reserve(job.drafter.taps.size());
   for (const int64_t tap : job.drafter.taps) taps.push_back(std::to_string(tap));
   std::string text = std::format("target: {}; precision {}\n", job.target.model_type, fit.precision);
-  text += std::format("drafter: {} layers, {:.1f} M parameters, taps {}, block {}, mask token {}\n",
-                      job.drafter.layers.size(), static_cast<double>(DrafterWeights::sizes(job.drafter).total()) / 1e6,
-                      join(taps, ","), job.drafter.block_size, job.drafter.mask_token);
+  text += std::format("drafter: {}{} layers, {:.1f} M parameters, taps {}, block {}, mask token {}\n",
+                      job.drafter.selector ? "DFlash 2, " : "", job.drafter.layers.size(),
+                      static_cast<double>(DrafterWeights::sizes(job.drafter).total()) / 1e6, join(taps, ","),
+                      job.drafter.block_size, job.drafter.mask_token);
   text += std::format(
       "plan: {} steps of up to {} tokens, {} tokens in all, from {} samples, {} more held out; learning rate {}\n",
       schedule.plan().steps(), job.batch_tokens, schedule.plan().tokens(), job.samples.train.size(),
       job.samples.held_out.size(), job.learning_rate);
+  const Method method = job.method();
+  text += std::format("method: optimizer {}, loss {}, labels {}, slot weights {}\n", *method.optimizer, *method.loss,
+                      *method.labels, *method.slot_weights);
   text += std::format("passes: up to {} tokens and {} anchors\n", fit.micro_batch_tokens, fit.micro_batch_anchors);
   if (fit.layout.ranks() > 1)
     text += std::format("layout: {} on {} ranks, {}\n", fit.layout.name(), fit.layout.ranks(), fit.why_layout);

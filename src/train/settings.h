@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "model/drafter/config.h"
+#include "train/objective.h"
 #include "train/optimizer.h"
 
 namespace draftsmith {
@@ -57,7 +58,8 @@ struct TrainSettings {
   float noise = 0.05F;
   std::optional<double> learning_rate;
   double warm_up = 0.04;
-  OptimizerSettings optimizer;
+  Method method;
+  OptimizerSettings optimizer;  // but for `muon`, which follows from the method
   std::optional<int64_t> eval_every;
   std::optional<int64_t> eval_prompts;
 

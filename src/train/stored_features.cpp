@@ -5,7 +5,6 @@
 
 #include "core/stopwatch.h"
 #include "ops/quantise.h"
-#include "ops/rows.h"
 
 namespace draftsmith {
 
@@ -74,17 +73,13 @@ void StoredFeatures::start_next_read(Memory memory) {
 void StoredFeatures::upload(const FeatureBytes& bytes, const Tensor& features) {
   Stack& stack = device_.stack();
   const Stack::Scope scope(stack);
-  const int64_t width = shape_.states * shape_.hidden;
-  const Tensor whole = features.cols == width ? features : stack.take(features.dtype, features.rows, width);
-  const Tensor states = whole.reshaped(features.rows * shape_.states, shape_.hidden);
+  const Tensor states = features.reshaped(features.rows * shape_.states, shape_.hidden);
   const Tensor stored = shape_.dtype == states.dtype ? states : stack.take(shape_.dtype, states.rows, states.cols);
   if (!device_.rehearsing()) {
     device_.upload(bytes.values, stored);
     if (shape_.has_scales()) device_.upload(bytes.scales, ops::scales_of(stored));
   }
   if (stored.data != states.data) device_.run(ops::Convert{.x = stored, .out = states});
-  if (whole.data != features.data)
-    device_.run(ops::GatherRows{.table = whole.col_range(0, features.cols), .out = features});
 }
 
 void StoredFeatures::compute_features(const Batch& batch, const Tensor& features) {

@@ -27,6 +27,7 @@ class StoredFeatures final : public FeatureSource {
   void read_ahead(const BatchPlan& plan, int64_t first_step, const Group& group);
 
   void compute_features(const Batch& batch, const Tensor& features) override;
+  int64_t feature_width() const override { return shape_.states * shape_.hidden; }
   Tensor embedding() const override { return vocabulary_.embedding(); }
   Tensor head() const override { return vocabulary_.head(); }
 

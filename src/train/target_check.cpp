@@ -102,7 +102,7 @@ std::string check_target(Device& device, Target& target, const TrainSettings& se
   const Probe probe = choose_samples(job.samples.train, bounds);
   if (probe.samples.empty()) return "target check: skipped, since no sample that it tried is short enough";
   const Stack::Scope scope(device.stack());
-  const Tensor features = device.stack().take(target.head().dtype, probe.batch.rows(), job.drafter.feature_width());
+  const Tensor features = device.stack().take(target.head().dtype, probe.batch.rows(), target.feature_width());
   const Tensor states = device.stack().take(features.dtype, features.rows, job.drafter.hidden);
   if (job.weights) {
     target.compute_final_states(probe.batch, features, states, *job.weights, log);
@@ -138,7 +138,7 @@ void rehearse_target_check(Device& device, Target& target, const DrafterConfig& 
   Log unused(std::cerr);
   const Batch batch = largest_batch(bounds, drafter.block_size);
   const Stack::Scope scope(device.stack());
-  const Tensor features = device.stack().take(target.head().dtype, batch.rows(), drafter.feature_width());
+  const Tensor features = device.stack().take(target.head().dtype, batch.rows(), target.feature_width());
   const Tensor states = device.stack().take(features.dtype, features.rows, drafter.hidden);
   target.compute_final_states(batch, features, states, {}, unused);
   score_answers(device, target.head(), batch, states);

@@ -4,6 +4,7 @@
 
 #include "model/drafter/pass.h"
 #include "ops/rows.h"
+#include "train/draft_loss.h"
 
 namespace draftsmith {
 
@@ -20,10 +21,12 @@ Trainer::Trainer(FeatureSource& target, const DrafterParameters& drafter, Group&
 void Trainer::add_gradients(const Batch& batch, double total_weight, bool first, bool last, const Tensor& loss) {
   const Stack::Scope scope(device_.stack());
   const Tensor noise_keys = device_.push(batch.noise_keys, DType::kI32, batch.rows());
-  const Tensor features =
-      device_.stack().take(target_.embedding().dtype, batch.rows(), drafter_.config().feature_width());
+  const Tensor features = device_.stack().take(target_.embedding().dtype, batch.rows(), target_.feature_width());
   target_.compute_features(batch, features);
-  if (settings_.noise > 0) device_.run(ops::AddNoise{.x = features, .keys = noise_keys, .amplitude = settings_.noise});
+  const Tensor tapped = features.col_range(0, drafter_.config().feature_width());
+  const Tensor teacher_states =
+      settings_.objective.needs_teacher() ? features.col_range(tapped.cols, drafter_.config().hidden) : Tensor{};
+  if (settings_.noise > 0) device_.run(ops::AddNoise{.x = tapped, .keys = noise_keys, .amplitude = settings_.noise});
 
   std::span<const int32_t> anchors = batch.anchors;
   for (int64_t passes = ceil_div(std::ssize(anchors), settings_.anchors_a_pass); passes > 0; --passes, first = false) {
@@ -31,19 +34,13 @@ void Trainer::add_gradients(const Batch& batch, double total_weight, bool first,
     const int64_t count = ceil_div(std::ssize(anchors), passes);
     DrafterPass pass(drafter_, batch, anchors.first(count), drafter_.trains_in_fp8());
     anchors = anchors.subspan(count);
-    std::vector<float> weights = pass.blocks().label_weights;
-    for (float& weight : weights) weight = static_cast<float>(weight / total_weight);
-    HeadLoss head_loss{.head = target_.head(),
-                       .labels = device_.push(pass.blocks().labels, DType::kI32),
-                       .weights = device_.push(weights, DType::kF32),
-                       .total = loss,
-                       .predictions = device_.stack().take(DType::kI32, 1, std::ssize(weights)),
-                       .fp8_head = fp8_head_.get()};
     // The last update has been travelling behind the target's pass.
     if (first) optimizer_.await_weights();
-    head_loss.states = head_loss.d_states = pass.forward(features, target_.embedding());
-    head_loss.run(device_);
-    pass.backward(head_loss.d_states, optimizer_.gradients(), !first, [&](const Tensor& finished) {
+    const DraftLoss draft_loss{drafter_, pass.blocks(), pass.forward(tapped, target_.embedding()), target_.head(),
+                               loss};
+    const Tensor d_states = draft_loss.differentiate(
+        {settings_.objective, total_weight, teacher_states, fp8_head_.get(), optimizer_.gradients(), !first});
+    pass.backward(d_states, optimizer_.gradients(), !first, [&](const Tensor& finished) {
       if (last && passes == 1) optimizer_.start_sums_from(finished);
     });
   }
@@ -54,7 +51,7 @@ Trainer::StepResult Trainer::compute_gradients(std::span<const Batch> micro_batc
   double total_weight = 0;
   std::vector<const Batch*> own;
   for (const Batch& batch : micro_batches) {
-    total_weight += total_label_weight(batch, drafter_.config().block_size);
+    total_weight += total_weight_of(batch, drafter_.config().block_size, settings_.objective);
     if (group_.takes(batch.lane)) own.push_back(&batch);
   }
   const Tensor results = device_.stack().take(DType::kF32, 1, 2);
@@ -80,6 +77,7 @@ void Trainer::run_largest_step(const BatchBounds& bounds) {
   Batch batch = largest_batch(bounds, drafter_.config().block_size);
   batch.lane = group_.rank();
   compute_gradients(std::vector(2, batch));
+  optimizer_.rehearse();
 }
 
 Batch largest_batch(const BatchBounds& bounds, int64_t block_size) {

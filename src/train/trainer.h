@@ -17,6 +17,7 @@ class Trainer {
     OptimizerSettings optimizer;
     float noise = 0;                     // the half-width of the uniform noise on the features
     int64_t anchors_a_pass = INT32_MAX;  // a micro-batch with more goes through the drafter several times
+    Objective objective;
   };
   struct StepResult {
     float loss = 0;

@@ -52,15 +52,23 @@ def smollm2():
     return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
 
 
+def small_run(smollm2, scratch, variable, **options):
+    """The folder of SMALL_RUN without the last 16 example rows. The `variable` names a finished one."""
+    if folder := os.environ.get(variable):
+        return Path(folder)
+    (scratch / "train.jsonl").write_bytes(b"".join(EXAMPLES.read_bytes().splitlines(keepends=True)[:-16]))
+    train(scratch / "run", target=smollm2, data=scratch / "train.jsonl", **SMALL_RUN, **options, device="cpu")
+    return scratch / "run"
+
+
 @pytest.fixture(scope="session")
 def smollm2_run(smollm2, tmp_path_factory):
-    """The folder of SMALL_RUN without the last 16 example rows. DRAFTSMITH_SMOLLM2_RUN names a finished one."""
-    if folder := os.environ.get("DRAFTSMITH_SMOLLM2_RUN"):
-        return Path(folder)
-    scratch = tmp_path_factory.mktemp("smollm2")
-    (scratch / "train.jsonl").write_bytes(b"".join(EXAMPLES.read_bytes().splitlines(keepends=True)[:-16]))
-    train(scratch / "run", target=smollm2, data=scratch / "train.jsonl", **SMALL_RUN, device="cpu")
-    return scratch / "run"
+    return small_run(smollm2, tmp_path_factory.mktemp("smollm2"), "DRAFTSMITH_SMOLLM2_RUN")
+
+
+@pytest.fixture(scope="session")
+def smollm2_dflash2_run(smollm2, tmp_path_factory):
+    return small_run(smollm2, tmp_path_factory.mktemp("dflash2"), "DRAFTSMITH_SMOLLM2_DFLASH2_RUN", arch="dflash2")
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples" / "smollm2-answers.jsonl"
 # A drafter for SmolLM2 that two cores train in minutes.
-SMALL_RUN = {"layers": 2, "taps": [1, 14, 27], "block_size": 8, "mask_token": 16, "window": 0}
+SMALL_RUN = {"recipe": "paper", "layers": 2, "taps": [1, 14, 27], "block_size": 8, "mask_token": 16, "window": 0}
 SMALL_RUN |= {"steps": 400, "batch_tokens": 840, "anchor_rate": 0.2, "lr": 2e-3, "noise": 0, "held_out": 24}
 
 

@@ -38,8 +38,9 @@ def read_gguf(file):
     [
         ("smollm2", {"layer_types": ["full"] * 2, "causal": True}),
         ("qwen3_5", {"layer_types": ["sliding", "full"], "window": 20, "causal": False}),
+        ("smollm2", {"layer_types": ["full"] * 2, "causal": False, "selector": (32, 16)}),
     ],
-    ids=["smollm2", "qwen3_5"],
+    ids=["smollm2", "qwen3_5", "dflash2"],
 )
 def test_our_gguf_is_the_converters(model, settings, request, tmp_path, report):
     target = (

@@ -20,7 +20,7 @@ from transformers import AutoConfig, AutoTokenizer
 
 TOLERANCE = 0.03
 BY_HEART = {"batch_tokens": 260, "anchor_rate": 0.15, "lr": 3e-3, "noise": 0, "held_out": 0, "keep_checkpoints": 0}
-BY_HEART |= {"taps": [1, 3], "device": "cpu", "precision": "fp32"}
+BY_HEART |= {"recipe": "paper", "taps": [1, 3], "device": "cpu", "precision": "fp32"}
 
 pytestmark = pytest.mark.slow
 
@@ -105,6 +105,12 @@ def real(smollm2, smollm2_gguf, smollm2_run, tmp_path_factory):
     return Case(smollm2, smollm2_gguf, smollm2_run / "drafter", unseen, 64, "float32")
 
 
+@pytest.fixture(scope="module")
+def dflash2(real, smollm2_dflash2_run):
+    """On a CPU only llama.cpp runs it."""
+    return dataclasses.replace(real, drafter=smollm2_dflash2_run / "drafter")
+
+
 @pytest.fixture
 def case(request):
     return request.getfixturevalue(request.param)
@@ -119,7 +125,7 @@ def test_vllm_agrees(case, layout, tmp_path, report):
     assert case.agrees_with(case.in_vllm(case.command(layout, "vLLM", tmp_path), tmp_path), report)
 
 
-@each_case
+@pytest.mark.parametrize("case", ["full", "sliding", "real", "dflash2"], indirect=True)
 def test_llama_cpp_agrees(case, llama_server, tmp_path, report):
     command = case.command("gguf", "llama.cpp", tmp_path)
     assert case.agrees_with(case.in_llama_cpp(llama_server, command, tmp_path), report)
@@ -194,6 +200,19 @@ def test_a_mistaken_gguf_shows_in_llama_cpp(case, right, wrong, llama_server, tm
     assert content.count(right) == 1
     (tmp_path / "drafter").write_bytes(content.replace(right, wrong))
     assert_only_acceptance_falls(case, case.in_llama_cpp(llama_server, command, tmp_path), report)
+
+
+@pytest.mark.parametrize(
+    "pair", [(b"selector_predecessor", b"selector_successor"), (b"blk.0.attn_conv_proj", b"blk.1.attn_conv_proj")]
+)
+def test_swapped_dflash2_tensors_show_in_llama_cpp(pair, dflash2, llama_server, tmp_path, report):
+    command = dflash2.command("gguf", "llama.cpp", tmp_path)
+    content = bytearray((tmp_path / "drafter").read_bytes())
+    # After a matrix's name come its rank, two extents and type, and then its offset.
+    first, second = (content.index(name + b".weight") + len(name + b".weight") + 24 for name in pair)
+    content[first : first + 8], content[second : second + 8] = content[second : second + 8], content[first : first + 8]
+    (tmp_path / "drafter").write_bytes(content)
+    assert not dflash2.agrees_with(dflash2.in_llama_cpp(llama_server, command, tmp_path), report)
 
 
 def test_leaving_out_the_count_of_draft_tokens_shows_in_llama_cpp(sliding, llama_server, tmp_path, report):

@@ -61,6 +61,19 @@ def test_it_reads_the_drafter_that_was_trained(loader, name, taps, block_size, l
     assert words[-2:] == ["--speculative-num-draft-tokens", str(block_size)]
 
 
+def test_it_reads_dflash2(loader, tmp_path):
+    export(MODELS.parent / "learning", "hf", tmp_path / "out", target=MODELS / "qwen3_5")
+    config = AutoConfig.from_pretrained(tmp_path / "out")
+    parsed = loader.parse_dflash_draft_config(draft_hf_config=config)
+    assert (parsed.conv_kernel_size, parsed.conv_group_size, parsed.selector_rank, parsed.selector_top_k) == (2, 16, 16, 32)
+    model = source("models/dflash.py")
+    assert f"class {config.architectures[0]}(" in model
+    with safe_open(tmp_path / "out" / "model.safetensors", "pt") as weights:
+        parts = {part for name in weights.keys() for part in name.split(".") if not part.isdigit()}  # noqa: SIM118
+    new = {part for part in parts if re.search("conv|kernel|selector|codebook|projection", part)}
+    assert len(new) == 8 and new <= set(re.findall(r"self\.(\w+) = ", model))
+
+
 def test_it_has_our_flags_and_a_place_for_each_tensor(tmp_path):
     words, config = exported("full", tmp_path)
     fields = "".join(file.read_text() for file in (SGLANG / "srt" / "arg_groups" / "fields").glob("*.py"))

@@ -123,6 +123,7 @@ TEST(Greedy, EqualsTransformersWithEveryKindOfDrafterAndAcceptsWhatTrainingMeasu
   for (const auto& [name, choices] : {std::pair<std::string, DrafterChoices>{"qwen3_5", {.block_size = 8}},
                                       {"qwen3_5", {.block_size = 16, .window = 11}},
                                       {"llama3_rope", {.block_size = 5, .causal = true}},
+                                      {"qwen2", {.block_size = 8, .arch = "dflash2"}},
                                       {"qwen3", {.block_size = 8, .window = 20, .layer_types = {"sliding", "full"}}}}) {
     SCOPED_TRACE(name);
     TinyModel model(*cpu, name);

@@ -31,7 +31,7 @@ class Ranks : public OnEachBackEnd {
   }
 
   Words command(int ranks, const Words& more, std::string_view run = "run") const {
-    const Words flags = more + Words{"--layers", "2", "--held-out", "7", "--micro-batch-tokens", "200"};
+    const Words flags = more + method_ + Words{"--layers", "2", "--held-out", "7", "--micro-batch-tokens", "200"};
     if (device().is_gpu()) return project_.train_command(flags + Words{"--devices", join(Words(ranks, "0"), ",")}, run);
     return mpirun(ranks) + project_.train_command(flags + Words{"--precision", cpu_precision_}, run);
   }
@@ -95,6 +95,7 @@ class Ranks : public OnEachBackEnd {
 
   Project project_;
   std::string cpu_precision_ = "fp32";
+  Words method_;
 };
 INSTANTIATE_TEST_SUITE_P(, Ranks, ::testing::Values("cpu", "cuda"), [](const auto& run) { return run.param; });
 
@@ -133,6 +134,13 @@ TEST_P(Ranks, ThatCannotSeeTheLeadersTokensAreSentThem) {
   ASSERT_THAT(Process(job).wait(), Ends(0));
   expect_as_one_rank("run");
   EXPECT_FALSE(fs::is_empty(project_.folder / "cache-1/tokens"));
+}
+
+TEST_P(Ranks, ShareMuonTheTeacherAndTheSelectorAsOneRankHasThem) {
+  method_ = {"--arch", "dflash2", "--optimizer", "muon", "--loss", "ce,kl", "--slot-weights", "dpace"};
+  ASSERT_THAT(train(1, "data", "one"), Ends(0));
+  ASSERT_THAT(train(3, "split:1+2", "run"), Ends(0));
+  expect_as_one_rank("run");
 }
 
 TEST_P(Ranks, ResumeAsFewerOrInAnotherLayout) {

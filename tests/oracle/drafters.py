@@ -5,7 +5,7 @@ import dataclasses
 import json
 
 import torch
-from dflash.model import DFlashDraftModel
+from dflash.model import DFlash2DraftModel, DFlashDraftModel
 from safetensors.torch import save_file
 from targets import load_target, plain_rope, tapped_features
 from torch.nn import functional
@@ -14,7 +14,11 @@ from weights import cast_parameters, randomise, relative_error
 
 
 def drafter_config(target, *, taps, intermediate, heads, block_size, layer_types, window=None, causal=None, **others):
-    """The config.json of an export. `heads` is (query heads, KV heads, width); `causal=None` leaves the key out."""
+    """The config.json of an export. `heads` is (query heads, KV heads, width); `causal=None` leaves the key out.
+
+    `selector=(rank, candidates)` makes it DFlash 2.
+    """
+    selector = others.pop("selector", None)
     theta = others.pop("rope_theta", 3e3)
     config = {
         "architectures": ["DFlashDraftModel"],
@@ -42,18 +46,32 @@ def drafter_config(target, *, taps, intermediate, heads, block_size, layer_types
         "block_size": block_size,
         "dflash_config": {"mask_token_id": target.vocab_size - 1, "target_layer_ids": taps, "block_size": block_size},
     }
+    if selector:
+        config["architectures"] = ["DFlash2DraftModel"]
+        config["dflash_config"] |= {"conv_kernel_size": 2, "conv_group_size": 16}
+        config["dflash_config"] |= {"selector_rank": selector[0], "selector_top_k": selector[1]}
     return config | ({} if causal is None else {"is_causal": causal}) | others
+
+
+def _class_of(folder):
+    is_second = Qwen3Config.from_pretrained(folder).architectures == ["DFlash2DraftModel"]
+    return DFlash2DraftModel if is_second else DFlashDraftModel
+
+
+def stored_name(name):
+    return name.replace("_codebook.weight", "_codebook")
 
 
 def save_random_drafter(folder, config, *, seed=0):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
-    model = randomise(DFlashDraftModel(Qwen3Config.from_pretrained(folder)), seed=seed)
-    save_file(cast_parameters(model, torch.bfloat16).state_dict(), folder / "model.safetensors", {"format": "pt"})
+    model = randomise(_class_of(folder)(Qwen3Config.from_pretrained(folder)), seed=seed)
+    weights = {stored_name(name): value for name, value in cast_parameters(model, torch.bfloat16).state_dict().items()}
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
 
 
 def load_drafter(folder, device="cpu"):
-    model, report = DFlashDraftModel.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    model, report = _class_of(folder).from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"], report
     return model.to(device)
 
@@ -81,7 +99,10 @@ def states_block_by_block(drafter, target, batch, features):
 
 
 def states_in_one_pass(drafter, target, batch, features):
-    """The same from one call with dense masks: fast, and with no rounding between blocks as gradients add up."""
+    """The same from one call with dense masks: fast, and with no rounding between blocks as gradients add up.
+
+    Not for DFlash 2, whose convolutions would run from one block into the next.
+    """
     device, size = features.device, drafter.block_size
     rows = torch.arange(len(batch.tokens))
     positions = (rows - batch.document_offsets[batch.document_of(rows)]).to(device)

@@ -24,6 +24,10 @@ def random_tensor(name, shape, *, seed=0, device="cpu", unit_offset_norms=False)
         mean, deviation = (1.3 if name.endswith(("q_norm.weight", "k_norm.weight")) else 1.0), 0.25
         if unit_offset_norms and "linear_attn" not in name:
             mean -= 1
+    elif "_codebook" in name:
+        mean, deviation = 0.0, 0.3
+    elif "base_kernel" in name:
+        mean, deviation = 0.4, 0.2
     elif "embed_tokens" in name:
         mean, deviation = 0.0, 0.5
     else:
@@ -36,6 +40,8 @@ def _gain(name):
         return 1.3
     if name.endswith(("o_proj.weight", "out_proj.weight", "down_proj.weight")):
         return 0.5
+    if name.endswith("kernel_projection.weight"):
+        return 0.15
     return 2.0 if "lm_head" in name else 1.0
 
 

@@ -44,15 +44,16 @@ std::vector<float> tapped_states(Device& device, const Precision& precision, con
 }
 
 Gradients drafter_gradients(Device& device, const Precision& precision, const std::filesystem::path& target,
-                            const std::filesystem::path& drafter, std::span<const Batch> micro_batches, float noise) {
+                            const std::filesystem::path& drafter, std::span<const Batch> micro_batches, float noise,
+                            const Objective& objective) {
   Log log(std::cerr);
   const TargetConfig config = TargetConfig::read(target);
   DrafterParameters parameters(device, read_drafter_config(drafter, config), precision);
   parameters.load(drafter, log);
-  Target model(device, config, parameters.config().taps, precision);
+  Target model(device, config, parameters.config().taps, precision, objective.needs_teacher());
   model.load(TargetCheckpoint::open(target, config), log);
   Group alone(device);
-  Trainer trainer(model, parameters, alone, {.noise = noise});
+  Trainer trainer(model, parameters, alone, {.noise = noise, .objective = objective});
   BatchBounds bounds;
   for (const Batch& batch : micro_batches)
     bounds.include({batch.rows(), std::ssize(batch.document_offsets) - 1, std::ssize(batch.anchors)});

@@ -9,6 +9,7 @@
 #include "data/batch.h"
 #include "io/safetensors.h"
 #include "model/precision.h"
+#include "train/objective.h"
 
 // Runs the models on a batch that an oracle stored, for the tests and for model_probe.
 namespace draftsmith::testing {
@@ -35,7 +36,7 @@ struct Gradients {
 };
 
 Gradients drafter_gradients(Device& device, const Precision& precision, const std::filesystem::path& target,
-                            const std::filesystem::path& drafter, std::span<const Batch> micro_batches,
-                            float noise = 0);
+                            const std::filesystem::path& drafter, std::span<const Batch> micro_batches, float noise = 0,
+                            const Objective& objective = {});
 
 }  // namespace draftsmith::testing

@@ -32,9 +32,9 @@ CpuDevice::CpuDevice(int ranks_on_host) : ranks_on_host_(ranks_on_host), threads
     threads_ = std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks_on_host, 1, threads_);
     omp_set_num_threads(threads_);
   }
-  for (const auto offer_family :
-       {offer_attention, offer_delta_net, offer_loss, offer_matmul, offer_norm, offer_optimizer, offer_paged_attention,
-        offer_quantise, offer_rope, offer_rows, offer_sample, offer_swiglu}) {
+  for (const auto offer_family : {offer_attention, offer_block_conv, offer_delta_net, offer_distillation, offer_loss,
+                                  offer_matmul, offer_norm, offer_optimizer, offer_paged_attention, offer_quantise,
+                                  offer_rope, offer_rows, offer_sample, offer_selector, offer_swiglu}) {
     offer_family(*this);
   }
   // Setting up a model works on single rows before any step has been rehearsed.

@@ -62,7 +62,9 @@ inline void store_row(const float* values, const Tensor& to, int64_t row) {
 bool has_bf16_instructions();
 
 void offer_attention(Device& device);
+void offer_block_conv(Device& device);
 void offer_delta_net(Device& device);
+void offer_distillation(Device& device);
 void offer_loss(Device& device);
 void offer_matmul(Device& device);
 void offer_norm(Device& device);
@@ -72,6 +74,7 @@ void offer_quantise(Device& device);
 void offer_rope(Device& device);
 void offer_rows(Device& device);
 void offer_sample(Device& device);
+void offer_selector(Device& device);
 void offer_swiglu(Device& device);
 
 }  // namespace draftsmith::cpu

@@ -19,7 +19,8 @@ void multiply(CpuDevice& cpu, const ops::Matmul& op) {
   if (cpu.rehearsing()) return;
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   dnnl::post_ops after;
-  if (op.addend) after.append_sum();
+  if (op.scale != 1) after.append_eltwise(dnnl::algorithm::eltwise_linear, op.scale, 0);
+  if (op.addend) after.append_sum(op.addend_scale);
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(after);
   const dnnl::memory a(describe(op.a, op.a_is_transposed()), engine, op.a.data);
@@ -43,7 +44,8 @@ void multiply_widened(CpuDevice& cpu, const ops::Matmul& op) {
   };
   const bool narrow = op.out.dtype != DType::kF32;
   const Tensor out = narrow ? cpu.stack().take(DType::kF32, op.out.rows, op.out.cols) : op.out;
-  multiply(cpu, {op.form, widened(op.a), widened(op.b), widened(op.bias), widened(op.addend), out});
+  multiply(cpu, {op.form, widened(op.a), widened(op.b), widened(op.bias), widened(op.addend), out, true, op.scale,
+                 op.addend_scale});
   if (narrow) cpu.copy_rows(out, op.out);
 }
 

@@ -36,11 +36,47 @@ void adamw(CpuDevice& cpu, const ops::AdamW& op) {
   cpu.for_each(ceil_div(op.master.cols, kPiece), 0, [&](int64_t piece, float*) { update_piece(op, piece * kPiece); });
 }
 
+void in_pieces(CpuDevice& cpu, int64_t size, const std::function<void(int64_t first, int64_t count, float*)>& task) {
+  cpu.for_each(ceil_div(size, kPiece), kPiece, [&](int64_t piece, float* scratch) {
+    task(piece * kPiece, std::min(kPiece, size - piece * kPiece), scratch);
+  });
+}
+
+void nesterov(CpuDevice& cpu, const ops::Nesterov& op) {
+  in_pieces(cpu, op.gradient.cols, [&](int64_t first, int64_t count, float*) {
+    float* gradient = op.gradient.row<float>() + first;
+    float* momentum = op.momentum.row<float>() + first;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) ops::Nesterov::apply(op.factor, gradient[i], momentum[i]);
+  });
+}
+
+void to_unit_norm(CpuDevice& cpu, const ops::ToUnitNorm& op) {
+  in_pieces(cpu, op.x.cols, [&](int64_t first, int64_t count, float* values) {
+    load(op.x, 0, first, count, values);
+    scale(values, count, ops::ToUnitNorm::factor(*op.squared_norm.row<float>()));
+    store(values, count, op.out, 0, first);
+  });
+}
+
+void descend(CpuDevice& cpu, const ops::Descend& op) {
+  in_pieces(cpu, op.master.cols, [&](int64_t first, int64_t count, float* direction) {
+    float* master = op.master.row<float>() + first;
+    load(op.direction, 0, first, count, direction);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) master[i] = op.keep * master[i] - op.step * direction[i];
+    if (op.rounded) store(master, count, op.rounded, 0, first);
+  });
+}
+
 }  // namespace
 
 void offer_optimizer(Device& device) {
   device.offer(add_dot);
   device.offer(adamw);
+  device.offer(nesterov);
+  device.offer(to_unit_norm);
+  device.offer(descend);
 }
 
 }  // namespace draftsmith::cpu

@@ -76,9 +76,10 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
   autotuner_.emplace(Autotuner::Settings{
       kernels_.tuning_cache, std::format("{}, {} multiprocessors, cuBLASLt {}, Draftsmith {}", properties_.name,
                                          multiprocessors(), matmul_library_version(), DRAFTSMITH_VERSION)});
-  for (const auto offer_family : {offer_attention, offer_attention_backward, offer_causal_conv, offer_delta_rule,
-                                  offer_delta_rule_step, offer_loss, offer_norm, offer_optimizer, offer_paged_attention,
-                                  offer_quantise, offer_rope, offer_rows, offer_sample, offer_swiglu}) {
+  for (const auto offer_family :
+       {offer_attention, offer_attention_backward, offer_block_conv, offer_causal_conv, offer_delta_rule,
+        offer_delta_rule_step, offer_distillation, offer_loss, offer_norm, offer_optimizer, offer_paged_attention,
+        offer_quantise, offer_rope, offer_rows, offer_sample, offer_selector, offer_swiglu}) {
     offer_family(*this);
   }
   offer_matmul(*this);

@@ -81,9 +81,11 @@ size_t matmul_library_version();
 
 void offer_attention(Device& device);
 void offer_attention_backward(Device& device);
+void offer_block_conv(Device& device);
 void offer_causal_conv(Device& device);
 void offer_delta_rule(Device& device);
 void offer_delta_rule_step(Device& device);
+void offer_distillation(Device& device);
 void offer_loss(Device& device);
 void offer_matmul(CudaDevice& device);
 void offer_norm(Device& device);
@@ -93,6 +95,7 @@ void offer_quantise(Device& device);
 void offer_rope(Device& device);
 void offer_rows(Device& device);
 void offer_sample(Device& device);
+void offer_selector(Device& device);
 void offer_swiglu(Device& device);
 
 namespace sm90 {

@@ -113,8 +113,8 @@ class Multiplier {
 
   void launch(const ops::Matmul& op, const cublasLtMatmulAlgo_t& algorithm) {
     Problem problem(op);
-    const float alpha = 1;
-    const float beta = op.addend ? 1 : 0;
+    const float alpha = op.scale;
+    const float beta = op.addend ? op.addend_scale : 0;
     check(cublasLtMatmul(handle_, &problem.description, &alpha, op.b.data, &problem.first, op.a.data, &problem.second,
                          &beta, op.addend ? op.addend.data : op.out.data, &problem.addend, op.out.data, &problem.out,
                          &algorithm, workspace_.data, kWorkspaceBytes, gpu_.stream()));

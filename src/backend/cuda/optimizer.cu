@@ -53,11 +53,59 @@ void adamw(CudaDevice& gpu, const ops::AdamW& op) {
              op.mean.row<float4>(), op.variance.row<float4>(), op.squared_norm.row<float>(), op.rounded.row<uint2>());
 }
 
+__global__ void nesterov_kernel(int64_t size, float factor, float* gradients, float* momenta) {
+  const int64_t first = global_thread() * 8;
+  if (first >= size) return;
+  Float8 gradient = load8(gradients + first);
+  Float8 momentum = load8(momenta + first);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) ops::Nesterov::apply(factor, gradient[i], momentum[i]);
+  store8(gradients + first, gradient);
+  store8(momenta + first, momentum);
+}
+
+void nesterov(CudaDevice& gpu, const ops::Nesterov& op) {
+  gpu.launch(nesterov_kernel, {blocks_for(op.gradient.cols / 8)}, op.gradient.cols, op.factor, op.gradient.row<float>(),
+             op.momentum.row<float>());
+}
+
+__global__ void unit_norm_kernel(int64_t size, const float* x, const float* squared_norm, Rows<bf16> out) {
+  const int64_t first = global_thread() * 8;
+  if (first >= size) return;
+  const float factor = ops::ToUnitNorm::factor(*squared_norm);
+  const Float8 values = load8(x + first);
+  store8(out[0] + first, make_float8([&](int i) { return factor * values[i]; }));
+}
+
+void to_unit_norm(CudaDevice& gpu, const ops::ToUnitNorm& op) {
+  gpu.launch(unit_norm_kernel, {blocks_for(op.x.cols / 8)}, op.x.cols, op.x.row<float>(), op.squared_norm.row<float>(),
+             op.out);
+}
+
+__global__ void descend_kernel(int64_t size, Rows<const bf16> directions, float keep, float step, float* masters,
+                               bf16* rounded) {
+  const int64_t first = global_thread() * 8;
+  if (first >= size) return;
+  const Float8 direction = load8(directions[0] + first);
+  const Float8 before = load8(masters + first);
+  const Float8 master = make_float8([&](int i) { return keep * before[i] - step * direction[i]; });
+  store8(masters + first, master);
+  if (rounded != nullptr) store8(rounded + first, master);
+}
+
+void descend(CudaDevice& gpu, const ops::Descend& op) {
+  gpu.launch(descend_kernel, {blocks_for(op.master.cols / 8)}, op.master.cols, op.direction, op.keep, op.step,
+             op.master.row<float>(), op.rounded.row<bf16>());
+}
+
 }  // namespace
 
 void offer_optimizer(Device& device) {
   device.offer(add_dot);
   device.offer(adamw);
+  device.offer(nesterov);
+  device.offer(to_unit_norm);
+  device.offer(descend);
 }
 
 }  // namespace draftsmith::cuda

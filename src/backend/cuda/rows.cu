@@ -12,7 +12,17 @@ __global__ void gather_kernel(Rows<const bf16> table, const int32_t* indices, in
   }
 }
 
+__global__ void gather_integers_kernel(const int32_t* table, const int32_t* indices, int count, int32_t* out) {
+  const int64_t i = global_thread();
+  if (i < count) out[i] = indices[i] < 0 ? 0 : table[indices[i]];
+}
+
 void gather_rows(CudaDevice& gpu, const ops::GatherRows& op) {
+  if (op.out.dtype == DType::kI32) {
+    DS_CHECK(op.indices && op.table.stride == 1 && op.out.stride == 1);
+    return gpu.launch(gather_integers_kernel, {blocks_for(op.out.rows)}, op.table.row<int32_t>(),
+                      op.indices.row<int32_t>(), op.out.rows, op.out.row<int32_t>());
+  }
   gpu.launch(gather_kernel, {static_cast<unsigned>(op.out.rows), 128}, op.table, op.indices.row<int32_t>(), op.out.cols,
              op.out);
 }

@@ -39,12 +39,14 @@ void DrafterPass::backward_mlp(size_t layer, const DrafterLayer& gradients, bool
     const Stack::Scope scope(device_.stack());
     const Tensor d_activated = take(d_x.rows, config_.intermediate);
     const Tensor& activated = d_activated;
-    input_gradient(d_x, weights.down, d_activated);
+    const Tensor d_product = saved.around_mlp.backward_after(d_x, gradients.mlp_conv);
+    input_gradient(d_product, weights.down, d_activated);
     device_.run(ops::SwiGluBackward{.gate_up = saved.gate_up, .d_out = d_activated});
-    weight_gradient(d_x, activated, gradients.down, accumulate);
+    weight_gradient(d_product, activated, gradients.down, accumulate);
   }
   weight_gradient(d_gate_up, saved.mlp_input, gradients.gate_up, accumulate);
   input_gradient(d_gate_up, weights.gate_up, d_input);
+  saved.around_mlp.backward_before(d_input, gradients.mlp_conv, accumulate);
   norm_backward(saved.middle, weights.mlp_norm, d_input, gradients.mlp_norm, d_x);
 }
 
@@ -56,8 +58,9 @@ void DrafterPass::backward_attention(size_t layer, const DrafterLayer& gradients
   const int64_t kv_width = config_.attention.kv_width();
 
   const Tensor d_attended = device_.stack().take_like(saved.attention.out);
-  weight_gradient(d_x, saved.attention.out, gradients.o, accumulate);
-  input_gradient(d_x, weights.o, d_attended);
+  const Tensor d_product = saved.around_attention.backward_after(d_x, gradients.attention_conv);
+  weight_gradient(d_product, saved.attention.out, gradients.o, accumulate);
+  input_gradient(d_product, weights.o, d_attended);
 
   const Tensor d_q = device_.stack().take_like(saved.q_projected);
   const Tensor d_kv = device_.stack().take_like(saved.kv_projected);
@@ -90,6 +93,7 @@ void DrafterPass::backward_attention(size_t layer, const DrafterLayer& gradients
   const Tensor& d_input = saved.attention_input;
   input_gradient(d_q, weights.q, d_input);
   input_gradient(d_slot_kv, weights.kv, d_input, true);
+  saved.around_attention.backward_before(d_input, gradients.attention_conv, accumulate);
   norm_backward(saved.input, weights.attention_norm, d_input, gradients.attention_norm, d_x);
 }
 

@@ -16,11 +16,14 @@ Blocks Blocks::build(const Batch& batch, std::span<const int32_t> anchors, const
       if (has_label) {
         blocks.labelled_slots.push_back(static_cast<int32_t>(blocks.tokens.size()));
         blocks.labels.push_back(batch.tokens[anchor + slot]);
+        blocks.previous_rows.push_back(anchor + slot - 1);
+        blocks.previous_tokens.push_back(batch.tokens[anchor + slot - 1]);
         blocks.label_weights.push_back(slot_weight(slot, size));
       }
       blocks.tokens.push_back(slot == 0 ? batch.tokens[anchor] : static_cast<int32_t>(config.mask_token));
       blocks.key_positions.push_back(batch.positions[anchor] + slot);
     }
+    blocks.label_offsets.push_back(static_cast<int32_t>(blocks.labels.size()));
   }
   return blocks;
 }

@@ -14,10 +14,13 @@ namespace draftsmith {
 struct Blocks {
   std::vector<int32_t> tokens;         // by slot: the anchor's token, then masks
   std::vector<int32_t> key_positions;  // by key, within the document
-  std::vector<int32_t> label_of_slot;  // by slot: an index into the next three, or −1
+  std::vector<int32_t> label_of_slot;  // by slot: an index into the next five, or −1
   std::vector<int32_t> labelled_slots;
   std::vector<int32_t> labels;
   std::vector<float> label_weights;
+  std::vector<int32_t> previous_rows;  // of the batch: where the target predicts the label
+  std::vector<int32_t> previous_tokens;
+  std::vector<int32_t> label_offsets{0};  // by block, and the end
 
   static Blocks build(const Batch& batch, std::span<const int32_t> anchors, const DrafterConfig& config);
 };

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "ops/block_conv.h"
 
 namespace draftsmith {
 namespace {
@@ -68,6 +69,15 @@ bool DrafterConfig::mixes_layer_types() const {
   return window > 0 && !std::ranges::all_of(layers, &DrafterLayerType::sliding);
 }
 
+void DrafterConfig::follow_arch(const DrafterChoices& choices) {
+  if (selector || choices.arch != "dflash2") return;
+  if (hidden % ops::BlockConv::kGroup != 0) {
+    throw UserError("--arch", std::format("dflash2 needs a hidden size that is a multiple of 16, not {}", hidden),
+                    "pass --arch dflash");
+  }
+  selector.emplace();
+}
+
 void DrafterConfig::refuse_other(const DrafterChoices& choices, std::optional<int64_t> chosen_mask,
                                  std::string_view source) const {
   const auto check = [&](std::string_view flag, const std::string& chosen, const std::string& own) {
@@ -81,6 +91,7 @@ void DrafterConfig::refuse_other(const DrafterChoices& choices, std::optional<in
     std::ranges::transform(values, words.begin(), word_of);
     return join(words, ",");
   };
+  check("--arch", choices.arch == "dflash" ? choices.arch : "", std::string(arch()));
   check("--layers", number(choices.layers), number(std::ssize(layers)));
   check("--taps", list(choices.taps, number), list(taps, number));
   check("--block-size", number(choices.block_size), number(block_size));
@@ -118,6 +129,7 @@ DrafterConfig DrafterConfig::for_target(const TargetConfig& target, const Drafte
     throw UserError("--taps", "the layers are not in ascending order",
                     "name each once, lowest first, as servers gather them");
   }
+  config.follow_arch(choices);
   return config;
 }
 

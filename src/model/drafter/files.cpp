@@ -7,11 +7,13 @@
 
 #include "core/convert.h"
 #include "io/files.h"
+#include "ops/block_conv.h"
+#include "ops/selector.h"
 
 namespace draftsmith {
 namespace {
 
-constexpr std::string_view kUsePlain = "use a plain DFlash drafter";
+constexpr std::string_view kUsePlain = "use a plain DFlash or DFlash 2 drafter";
 constexpr std::string_view kUseItsTarget = "use the target that this drafter was trained for";
 
 // Where a layout keeps what.
@@ -31,7 +33,8 @@ DrafterKeys z_lab_keys(const ConfigReader& file) {
     file.refuse("dflash_config", "so this is no DFlash drafter", "name a drafter in the z-lab or speculators layout");
   const ConfigReader dflash = file.section("dflash_config");
   dflash.refuse_unknown({"target_layer_ids", "mask_token_id", "mask_token", "block_size", "causal", "num_target_layers",
-                         "use_aux_hidden_state", "input_embedding_scale", "output_multiplier"},
+                         "use_aux_hidden_state", "input_embedding_scale", "output_multiplier", "conv_kernel_size",
+                         "conv_group_size", "selector_rank", "selector_top_k"},
                         kUsePlain);
   return {.stack = file,
           .dflash = dflash,
@@ -42,14 +45,15 @@ DrafterKeys z_lab_keys(const ConfigReader& file) {
 }
 
 DrafterKeys speculators_keys(const ConfigReader& file) {
-  if (file.text("speculators_model_type") != "dflash")
-    file.refuse("speculators_model_type", "but only dflash is supported", kUsePlain);
+  const std::string type = file.text("speculators_model_type");
+  if (type != "dflash" && type != "dflash2")
+    file.refuse("speculators_model_type", "but only dflash and dflash2 are supported", kUsePlain);
   return {.stack = file.section("transformer_layer_config"),
           .dflash = file,
           .taps = "aux_hidden_state_layer_ids",
           .first_layer = 1,
           .block_size = file.size("block_size", 8),
-          .sliding_is_causal = !file.flag("sliding_window_non_causal", false)};
+          .sliding_is_causal = !file.flag("sliding_window_non_causal", type == "dflash2")};
 }
 
 void read_layer_types(const DrafterKeys& keys, DrafterConfig& config) {
@@ -99,12 +103,36 @@ double read_rope_theta(const ConfigReader& file, int64_t head_dim) {
   return rope.theta;
 }
 
+std::optional<SelectorShape> read_selector(const ConfigReader& top, const DrafterKeys& keys,
+                                           const DrafterConfig& config) {
+  const auto place_of = [&](std::string_view key) -> const ConfigReader& {
+    return keys.dflash.has(key) ? keys.dflash : top;
+  };
+  if (!place_of("selector_rank").is_set("selector_rank") && top.text("speculators_model_type", "") != "dflash2" &&
+      std::ranges::count(top.texts("architectures"), "DFlash2DraftModel") == 0) {
+    for (const std::string_view key : {"conv_kernel_size", "selector_top_k"}) {
+      if (place_of(key).is_set(key)) place_of(key).refuse(key, "but there is no selector_rank", kUsePlain);
+    }
+    return {};
+  }
+  for (const auto& [key, value] :
+       {std::pair{"conv_kernel_size", ops::BlockConv::kTaps}, {"conv_group_size", ops::BlockConv::kGroup}}) {
+    if (place_of(key).size(key, value) != value)
+      place_of(key).refuse(key, std::format("but only {} is supported", value), kUsePlain);
+  }
+  if (config.hidden % ops::BlockConv::kGroup != 0) keys.stack.refuse_malformed("hidden_size", "a multiple of 16");
+  const SelectorShape shape{place_of("selector_rank").width("selector_rank"),
+                            place_of("selector_top_k").size("selector_top_k")};
+  if (shape.candidates > std::min(ops::Candidates::kMost, config.vocabulary))
+    place_of("selector_top_k").refuse_malformed("selector_top_k", std::format("at most {}", ops::Candidates::kMost));
+  return shape;
+}
+
 void refuse_unsupported(const ConfigReader& file) {
   for (const std::string_view key : {"input_embedding_scale", "output_multiplier"}) {
     if (file.positive(key, 1) != 1) file.refuse(key, "but only 1 is supported", kUsePlain);
   }
-  for (const std::string_view key :
-       {"final_logit_softcapping", "selector_rank", "attention_bias", "mlp_bias", "sample_from_anchor"}) {
+  for (const std::string_view key : {"final_logit_softcapping", "attention_bias", "mlp_bias", "sample_from_anchor"}) {
     if (file.is_set(key)) file.refuse(key, "which is not supported", kUsePlain);
   }
   for (const std::string_view key : {"is_neox_style", "rope_is_neox_style", "use_aux_hidden_state"}) {
@@ -151,6 +179,7 @@ DrafterConfig read_drafter_config(const std::filesystem::path& folder, const Tar
     keys.dflash.refuse("mask_token_id", "which is outside the vocabulary", kUseItsTarget);
   config.rope_theta = read_rope_theta(file, config.attention.head_dim);
   read_layer_types(keys, config);
+  config.selector = read_selector(top, keys, config);
   return config;
 }
 
@@ -162,11 +191,18 @@ void refuse_run_folder(const std::filesystem::path& folder) {
 TensorFiles open_drafter_weights(const std::filesystem::path& folder, const DrafterConfig& config) {
   TensorFiles files = TensorFiles::open_model(folder);
   const WeightTable table = DrafterWeights::stored(config);
-  check_weights(table, files, folder);
   // Older files of speculators hold copies of the target's tensors, which its own loader overwrites too.
   std::set<std::string> known{"embed_tokens.weight", "lm_head.weight", "verifier_lm_head.weight",
                               "verifier_norm.weight"};
-  for (const WeightPart& part : table) known.insert({part.name, part.name + "_scale_inv"});
+  for (const WeightPart& part : table) {
+    known.insert({part.name, part.name + "_scale_inv"});
+    // The dflash package holds a codebook as an embedding, and can save it under that name.
+    const StoredTensor* embedding = part.name.ends_with("_codebook") ? files.find(part.name + ".weight") : nullptr;
+    if (embedding == nullptr) continue;
+    known.insert(embedding->name);
+    files.replace(part.name, *embedding);
+  }
+  check_weights(table, files, folder);
   for (const auto& [name, tensor] : files.tensors()) {
     if (!known.contains(name))
       throw UserError(tensor.file.string(), std::format("has the tensor {}, which config.json does not imply", name),
@@ -178,12 +214,20 @@ TensorFiles open_drafter_weights(const std::filesystem::path& folder, const Draf
   return files;
 }
 
+Json dflash2_json(const DrafterConfig& config) {
+  if (!config.selector) return Json::object();
+  return {{"conv_kernel_size", ops::BlockConv::kTaps},
+          {"conv_group_size", ops::BlockConv::kGroup},
+          {"selector_rank", config.selector->rank},
+          {"selector_top_k", config.selector->candidates}};
+}
+
 Json drafter_config_json(const DrafterConfig& config) {
   Json layer_types = Json::array();
   for (const DrafterLayerType type : config.layers)
     layer_types.push_back(type.sliding ? "sliding_attention" : "full_attention");
   Json json = {
-      {"architectures", {"DFlashDraftModel"}},
+      {"architectures", {config.selector ? "DFlash2DraftModel" : "DFlashDraftModel"}},
       {"model_type", "qwen3"},
       {"dtype", "bfloat16"},
       {"torch_dtype", "bfloat16"},
@@ -212,6 +256,7 @@ Json drafter_config_json(const DrafterConfig& config) {
       {"dflash_config",
        {{"mask_token_id", config.mask_token}, {"target_layer_ids", config.taps}, {"block_size", config.block_size}}},
   };
+  json["dflash_config"].update(dflash2_json(config));
   // Layers differ only in a loaded drafter that had no is_causal, whose absence says just that.
   if (const auto causal = config.causal()) json["is_causal"] = *causal;
   return json;

@@ -41,16 +41,17 @@ Tensor DrafterPass::norm(const Tensor& x, const Tensor& weight) {
   return out;
 }
 
-Tensor DrafterPass::linear(const Tensor& x, const Tensor& weight, const Tensor& residual) {
+Tensor DrafterPass::linear(const Tensor& x, const Tensor& weight) {
   const Tensor out = take(x.rows, weight.rows);
-  multiply({.a = x, .b = weight, .addend = residual, .out = out});
+  multiply({.a = x, .b = weight, .out = out});
   return out;
 }
 
 Tensor DrafterPass::forward_attention(const DrafterLayer& weights, const Tensor& spans, SavedLayer& saved) {
   const AttentionShape& shape = config_.attention;
   const int64_t slots = saved.input.rows;
-  saved.attention_input = norm(saved.input, weights.attention_norm);
+  saved.around_attention = {device_, weights.attention_conv, config_.block_size};
+  saved.attention_input = saved.around_attention.before(norm(saved.input, weights.attention_norm));
   saved.q_projected = linear(saved.attention_input, weights.q);
   // The context and the slots go through the same projection; the context skips the layer's norm.
   saved.kv_projected = take(context_.rows + slots, weights.kv.rows);
@@ -71,17 +72,21 @@ Tensor DrafterPass::forward_attention(const DrafterLayer& weights, const Tensor&
                      .out = take(slots, shape.q_width()),
                      .log_sum_exp = device_.stack().take(DType::kF32, slots, shape.heads)};
   device_.run(saved.attention);
-  return linear(saved.attention.out, weights.o, saved.input);
+  const Tensor out = device_.stack().take_like(saved.input);
+  saved.around_attention.after(saved.attention.out, weights.o, saved.input, out,
+                               std::bind_front(&DrafterPass::multiply, this));
+  return out;
 }
 
 Tensor DrafterPass::forward_mlp(const DrafterLayer& weights, SavedLayer& saved) {
-  saved.mlp_input = norm(saved.middle, weights.mlp_norm);
+  saved.around_mlp = {device_, weights.mlp_conv, config_.block_size};
+  saved.mlp_input = saved.around_mlp.before(norm(saved.middle, weights.mlp_norm));
   saved.gate_up = linear(saved.mlp_input, weights.gate_up);
   const Tensor out = device_.stack().take_like(saved.middle);
   const Stack::Scope scope(device_.stack());
   const Tensor activated = device_.stack().take(fp8_ ? DType::kFP8 : dtype_, out.rows, config_.intermediate);
   device_.run(ops::SwiGlu{.gate_up = saved.gate_up, .out = activated});
-  multiply({.a = activated, .b = weights.down, .addend = saved.middle, .out = out});
+  saved.around_mlp.after(activated, weights.down, saved.middle, out, std::bind_front(&DrafterPass::multiply, this));
   return out;
 }
 

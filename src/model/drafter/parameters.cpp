@@ -32,6 +32,14 @@ void DrafterParameters::randomise(uint64_t seed) {
   const uint64_t key = random_key(seed, RandomStream::kWeights);
   randomise_weights(device_, working_.table, key);
   if (master_share_) randomise_weights(device_, masters(), key);
+  working_.start_convolutions(device_);
+}
+
+void DrafterParameters::load_part(const TensorFiles& files, Log& log) {
+  for (WeightTable table : {working_.table, master_share_ ? masters() : WeightTable()}) {
+    std::erase_if(table, [&](const WeightPart& part) { return files.find(part.name) == nullptr; });
+    load_weights(device_, table, files, log);
+  }
 }
 
 void DrafterParameters::load(const std::filesystem::path& folder, Log& log) {

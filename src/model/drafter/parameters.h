@@ -12,6 +12,8 @@ class DrafterParameters {
 
   void randomise(uint64_t seed);
   void load(const std::filesystem::path& folder, Log& log);
+  // Leaves the tensors that the files lack as they are.
+  void load_part(const TensorFiles& files, Log& log);
   // `prefix` starts every stored name.
   void load(const TensorFiles& files, const std::filesystem::path& folder, std::string_view prefix, Log& log);
 

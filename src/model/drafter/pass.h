@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/drafter/blocks.h"
+#include "model/drafter/convolution.h"
 #include "model/drafter/parameters.h"
 #include "ops/matmul.h"
 
@@ -37,12 +38,14 @@ class DrafterPass {
     Tensor middle;     // [Q, H], after attention
     Tensor mlp_input;  // [Q, H], normalised
     Tensor gate_up;
+    Convolutions around_attention;
+    Convolutions around_mlp;
   };
 
   Tensor take(int64_t rows, int64_t cols) { return device_.stack().take(dtype_, rows, cols); }
   void multiply(const ops::Matmul& op);
   Tensor norm(const Tensor& x, const Tensor& weight);
-  Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& residual = {});
+  Tensor linear(const Tensor& x, const Tensor& weight);
   Tensor forward_attention(const DrafterLayer& weights, const Tensor& spans, SavedLayer& saved);
   Tensor forward_mlp(const DrafterLayer& weights, SavedLayer& saved);
 

@@ -4,7 +4,9 @@
 #include <map>
 
 #include "core/random.h"
+#include "model/drafter/convolution.h"
 #include "model/drafter/files.h"
+#include "model/drafter/selector.h"
 #include "ops/matmul.h"
 #include "ops/norm.h"
 #include "ops/rope.h"
@@ -26,6 +28,7 @@ void ServedDrafter::load(const std::filesystem::path& folder, Log& log) {
 
 void ServedDrafter::randomise(uint64_t seed) {
   randomise_weights(device_, weights_.table, random_key(seed, RandomStream::kWeights));
+  weights_.start_convolutions(device_);
 }
 
 Tensor ServedDrafter::norm(const Tensor& x, const Tensor& weight) {
@@ -83,10 +86,12 @@ Tensor ServedDrafter::draft(const CachePass& pass, const Cache& cache, std::span
   const Tensor rope_table = rope_.table(device_, pass.positions);
   const Tensor x = device_.stack().take(embedding.dtype, pass.rows(), config_.hidden);
   device_.run(ops::GatherRows{.table = embedding, .indices = device_.push(tokens, DType::kI32), .out = x});
+  const auto multiply = [this](const ops::Matmul& op) { device_.run(op); };
   for (size_t layer = 0; layer < weights_.layers.size(); ++layer) {
     const Stack::Scope scope(device_.stack());
     const DrafterLayer& weights = weights_.layers[layer];
-    const Tensor input = norm(x, weights.attention_norm);
+    Convolutions around_attention(device_, weights.attention_conv, config_.block_size);
+    const Tensor input = around_attention.before(norm(x, weights.attention_norm));
     const Tensor q = linear(input, weights.q);
     norm_and_rotate(q, weights.q_norm, rope_table);
     keep_keys(layer, input, pass, cache, rope_table);
@@ -95,13 +100,27 @@ Tensor ServedDrafter::draft(const CachePass& pass, const Cache& cache, std::span
         device_,
         {.q = q, .spans = spans.at(config_.layers[layer]), .head_dim = config_.attention.head_dim, .out = attended},
         cache.drafter[layer]);
-    device_.run(ops::Matmul{.a = attended, .b = weights.o, .addend = x, .out = x});
+    around_attention.after(attended, weights.o, x, x, multiply);
 
+    Convolutions around_mlp(device_, weights.mlp_conv, config_.block_size);
     const Tensor activated = device_.stack().take(x.dtype, x.rows, config_.intermediate);
-    device_.run(ops::SwiGlu{.gate_up = linear(norm(x, weights.mlp_norm), weights.gate_up), .out = activated});
-    device_.run(ops::Matmul{.a = activated, .b = weights.down, .addend = x, .out = x});
+    device_.run(ops::SwiGlu{.gate_up = linear(around_mlp.before(norm(x, weights.mlp_norm)), weights.gate_up),
+                            .out = activated});
+    around_mlp.after(activated, weights.down, x, x, multiply);
   }
   return norm(x, weights_.final_norm);
+}
+
+Tensor ServedDrafter::select(const Tensor& states, std::span<const int32_t> anchors, const Tensor& head) {
+  const Tensor tokens = device_.stack().take(DType::kI32, 1, states.rows);
+  const Stack::Scope scope(device_.stack());
+  const ops::TopK top{device_.stack().take_padded(states.dtype, states.rows, head.rows),
+                      take_candidates(device_, config_, states.rows)};
+  device_.run(ops::Matmul{.a = states, .b = head, .out = top.logits});
+  device_.run(top);
+  device_.run(ops::SelectPath{selector_over(device_, weights_.selector, states, top.out),
+                              device_.push(std::vector(anchors.begin(), anchors.end()), DType::kI32), tokens});
+  return tokens;
 }
 
 }  // namespace draftsmith

@@ -22,6 +22,8 @@ class ServedDrafter {
   // For a step of one block a sequence: the final normalised states, on the stack. A block's own keys lie in the cache
   // until add_context() overwrites them.
   Tensor draft(const CachePass& pass, const Cache& cache, std::span<const int32_t> anchors, const Tensor& embedding);
+  // DFlash 2's tokens for draft()'s states, I32 [1, rows] on the stack.
+  Tensor select(const Tensor& states, std::span<const int32_t> anchors, const Tensor& head);
 
  private:
   Tensor norm(const Tensor& x, const Tensor& weight);

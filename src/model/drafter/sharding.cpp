@@ -17,8 +17,11 @@ Sharding::Sharding(const DrafterConfig& config, int rank, int ranks)
       layout_(
           DrafterWeights::view(config, Stack::counting().take(DType::kF32, 1, DrafterWeights::sizes(config).total()))) {
   for (const WeightPart& part : std::views::reverse(layout_.table)) {
-    if (is_matrix(part))
-      buckets_.push_back({true, offset_of(part.destination, layout_.matrices), part.destination.size()});
+    if (!is_matrix(part)) continue;
+    buckets_.push_back({.is_matrix = true,
+                        .first = offset_of(part.destination, layout_.matrices),
+                        .size = part.destination.size(),
+                        .projection_rows = is_projection(part) ? part.destination.rows : 0});
   }
   buckets_.push_back({false, 0, layout_.norms.cols});
 

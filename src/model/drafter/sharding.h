@@ -17,7 +17,8 @@ class Sharding {
     int64_t first = 0;  // in the vector of matrices
     int64_t size = 0;
     int owner = 0;
-    int64_t place = 0;  // in the owner's share
+    int64_t place = 0;            // in the owner's share
+    int64_t projection_rows = 0;  // 0 unless it is a projection
 
     Tensor in(const DrafterWeights& weights) const {
       return (is_matrix ? weights.matrices : weights.norms).col_range(first, size);

@@ -7,6 +7,17 @@
 
 namespace draftsmith {
 
+// Both are empty in plain DFlash.
+struct DrafterConvolution {
+  Tensor projection;  // [side · tap · group, hidden]
+  Tensor base;        // F32 [side · tap, hidden]
+};
+struct DrafterSelector {
+  Tensor projection;  // [rank, hidden]
+  Tensor predecessor;
+  Tensor successor;
+};
+
 struct DrafterLayer {
   Tensor q;
   Tensor kv;  // [k | v, hidden]
@@ -17,10 +28,13 @@ struct DrafterLayer {
   Tensor q_norm;
   Tensor k_norm;
   Tensor mlp_norm;
+  DrafterConvolution attention_conv;
+  DrafterConvolution mlp_conv;
 };
 
-// Named views of two flat vectors, one of matrices and one of norm weights. The masters, the weights that the passes
-// use and the gradients all have this layout, so the optimiser can treat each vector as a whole.
+// Named views of two flat vectors, one of matrices and one of norm weights and other small tensors. The masters, the
+// weights that the passes use and the gradients all have this layout, so the optimiser can treat each vector as a
+// whole.
 struct DrafterWeights {
   struct Sizes {
     int64_t matrices = 0;
@@ -35,7 +49,11 @@ struct DrafterWeights {
   Tensor context_norm;
   Tensor final_norm;
   std::vector<DrafterLayer> layers;
+  DrafterSelector selector;
   WeightTable table;
+
+  // Makes DFlash 2's parts change nothing, given that they were drawn as the table says.
+  void start_convolutions(Device& device) const;
 
   static Sizes sizes(const DrafterConfig& config);
   // The tensors' names and shapes, with no memory behind them.
@@ -44,5 +62,8 @@ struct DrafterWeights {
   // Of one F32 vector: the matrices, then the norms.
   static DrafterWeights view(const DrafterConfig& config, const Tensor& all);
 };
+
+// Whether it maps one space to another, as a codebook, a norm or a convolution's base does not.
+inline bool is_projection(const WeightPart& part) { return part.shape.size() == 2 && part.name.ends_with(".weight"); }
 
 }  // namespace draftsmith

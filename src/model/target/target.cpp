@@ -46,7 +46,10 @@ void Target::randomise(uint64_t seed) {
 
 void Target::compute_features(const Batch& batch, const Tensor& features) {
   const Stack::Scope scope(device_.stack());
-  run_layers(batch.tokens, push_packing(batch), taps_, features);
+  const Tensor x = run_layers(batch.tokens, push_packing(batch), taps_, features);
+  if (!whole_) return;
+  const Tensor states = features.col_range(std::ssize(taps_) * x.cols, x.cols);
+  device_.run(ops::RmsNorm{.x = x, .weight = weights_.final_norm, .epsilon = config_.epsilon, .out = states});
 }
 
 void Target::compute_final_states(const Batch& batch, const Tensor& features, const Tensor& states,

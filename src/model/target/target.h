@@ -14,8 +14,9 @@ namespace draftsmith {
 class Target final : public FeatureSource {
  public:
   // Allocates the weights. load() or randomise() fills them. Without taps it is the embedding and the head alone.
-  Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision)
-      : Target(device, std::move(config), std::move(taps), precision, false) {}
+  // If it is `whole`, its features end with the final states.
+  Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision,
+         bool whole = false);
   // The whole model.
   Target(Device& device, TargetConfig config, const Precision& precision)
       : Target(device, std::move(config), {}, precision, true) {}
@@ -28,6 +29,7 @@ class Target final : public FeatureSource {
   // pass through the stack one at a time. A rehearsal needs no checkpoint.
   void compute_final_states(const Batch& batch, const Tensor& features, const Tensor& states,
                             const TargetCheckpoint& checkpoint, Log& log);
+  int64_t feature_width() const override { return (std::ssize(taps_) + (whole_ ? 1 : 0)) * config_.hidden; }
   Tensor embedding() const override { return weights_.embedding; }
   Tensor head() const override { return weights_.head; }
   const TargetConfig& config() const { return config_; }
@@ -51,7 +53,6 @@ class Target final : public FeatureSource {
     const Cache* cache = nullptr;
   };
 
-  Target(Device& device, TargetConfig config, std::vector<int64_t> taps, const Precision& precision, bool whole);
   TargetWeights lay_out(std::string_view prefix, Stack& memory) const;
   Packing push_packing(const Batch& batch);
   // Returns the residual stream, on the stack.

@@ -1,0 +1,151 @@
+#include "core/random.h"
+#include "doctor/scenarios.h"
+#include "ops/block_conv.h"
+#include "ops/optimizer.h"
+#include "ops/rows.h"
+#include "ops/selector.h"
+
+namespace draftsmith::doctor {
+namespace {
+
+std::vector<int32_t> ids_below(int64_t limit, int64_t count, uint64_t key) {
+  std::vector<int32_t> ids(count);
+  for (int64_t i = 0; i < count; ++i) ids[i] = static_cast<int32_t>(random_key(key, i) % limit);
+  return ids;
+}
+
+}  // namespace
+
+Scenario block_convolution(int64_t blocks, int64_t block_size, int64_t channels) {
+  return [=](Workbench& w) {
+    const int64_t rows = blocks * block_size;
+    const int64_t taps = channels / 8;
+    ops::BlockConv op{w.random(rows, channels), w.random(rows, 2 * taps).col_range(taps, taps),
+                      w.table(w.draw(2 * channels), 2), block_size, w.random(rows, channels)};
+    op.out = op.addend;
+    const ops::BlockConvBackward backward{op, w.random(rows, channels), op.x, w.table(w.draw(2 * channels), 2)};
+    w.run(op);
+    w.run(backward);
+    w.expect("out", op.out, kOneRounding);
+    w.expect("d_x", backward.d_x, kOneRounding);
+    w.expect("d_dynamic", {op.dynamic.data - taps * size_of(op.x.dtype), op.x.dtype, rows, 2 * taps, op.dynamic.stride},
+             kOneRounding);
+    w.expect("d_base", backward.d_base, kFloatSums);
+  };
+}
+
+Scenario top_candidates(int64_t vocabulary, int64_t count) {
+  return [=](Workbench& w) {
+    constexpr int64_t kRows = 5;
+    std::vector<float> values = w.draw(kRows * vocabulary, 4);
+    // All equal; and the largest side by side, up to the last.
+    std::fill_n(values.begin(), vocabulary, -3.0F);
+    for (int64_t i = 1; i <= count; ++i) values[2 * vocabulary - i] = static_cast<float>(100 - i / 2);
+    const ops::TopK op{w.matrix(values, kRows),
+                       {w.dense(DType::kI32, kRows, count), w.dense(DType::kF32, kRows, count)}};
+    w.run(op);
+    w.expect("ids", op.out.ids, kExact);
+    w.expect("logits", op.out.logits, kExact);
+  };
+}
+
+Scenario selection(int64_t rank, int64_t count) {
+  return [=](Workbench& w) {
+    constexpr int64_t kBlocks = 37;
+    constexpr int64_t kRows = 7 * kBlocks;
+    constexpr int64_t kVocabulary = 4100;
+    // Token 2051 is in every row, and shares its owner in AddToRows with token 3.
+    std::vector<int32_t> ids = ids_below(kVocabulary / count - 1, kRows * count, 1);
+    std::vector<int32_t> labels(kRows);
+    for (int64_t i = 0; i < kRows * count; ++i) ids[i] = static_cast<int32_t>(ids[i] * count + i % count);
+    for (int64_t row = 0; row < kRows; ++row) {
+      ids[row * count + 2051 % count] = row % 5 == 0 && 2048 % count == 0 ? 3 : 2051;
+      labels[row] = row % 4 == 0 ? kVocabulary - 1 : ids[row * count + row % count];
+    }
+    const ops::Selector selector{{w.table(ids, kRows), w.table(w.draw(kRows * count), kRows)},
+                                 w.random(kRows, rank),
+                                 w.random(kVocabulary, rank, 0.5F),
+                                 w.random(kVocabulary, rank, 0.25F)};
+    const ops::SelectPath path{selector, w.table(ids_below(kVocabulary, kBlocks, 2)), w.dense(DType::kI32, 1, kRows)};
+    const ops::SelectorLoss loss{selector,
+                                 w.table(ids_below(kVocabulary, kRows, 3)),
+                                 w.dense(DType::kI32, 1, kRows),
+                                 w.table(labels),
+                                 w.table(w.draw(kRows, 0.1F, 1)),
+                                 w.dense(DType::kF32, 1, kRows),
+                                 w.dense(DType::kF32, kRows, count),
+                                 w.dense(DType::kF32, kRows, rank),
+                                 w.dense(DType::kF32, kRows, rank),
+                                 selector.hidden};
+    const ops::AddToRows spread{loss.gates, selector.candidates.ids, loss.d_scores,
+                                w.table(w.draw(kVocabulary * rank), kVocabulary)};
+    const ops::AddFromRows gather{w.random(kVocabulary, 1096), spread.indices, spread.factors, w.random(kRows, 1096)};
+    w.run(path);
+    w.run(loss);
+    w.run(spread);
+    w.run(ops::AddToRows{loss.d_previous, loss.previous.reshaped(kRows, 1), {}, spread.table});
+    w.run(gather);
+    w.expect("path", path.tokens, kExact);
+    w.expect("predictions", loss.predictions, kExact);
+    w.expect("losses", loss.losses, kFloatSums);
+    w.expect("d_scores", loss.d_scores, kFloatSums);
+    w.expect("d_hidden", loss.d_hidden, kOneRounding);
+    w.expect("d_codebook", spread.table, kFloatSums);
+    w.expect("d_states", gather.out, kOneRounding);
+  };
+}
+
+Scenario mixed_loss(int64_t vocabulary, const ops::LossMix& mix, bool fp8) {
+  return [=](Workbench& w) {
+    constexpr int64_t kRows = 9;
+    const auto statistics = [&](int64_t rows) {
+      const auto by_row = [&](DType dtype) { return w.dense(dtype, 1, rows); };
+      return ops::CrossEntropy{w.random(rows, vocabulary, 4), w.table(ids_below(vocabulary, rows, 4)),
+                               by_row(DType::kF32), by_row(DType::kF32), by_row(DType::kI32)};
+    };
+    const ops::CrossEntropy teacher = statistics(4);
+    const ops::CrossEntropy student = statistics(kRows);
+    const ops::PaceWeights pace{w.table(w.draw(kRows, 0.2F, 1)), w.table(std::vector<int32_t>{0, 5, 6, kRows}),
+                                w.table(w.draw(kRows, 1e-5F, 1e-4F))};
+    const ops::MixedLoss op{{student.logits, student.labels, student.log_sum_exp, pace.weights,
+                             fp8 ? w.operand(kRows, vocabulary, true) : student.logits},
+                            teacher.logits,
+                            teacher.log_sum_exp,
+                            w.table(ids_below(4, kRows, 5)),
+                            mix,
+                            student.losses};
+    w.run(teacher);
+    w.run(ops::GatherRows{teacher.predictions.reshaped(4, 1), op.teacher_rows, student.labels.reshaped(kRows, 1)});
+    w.run(student);
+    w.run(pace);
+    w.run(op);
+    w.expect("labels", student.labels, kExact);
+    w.expect("weights", pace.weights, kFloatSums);
+    w.expect("losses", op.losses, kFloatSums);
+    w.expect("gradient", op.student.out, kOneRounding);
+  };
+}
+
+Scenario muon_parts() {
+  return [](Workbench& w) {
+    constexpr int64_t kSize = 40008;
+    const ops::Nesterov momentum{w.table(w.draw(kSize)), w.table(w.draw(kSize)), 0.5F};
+    const ops::ToUnitNorm unit{momentum.gradient, w.table(std::vector{9.0F}), w.output(1, kSize)};
+    const ops::Descend descend{w.random(1, kSize), 0.9F, 0.3F, w.table(w.draw(kSize)), w.dense(DType::kBF16, 1, kSize)};
+    ops::Matmul product = Product{ops::Matmul::Form::kInputGradient, 45, 112, 528}.make(w);
+    product.addend = w.random(45, 112, 16);
+    product.scale = 2;
+    product.addend_scale = -4.75F;
+    w.run(momentum);
+    w.run(unit);
+    w.run(descend);
+    w.run(product);
+    w.expect("momentum", momentum.momentum, kFloatSums);
+    w.expect("direction", unit.out, kOneRounding);
+    w.expect("master", descend.master, kFloatSums);
+    w.expect("rounded", descend.rounded, kOneRounding);
+    w.expect("scaled product", product.out, kOneRounding);
+  };
+}
+
+}  // namespace draftsmith::doctor

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "model/drafter/pass.h"
+#include "train/head_loss.h"
+
+namespace draftsmith {
+
+// All that follows the drafter's forward pass: the head's loss and, in DFlash 2, the selector's.
+struct DraftLoss {
+  const DrafterParameters& drafter;
+  const Blocks& blocks;
+  Tensor states;  // of DrafterPass::forward
+  Tensor head;
+  Tensor total;  // F32 [1, 1], added to
+
+  // The paper's loss, not normalised, whatever the objective. Returns the drafts, given the true earlier tokens.
+  std::vector<int32_t> measure() const;
+
+  struct Training {
+    const Objective& objective;
+    double total_weight;    // of the whole step
+    Tensor teacher_states;  // [context rows, hidden], if the objective needs them
+    Fp8Head* fp8_head;
+    const DrafterWeights& gradients;
+    bool accumulate;
+  };
+  // Returns the gradient of the states, which may have taken their place. Makes the selector's gradients.
+  Tensor differentiate(const Training& training) const;
+};
+
+// What the weights of a batch's slots sum to, or with D-PACE how many slots there are.
+double total_weight_of(const Batch& batch, int64_t block_size, const Objective& objective);
+
+}  // namespace draftsmith

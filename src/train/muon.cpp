@@ -1,0 +1,57 @@
+#include "train/muon.h"
+
+#include <algorithm>
+
+#include "ops/matmul.h"
+#include "ops/optimizer.h"
+#include "ops/rows.h"
+
+namespace draftsmith {
+namespace {
+
+// X ← a·X + (b·Y + c·Y²)·X with Y = X·Xᵀ, or its mirror image where that makes Y smaller. Returns x or `spare`.
+Tensor orthogonalise(Device& device, Tensor x, Tensor spare) {
+  using enum ops::Matmul::Form;
+  constexpr int kRounds = 5;
+  constexpr float kA = 3.4445F;
+  constexpr float kB = -4.7750F;
+  constexpr float kC = 2.0315F;
+  const bool tall = x.rows > x.cols;
+  const int64_t side = std::min(x.rows, x.cols);
+  const Tensor gram = device.stack().take_padded(x.dtype, side, side);
+  const Tensor polynomial = device.stack().take_padded(x.dtype, side, side);
+  for (int round = 0; round < kRounds; ++round, std::swap(x, spare)) {
+    device.run(ops::Matmul{.form = tall ? kWeightGradient : kForward, .a = x, .b = x, .out = gram});
+    device.run(ops::Matmul{.a = gram, .b = gram, .addend = gram, .out = polynomial, .scale = kC, .addend_scale = kB});
+    device.run(ops::Matmul{.form = kInputGradient,
+                           .a = tall ? x : polynomial,
+                           .b = tall ? polynomial : x,
+                           .addend = x,
+                           .out = spare,
+                           .addend_scale = kA});
+  }
+  return x;
+}
+
+}  // namespace
+
+void MuonStep::run(Device& device) const {
+  Stack& stack = device.stack();
+  const Stack::Scope scope(stack);
+  const Tensor squared_norm = stack.take(DType::kF32, 1, 1);
+  const Tensor start = stack.take_like(working);
+  device.run(ops::Nesterov{gradient, momentum, gradient_factor});
+  device.run(ops::Fill{.out = squared_norm});
+  device.run(ops::AddDot{gradient, gradient, squared_norm});
+  device.run(ops::ToUnitNorm{gradient, squared_norm, start.reshaped(1, start.size())});
+  const Tensor direction = orthogonalise(device, start, stack.take_like(working));
+  // This makes its root mean square about that of AdamW's updates, so the two can share a learning rate.
+  const float size = 0.2F * std::sqrt(static_cast<float>(std::max(working.rows, working.cols)));
+  device.run(ops::Descend{.direction = direction.reshaped(1, direction.size()),
+                          .keep = 1 - learning_rate * weight_decay,
+                          .step = learning_rate * size,
+                          .master = master,
+                          .rounded = working.dtype == DType::kF32 ? Tensor{} : working.reshaped(1, working.size())});
+}
+
+}  // namespace draftsmith

@@ -1,0 +1,177 @@
+// Against what PyTorch and the dflash package computed for tests/oracle/learning_fixtures.py.
+#include <format>
+
+#include "decode/passes.h"
+#include "io/files.h"
+#include "model/drafter/files.h"
+#include "model/drafter/served.h"
+#include "model/target/target.h"
+#include "support/back_ends.h"
+#include "support/cases.h"
+#include "support/project.h"
+#include "train/muon.h"
+#include "train/trainer.h"
+
+namespace draftsmith::testing {
+namespace {
+
+std::vector<Precision> every_precision(const Device& device) {
+  std::vector precisions{Precision::named("bf16", device)};
+  if (!device.is_gpu()) precisions.push_back(Precision::named("fp32", device));
+  return precisions;
+}
+
+DS_ON_EACH_BACK_END(Learning);
+
+// In BF16 a near tie can change a label or a candidate, which moves all gradients at once. So the limit there is twice
+// PyTorch's worst tensor's.
+TEST_P(Learning, EveryObjectiveOnDflash2MatchesAutograd) {
+  const TensorFiles files = TensorFiles::open_file(fixture("learning/case.safetensors"));
+  const Batch batch = read_batch(files);
+  const std::map<std::string, Objective> objectives{{"ce", {}},
+                                                    {"kl", {.mix = {0, 1, 0}}},
+                                                    {"tv", {.mix = {0, 0, 1}}},
+                                                    {"teacher", {.teacher_labels = true}},
+                                                    {"dpace", {.dpace = true}},
+                                                    {"all", {true, {0.25F, 0.5F, 2}, true}}};
+  for (const auto& [name, objective] : objectives) {
+    for (const Precision& precision : every_precision(device())) {
+      const double limit = precision.name == "fp32" ? 1e-4 : 2 * read_values<float>(files, name + ".bf16_error")[0];
+      Gradients result = drafter_gradients(device(), precision, fixture("models/qwen3_5"), fixture("learning"),
+                                           {&batch, 1}, 0, objective);
+      result.by_name["loss"] = {result.loss};
+      int compared = 0;
+      for (const auto& [tensor, values] : result.by_name) {
+        const std::string stored = std::format("{}.{}", name, tensor);
+        if (files.find(stored) == nullptr) continue;
+        ++compared;
+        EXPECT_LE(relative_error(values, read_values<float>(files, stored)), limit) << stored << ", " << precision.name;
+      }
+      EXPECT_EQ(compared, name == "ce" ? 1 + 6 + 2 * 15 : 3);
+    }
+  }
+}
+
+TEST_P(Learning, MuonMatchesPyTorch) {
+  const TensorFiles files = TensorFiles::open_file(fixture("learning/muon.safetensors"));
+  for (const std::string name : {"wide", "tall"}) {
+    for (const Precision& precision : every_precision(device())) {
+      const std::vector<float> start = read_values<float>(files, name + ".start");
+      const std::vector<int64_t>& shape = files.find(name + ".start")->shape;
+      device().reserve_stack(int64_t{256} << 20U);
+      const Stack::Scope scope(device().stack());
+      const Tensor gradients = device().push(read_values<float>(files, name + ".gradients"), DType::kF32, 3);
+      MuonStep step{0.1F,
+                    0.3F,
+                    0.5F,
+                    {},
+                    device().push(std::vector<float>(start.size()), DType::kF32),
+                    device().push(start, DType::kF32),
+                    device().stack().take(precision.activations, shape[0], shape[1])};
+      for (int64_t row = 0; row < gradients.rows; ++row) {
+        step.gradient = gradients.row_range(row, 1);
+        step.run(device());
+      }
+      std::vector<float> change = device().fetch<float>(step.master);
+      for (size_t i = 0; i < start.size(); ++i) change[i] -= 0.97F * 0.97F * 0.97F * start[i];
+      EXPECT_LE(relative_error(change, read_values<float>(files, name + ".change")),
+                precision.name == "fp32" ? 1e-4 : 2 * read_values<float>(files, name + ".bf16_error")[0])
+          << name << ", " << precision.name;
+    }
+  }
+}
+
+TEST(Dflash2, DraftsAsThePackageDoes) {
+  const std::unique_ptr<Device> cpu = open_cpu();
+  const TensorFiles files = TensorFiles::open_file(fixture("learning/case.safetensors"));
+  const Batch batch = read_batch(files);
+  const std::vector<int32_t> expected = read_values<int32_t>(files, "drafts");
+  Log log(std::cerr);
+  const TargetConfig config = TargetConfig::read(fixture("models/qwen3_5"));
+  Target target(*cpu, config, Precision::named("fp32", *cpu));
+  target.load(TargetCheckpoint::open(fixture("models/qwen3_5"), config), log);
+  ServedDrafter drafter(*cpu, read_drafter_config(fixture("learning"), config), DType::kF32);
+  drafter.load(fixture("learning"), log);
+  DecodingPasses passes(*cpu, target, &drafter, {}, {.length = 128});
+  for (size_t block = 0; block < batch.anchors.size(); ++block) {
+    const int32_t anchor = batch.anchors[block];
+    if (batch.positions[anchor] == 0) continue;
+    const auto end = batch.tokens.begin() + anchor;
+    Sequence sequence{.tokens = {end - batch.positions[anchor], end}, .cached = {.pages = {0, 1}}};
+    passes.read_prompts(std::vector<const Sequence*>{&sequence});
+    sequence.cached.place.length = sequence.cached.place.folded = batch.positions[anchor];
+    sequence.tokens.push_back(*end);
+    const std::vector<int32_t> given = passes.step(std::vector<const Sequence*>{&sequence}).given;
+    EXPECT_THAT(std::span(given).subspan(1), ::testing::ElementsAreArray(&expected[block * 15], 15));
+  }
+}
+
+const Words kEverything{"--arch",   "dflash2", "--optimizer",    "muon",  "--loss",   "ce=0.2,kl=0.3,tv",
+                        "--labels", "teacher", "--slot-weights", "dpace", "--layers", "2"};
+
+TEST(Dflash2, StartsFromADflashDrafterWithItsDrafts) {
+  const Project project;
+  const Words exact{"--precision", "fp32", "--held-out", "4"};
+  ASSERT_THAT(project.train(exact + Words{"--steps", "12", "--layers", "2", "--lr", "0.01"}, "first"), Ends(0));
+  const Words unchanged = exact + Words{"--init", project.folder / "first/drafter", "--steps", "1", "--lr", "0"};
+  ASSERT_THAT(project.train(unchanged, "plain"), Ends(0));
+  ASSERT_THAT(project.train(unchanged + Words{"--arch", "dflash2"}), Ends(0, "DFlash 2"));
+  const Json plain = project.metrics("plain")[0];
+  const Json second = project.metrics()[0];
+  EXPECT_GT(plain["eval_acceptance_length"], 1.2);
+  EXPECT_NEAR(second["eval_loss"], plain["eval_loss"], 1e-5);
+  for (const char* key : {"eval_acceptance_length", "eval_acceptance_by_slot"})
+    EXPECT_EQ(second.at(key), plain.at(key));
+  EXPECT_THAT(project.train({"--init", project.folder / "run/drafter", "--arch", "dflash"}, "back"),
+              Ends(2, "--arch", "has dflash2"));
+}
+
+TEST(Method, ResumesBitForBitAndKeepsItsChoices) {
+  const Project project;
+  const Words flags{"--steps", "6", "--checkpoint-every", "3"};
+  ASSERT_THAT(project.train(flags + kEverything, "unbroken"), Ends(0, "6 of 6 layers", "Muon's moments"));
+  ASSERT_THAT(project.train(flags + kEverything), Ends(0));
+  project.cut_after(3);
+  EXPECT_THAT(project.train(flags + Words{"--arch", "dflash2", "--layers", "2", "--optimizer", "adamw"}),
+              Ends(2, "--optimizer was muon, and is adamw"));
+  ASSERT_THAT(project.train(flags + Words{"--arch", "dflash2", "--layers", "2"}), Ends(0, "resuming after step 3"));
+  EXPECT_TRUE(project.state(6, "run") == project.state(6, "unbroken"));
+  EXPECT_TRUE(project.state(6, "run", "variance.fc").empty());
+  EXPECT_FALSE(project.state(6, "run", "variance.candidate_selector.successor").empty());
+}
+
+TEST_P(Learning, DoesNotDependOnThePassesOrOnStoringTheFeatures) {
+  const Project project;
+  const Words machine{"--device",    device().is_gpu() ? "cuda" : "cpu",
+                      "--precision", "bf16",
+                      "--kernels",   GetParam() == "cuda_portable" ? "portable" : "auto"};
+  // Enough slots for several chunks of the loss on a GPU.
+  const Words flags = kEverything + machine + Words{"--anchor-rate", "1", "--batch-tokens", "2000", "--steps", "2"};
+  const Words extract = Words{"extract",  "--target", project.target(),   "--data", project.folder / "chat.jsonl",
+                              "--layers", "2",        "--no-target-check"} +
+                        machine;
+  ASSERT_THAT(project.call(extract + Words{"--out", project.folder / "taps"}), Ends(0));
+  project.expect_refusal(flags + Words{"--features", project.folder / "taps"}, "--final-states");
+  ASSERT_THAT(project.call(extract + Words{"--out", project.folder / "features", "--final-states"}), Ends(0));
+  ASSERT_THAT(project.train(flags), Ends(0));
+  ASSERT_THAT(project.train(flags + Words{"--micro-batch-anchors", "50", "--micro-batch-tokens", "500", "--features",
+                                          project.folder / "features"},
+                            "other"),
+              Ends(0));
+  for (const char* key : {"loss", "gradient_norm"}) {
+    const double expected = project.metrics()[0][key];
+    EXPECT_NEAR(project.metrics("other")[0][key], expected, expected / 256) << key;
+  }
+}
+
+TEST(Method, RefusesABadLossAndHasThePapersRecipe) {
+  const Project project;
+  for (const char* loss : {"mse", "ce=", "ce=-1", "ce=nan", "kl,kl", "tv=1x", ","})
+    project.expect_refusal({"--loss", loss}, "is not a mix");
+  ASSERT_THAT(project.train({"--recipe", "paper", "--noise", "0.5"}), Ends(0, "optimizer adamw, loss ce, labels data"));
+  EXPECT_THAT(read_text_file(project.folder / "run/config.toml"),
+              Says("lr = 0.0006\n", "anchor-rate = 0.1666", "noise = 0.5\n"));
+}
+
+}  // namespace
+}  // namespace draftsmith::testing
