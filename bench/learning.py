@@ -133,11 +133,11 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="+", default=list(LEVERS), help="such as paper muon muon+kl")
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--batch-tokens", type=int, default=8192)
-    parser.add_argument("--rates", type=float, nargs="+", default=[1e-3, 3e-3, 1e-2])
+    parser.add_argument("--rates", type=float, nargs="+", default=[2e-3, 5e-3, 12e-3, 3e-2])
     parser.add_argument("--costs", type=float, nargs="+", default=[0.25, 0.5, 1.0])
     parser.add_argument("--answers-each", type=int, default=2)
     parser.add_argument("--eval-prompts", type=int, default=256)
-    parser.add_argument("--jobs", type=int, default=6, help="processes at once on the GPU")
+    parser.add_argument("--jobs", type=int, default=12, help="processes at once on the GPU")
     parser.add_argument("--prices-only", action="store_true", help="they need a GPU of 141 GB to themselves")
     parser.add_argument("--program", default=str(ROOT / "build" / "bin" / "draftsmith"))
     arguments = parser.parse_args()
@@ -148,7 +148,7 @@ def main() -> None:
     if arguments.prices_only:
         return
     benchmark.make_data()
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(5) as pool:
         list(pool.map(benchmark.measure, arguments.recipes))
 
 

@@ -15,7 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="JSON Lines of OpenAI messages")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--rows", type=int, default=64, help="windows of 256 tokens a step")
     parser.add_argument("--device", default="cuda")
     arguments = parser.parse_args()

@@ -1,6 +1,7 @@
 #include "data/sample_maker.h"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "core/error.h"
@@ -54,12 +55,18 @@ std::vector<size_t> turns_to_train(const std::vector<Message>& messages) {
   return turns;
 }
 
-Value integers(const Value& row, const std::string& name) {
-  Value list = unpack_json(row[name], name, "bad_token_ids");
-  if (!list.is_list() || !std::ranges::all_of(list.items(), &Value::is_integral)) {
-    throw SkipRow("bad_token_ids", excerpt(name) + " is missing or is not a list of integers");
+// A mask that was a tensor is often saved as 1.0 and 0.0.
+std::vector<int64_t> integers(const Value& row, const std::string& name) {
+  const Value list = unpack_json(row[name], name, "bad_token_ids");
+  if (!list.is_list()) throw SkipRow("bad_token_ids", excerpt(name) + " is missing or is not a list of integers");
+  std::vector<int64_t> numbers;
+  numbers.reserve(list.items().size());
+  for (const Value& item : list.items()) {
+    if (!item.is_number() || std::abs(item.as_real()) > 1e15 || item.as_real() != std::floor(item.as_real()))
+      throw SkipRow("bad_token_ids", excerpt(name) + " holds " + excerpt(to_json(item)) + ", which is not an integer");
+    numbers.push_back(static_cast<int64_t>(item.as_real()));
   }
-  return list;
+  return numbers;
 }
 
 }  // namespace
@@ -166,21 +173,21 @@ Sample SampleMaker::from_token_ids(const Value& row) const {
   for (const char* other : {"labels", "assistant_masks", "completion_mask"}) {
     if (row[mask_name].is_missing() && !row[other].is_missing()) mask_name = other;
   }
-  const Value ids = integers(row, "input_ids");
-  const Value mask = integers(row, mask_name);
-  if (ids.items().size() != mask.items().size()) {
-    throw SkipRow("mask_length_mismatch", "`input_ids` has " + std::to_string(ids.items().size()) + " entries and " +
-                                              excerpt(mask_name) + " " + std::to_string(mask.items().size()));
+  const std::vector<int64_t> ids = integers(row, "input_ids");
+  const std::vector<int64_t> mask = integers(row, mask_name);
+  if (ids.size() != mask.size()) {
+    throw SkipRow("mask_length_mismatch", "`input_ids` has " + std::to_string(ids.size()) + " entries and " +
+                                              excerpt(mask_name) + " " + std::to_string(mask.size()));
   }
-  Sample sample = {.conversation = hash_text(to_json(ids))};
-  for (size_t i = 0; i < ids.items().size(); ++i) {
-    const int64_t id = ids.items()[i].as_int();
+  Sample sample = {.conversation = hash_text({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int64_t)})};
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const int64_t id = ids[i];
     if (id < 0 || id >= vocabulary_size_) {
       throw SkipRow("token_id_out_of_range",
                     "id " + std::to_string(id) + " is outside the vocabulary of " + std::to_string(vocabulary_size_));
     }
     sample.tokens.push_back(static_cast<int32_t>(id));
-    sample.supervised.push_back(mask.items()[i].as_int() != (mask_name == "labels" ? kIgnoredLabel : 0) ? 1 : 0);
+    sample.supervised.push_back(mask[i] != (mask_name == "labels" ? kIgnoredLabel : 0) ? 1 : 0);
   }
   if (std::ranges::count(sample.supervised, 1) == 0) throw SkipRow("empty_answer", "the mask supervises no token");
   return sample;

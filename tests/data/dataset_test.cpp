@@ -189,6 +189,16 @@ TEST_F(Data, NullPaddingAndJsonStringsReadAsThePlainForm) {
   EXPECT_THAT(answers(read_text(to_json(as_string))[0]), ElementsAre("A<|im_end|>"));
 }
 
+TEST_F(Data, WholeNumbersMayHaveAPoint) {
+  const std::vector<RowResult> rows = read_text(R"({"input_ids": [7, 8], "loss_mask": [0, 1]}
+                                                   {"input_ids": [7.0, 8e0], "loss_mask": [0.0, 1.0]}
+                                                   {"input_ids": [7, 8], "loss_mask": [0, 0.5]})");
+  EXPECT_THAT(rows[1].samples.at(0).tokens, ElementsAre(7, 8));
+  EXPECT_THAT(rows[1].samples[0].supervised, ElementsAre(0, 1));
+  EXPECT_EQ(rows[1].samples[0].conversation, rows[0].samples.at(0).conversation);
+  EXPECT_THAT(rows[2].detail, HasSubstr("`0.5`"));
+}
+
 TEST_F(Data, FollowsEachTemplatesHabits) {
   const std::string thinks = R"("content": "A", "reasoning": "R")";
   const std::string calls = R"("tool_calls": [{"name": "f", "arguments": {"k": 1}}])";
