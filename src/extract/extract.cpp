@@ -133,7 +133,7 @@ class Extraction {
     seconds_ = watch.seconds();
     for (const auto& extractor : extractors_)
       waiting_share_ += extractor->seconds_waited() / seconds_ / static_cast<double>(extractors_.size());
-    log_.info(std::format("{} shards in {}: {:.0f} tokens/s, {:.1f} samples/s, {}/s", wanted_.size(),
+    log_.info(std::format("{} tokens in {}: {:.0f} tokens/s, {:.1f} samples/s, {}/s", tokens_.load(),
                           format_duration(seconds_), rate(tokens_), rate(samples_),
                           format_bytes(rate(manifest_.shape.bytes(tokens_)))));
     if (waiting_share_ > kDiskLimitShare) {

@@ -61,9 +61,9 @@ void FeatureFolder::refuse_small_disk(const FeatureManifest& manifest, std::span
   int64_t needed = earlier_ ? 0 : std::ssize(tokens.bytes());
   for (const size_t index : shards) needed += shard_file_bytes(manifest.shape, manifest.shards[index]);
   const int64_t free = free_disk_space(folder_);
-  log_.info(std::format("features: {} tokens of {} are {} in {} shards; {} of them to make, {}, with {} free",
-                        tokens.summary().tokens(), size(manifest.shape.bytes(1)), size(whole), manifest.shards.size(),
-                        shards.size(), size(needed), size(free)));
+  log_.info(std::format("features: {} tokens of {} are {}; shards to make: {} of {}, {}, with {} free",
+                        tokens.summary().tokens(), size(manifest.shape.bytes(1)), size(whole), shards.size(),
+                        manifest.shards.size(), size(needed), size(free)));
   if (needed <= free) return;
   throw UserError(folder_.string(),
                   std::format("the features need {} of disk space, and {} is free", size(needed), size(free)),

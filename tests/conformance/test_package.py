@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tarfile
 
@@ -27,6 +28,8 @@ def test_the_archive_runs_the_demo(smollm2, tmp_path):
 
     findings = {finding["subject"]: finding["text"] for finding in call("doctor")["findings"]}
     assert environment == "cpu" or all(str(root) in findings[library] for library in ("cuBLASLt", "NCCL"))
+    table = shutil.copy(ROOT / "tests/fixtures/data-cases/nested.parquet", tmp_path)
+    assert call("prepare", "--target", smollm2, "--data", table)["kept"] > 0
     demo = ["train", "--config", "examples/demo.toml", "--target", smollm2, "--steps", "2", "--out", tmp_path / "run"]
     assert call(*demo)["status"] == "finished"
     assert (root / "lib/draftsmith/cacert.pem").exists()

@@ -132,6 +132,12 @@ TEST_F(Safetensors, NamesACutAfterOpening) {
   EXPECT_THAT([&] { content_of(*files.find("b")); }, Refuses("w.safetensors", "cut off"));
 }
 
+TEST_F(Safetensors, RefusesAnObjectOfEndlessKeys) {
+  std::string keys;
+  for (int key = 0; key < 50'000; ++key) keys += '"' + std::to_string(key) + R"(":"",)";
+  EXPECT_THAT(opening(file_with(R"({"__metadata__":{)" + keys + R"("last":""}})", "")), Refuses("50000 keys"));
+}
+
 TEST_F(Safetensors, NamesMalformedHeaders) {
   EXPECT_THAT(opening(file_with("{\"w\":", "")), Refuses("w.safetensors, header", "not valid JSON"));
   EXPECT_THAT(opening(std::string(64, '\0')), Refuses("w.safetensors", "not valid JSON"));
