@@ -1,4 +1,4 @@
-"""Compares `draftsmith extract` on four host cores with the target's pass in `bench step`, and prints one JSON object."""
+"""Compares `draftsmith extract` on four host cores with the target's pass in `bench step`. Prints one JSON object."""
 
 import argparse
 import json

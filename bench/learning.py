@@ -79,7 +79,7 @@ class Benchmark:
         return float(self.remembered("microseconds_per_token", recipe, measure))
 
     def make_data(self) -> None:
-        """The first prompts choose the learning rate, the next give the figures, and the rest are answered to train on."""
+        """The first prompts choose the learning rate, the next give the figures, and the rest are for training."""
         rows, count = self.arguments.prompts.read_bytes().splitlines(keepends=True), self.arguments.eval_prompts
         (self.out / "choose.jsonl").write_bytes(b"".join(rows[:count]))
         (self.out / "test.jsonl").write_bytes(b"".join(rows[count : 2 * count]))

@@ -179,7 +179,8 @@ Sample SampleMaker::from_token_ids(const Value& row) const {
     throw SkipRow("mask_length_mismatch", "`input_ids` has " + std::to_string(ids.size()) + " entries and " +
                                               excerpt(mask_name) + " " + std::to_string(mask.size()));
   }
-  Sample sample = {.conversation = hash_text({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int64_t)})};
+  Sample sample = {.conversation =
+                       hash_text({reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(int64_t)})};
   for (size_t i = 0; i < ids.size(); ++i) {
     const int64_t id = ids[i];
     if (id < 0 || id >= vocabulary_size_) {

@@ -21,16 +21,29 @@ def test_it_does_as_well_as_dflash_and_eval_measures_what_the_package_does(
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)  # The package's statistics assume a GPU.
     unseen = tmp_path / "chat.jsonl"
     unseen.write_bytes(b"".join(EXAMPLES.read_bytes().splitlines(keepends=True)[-16:]))
-    options = {"target": smollm2, "data": unseen, "batch": 16, "max_new_tokens": 64, "device": "cpu", "precision": "fp32"}
+    options = {
+        "target": smollm2,
+        "data": unseen,
+        "batch": 16,
+        "max_new_tokens": 64,
+        "device": "cpu",
+        "precision": "fp32",
+    }
     first, second = (
-        json.loads(run("draftsmith", "eval", "--json", "--no-baseline", drafter=folder / "drafter", **options))["acceptance_length"]
+        json.loads(run("draftsmith", "eval", "--json", "--no-baseline", drafter=folder / "drafter", **options))[
+            "acceptance_length"
+        ]
         for folder in (smollm2_run, smollm2_dflash2_run)
     )
     tokenizer, target = AutoTokenizer.from_pretrained(smollm2), load_target(smollm2)
     drafter, lengths = load_drafter(smollm2_dflash2_run / "drafter"), []
     for messages in read_conversations(unseen):
-        prompt = tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True, return_tensors="pt")["input_ids"]
-        lengths += dflash_generate(drafter, target, prompt, 64, [tokenizer.eos_token_id], return_stats=True).acceptance_lengths
+        prompt = tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True, return_tensors="pt")[
+            "input_ids"
+        ]
+        lengths += dflash_generate(
+            drafter, target, prompt, 64, [tokenizer.eos_token_id], return_stats=True
+        ).acceptance_lengths
     report(f"DFlash {first:.3f}, DFlash 2 {second:.3f}, which in the package is {sum(lengths) / len(lengths):.3f}")
     assert second >= first
     assert second == pytest.approx(sum(lengths) / len(lengths), rel=0.02)

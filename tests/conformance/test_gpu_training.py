@@ -36,7 +36,15 @@ def test_training_follows_pytorch(tmp_path, report):
 
     drafter = {"layers": 2, "taps": [1, 3, 4], "block_size": 16, "layer_types": ["sliding", "full"], "window": 48}
     options = {"target": target, "data": EXAMPLES, "mask_token": config.vocab_size - 1, **drafter, **RUN_SIZE}
-    options |= {"recipe": "paper", "lr": 6e-4, "noise": 0, "held_out": 8, "max_length": 512, "device": DEVICE, "precision": "bf16"}
+    options |= {
+        "recipe": "paper",
+        "lr": 6e-4,
+        "noise": 0,
+        "held_out": 8,
+        "max_length": 512,
+        "device": DEVICE,
+        "precision": "bf16",
+    }
     summary, losses = train(tmp_path / "run", "--no-target-check", **options)
     run("model_probe", "batches", out=tmp_path / "start", **options)
 

@@ -65,7 +65,12 @@ def test_it_reads_dflash2(loader, tmp_path):
     export(MODELS.parent / "learning", "hf", tmp_path / "out", target=MODELS / "qwen3_5")
     config = AutoConfig.from_pretrained(tmp_path / "out")
     parsed = loader.parse_dflash_draft_config(draft_hf_config=config)
-    assert (parsed.conv_kernel_size, parsed.conv_group_size, parsed.selector_rank, parsed.selector_top_k) == (2, 16, 16, 32)
+    assert (parsed.conv_kernel_size, parsed.conv_group_size, parsed.selector_rank, parsed.selector_top_k) == (
+        2,
+        16,
+        16,
+        32,
+    )
     model = source("models/dflash.py")
     assert f"class {config.architectures[0]}(" in model
     with safe_open(tmp_path / "out" / "model.safetensors", "pt") as weights:

@@ -51,7 +51,8 @@ def make_objectives():
         errors = objective_gradients(*rounded, batch, **objective)[0].errors_against(exact)
         case |= {f"{name}.loss": exact.loss, f"{name}.bf16_error": torch.tensor([max(errors.values())])}
         case |= {f"{name}.{key}": exact.by_name[key].contiguous() for key in (exact.by_name if name == "ce" else KEPT)}
-        print(f"{name}: {len(exact.slot_losses)} slots, {found:.0%} among the candidates, BF16 error {max(errors.values()):.3f}")
+        worst = max(errors.values())
+        print(f"{name}: {len(exact.slot_losses)} slots, {found:.0%} among the candidates, BF16 error {worst:.3f}")
     save_file(case, FOLDER / "case.safetensors")
 
 
