@@ -40,7 +40,7 @@ Scenario top_candidates(int64_t vocabulary, int64_t count) {
     std::vector<float> values = w.draw(kRows * vocabulary, 4);
     // All equal; and the largest side by side, up to the last.
     std::fill_n(values.begin(), vocabulary, -3.0F);
-    for (int64_t i = 1; i <= count; ++i) values[2 * vocabulary - i] = static_cast<float>(100 - i / 2);
+    for (int64_t i = 1; i <= count; ++i) values[2 * vocabulary - i] = 100 - std::floor(static_cast<float>(i) / 2);
     const ops::TopK op{w.matrix(values, kRows),
                        {w.dense(DType::kI32, kRows, count), w.dense(DType::kF32, kRows, count)}};
     w.run(op);

@@ -100,7 +100,6 @@ TEST(Extract, ResumesAfterKillsAndAFullDisk) {
     process.signal(SIGKILL);
     process.wait();
   }
-  const std::string first = read_text_file(project.shard(0));
   fs::remove(project.shard(9));
   // A limit on a file's size fails a write part of the way through, as a full disk does.
   EXPECT_THAT(Process(Words{"sh", "-c", R"(ulimit -f 8 && exec "$@")", "sh"} + project.command()).wait(),

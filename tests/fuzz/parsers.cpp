@@ -21,8 +21,8 @@ namespace fs = std::filesystem;
 constexpr int64_t kVocabulary = 1000;
 
 fs::path saved(std::string_view name, std::string_view content) {
-  static const TempFolder kFolder;
-  return kFolder.write(name, content);
+  static const TempFolder folder;
+  return folder.write(name, content);
 }
 
 std::vector<std::string> files_in(std::string_view folder, std::string_view ending) {
@@ -35,13 +35,13 @@ std::vector<std::string> files_in(std::string_view folder, std::string_view endi
 }
 
 bool check_jinja(std::string_view source) try {
-  static const jinja::Value kVariables = jinja::parse_json(R"({"add_generation_prompt": true, "bos_token": "<s>",
+  static const jinja::Value variables = jinja::parse_json(R"({"add_generation_prompt": true, "bos_token": "<s>",
       "eos_token": "</s>", "tools": [{"type": "function", "function": {"name": "f", "parameters": {"x": [1, 2.5]}}}],
       "messages": [{"role": "system", "content": "S"}, {"role": "user", "content": " Qé "},
                    {"role": "assistant", "content": "<think>R</think>A"}, {"role": "user", "content": "Again"}]})");
   const jinja::Program program = jinja::parse(source);
-  const std::string text = jinja::render(program, kVariables.entries(), {.budget = 1U << 20U});
-  DS_CHECK(is_valid_utf8(text) && text == jinja::render(program, kVariables.entries(), {.budget = 1U << 20U}));
+  const std::string text = jinja::render(program, variables.entries(), {.budget = 1U << 20U});
+  DS_CHECK(is_valid_utf8(text) && text == jinja::render(program, variables.entries(), {.budget = 1U << 20U}));
   return true;
 } catch (const jinja::TemplateError& error) {
   DS_CHECK(error.line > 0);
@@ -123,10 +123,10 @@ void check_token_cache(std::string bytes) {
 }
 
 void check_shard(std::string_view bytes) {
-  static const FeatureManifest kManifest = FeatureManifest::read(fixture("features-format-1/fp8"));
-  static const TokenCache kTokens(fixture("features-format-1/fp8/samples.tokens"), kVocabulary);
+  static const FeatureManifest manifest = FeatureManifest::read(fixture("features-format-1/fp8"));
+  static const TokenCache tokens(fixture("features-format-1/fp8/samples.tokens"), kVocabulary);
   const fs::path folder = saved(FeatureManifest::shard_name(0), bytes).parent_path();
-  ShardReader(folder, kManifest, kManifest.id(), 0, kTokens.samples()).check_all();
+  ShardReader(folder, manifest, manifest.id(), 0, tokens.samples()).check_all();
 }
 
 // A damaged choice is made again, and never taken.
@@ -165,9 +165,9 @@ std::vector<std::string> cache_seeds() {
 
 bool check_rows(std::string_view bytes) try {
   constexpr int64_t kMaxLength = 700;
-  static const fs::path kModel = fixture("text/qwen-kind");
-  static SampleMaker maker({.max_length = kMaxLength, .vocabulary_size = kVocabulary}, Tokenizer::load(kModel),
-                           ChatTemplate::load(kModel, {}, {}));
+  static const fs::path model = fixture("text/qwen-kind");
+  static SampleMaker maker({.max_length = kMaxLength, .vocabulary_size = kVocabulary}, Tokenizer::load(model),
+                           ChatTemplate::load(model, {}, {}));
   bool all_kept = true;
   Rows rows({saved("chat.jsonl", bytes)}, 100);
   while (const std::optional<Row> row = rows.next()) {
