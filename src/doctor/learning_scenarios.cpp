@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "core/random.h"
 #include "doctor/scenarios.h"
 #include "ops/block_conv.h"
