@@ -7,6 +7,7 @@ into drafters that know a tiny target's answers by heart.
 import dataclasses
 import functools
 import json
+import shutil
 import struct
 from pathlib import Path
 
@@ -203,16 +204,19 @@ def test_a_mistaken_gguf_shows_in_llama_cpp(case, right, wrong, llama_server, tm
 
 
 @pytest.mark.parametrize(
-    "pair", [(b"selector_predecessor", b"selector_successor"), (b"blk.0.attn_conv_proj", b"blk.1.attn_conv_proj")]
+    ("first", "second"),
+    [
+        ("candidate_selector.predecessor_codebook", "candidate_selector.successor_codebook"),
+        ("layers.0.attention_conv.kernel_projection.weight", "layers.1.attention_conv.kernel_projection.weight"),
+    ],
+    ids=["codebooks", "convolutions"],
 )
-def test_swapped_dflash2_tensors_show_in_llama_cpp(pair, dflash2, llama_server, tmp_path, report):
-    command = dflash2.command("gguf", "llama.cpp", tmp_path)
-    content = bytearray((tmp_path / "drafter").read_bytes())
-    # After a matrix's name come its rank, two extents and type, and then its offset.
-    first, second = (content.index(name + b".weight") + len(name + b".weight") + 24 for name in pair)
-    content[first : first + 8], content[second : second + 8] = content[second : second + 8], content[first : first + 8]
-    (tmp_path / "drafter").write_bytes(content)
-    assert not dflash2.agrees_with(dflash2.in_llama_cpp(llama_server, command, tmp_path), report)
+def test_swapped_dflash2_tensors_show_in_llama_cpp(first, second, dflash2, llama_server, tmp_path, report):
+    swapped = dataclasses.replace(dflash2, drafter=shutil.copytree(dflash2.drafter, tmp_path / "swapped"))
+    weights = load((swapped.drafter / "model.safetensors").read_bytes())
+    save_file(weights | {first: weights[second], second: weights[first]}, swapped.drafter / "model.safetensors")
+    command = swapped.command("gguf", "llama.cpp", tmp_path)
+    assert not dflash2.agrees_with(swapped.in_llama_cpp(llama_server, command, tmp_path), report)
 
 
 def test_leaving_out_the_count_of_draft_tokens_shows_in_llama_cpp(sliding, llama_server, tmp_path, report):
