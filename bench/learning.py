@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SEEDS = (0, 1, 2)
 PRICED_STEP_TOKENS = 131_072
 BENCHMARK_TOKENS = 8192
+PRICES = "microseconds_per_token"
 PAPER = {"anchor-rate": 1 / 6, "noise": 0}
 # A recipe is `paper`, or levers joined with +.
 LEVERS: dict[str, dict[str, object]] = {
@@ -30,8 +31,9 @@ LEVERS: dict[str, dict[str, object]] = {
     "dpace": {"slot-weights": "dpace"},
     "dflash2": {"arch": "dflash2"},
     "noise": {"noise": 0.05},
-    "fewer-anchors": {"anchor-rate": 1 / 16},
-    "more-anchors": {"anchor-rate": 1 / 3},
+    "anchors16": {"anchor-rate": 1 / 16},
+    "anchors8": {"anchor-rate": 1 / 8},
+    "anchors3": {"anchor-rate": 1 / 3},
 }
 
 
@@ -45,6 +47,8 @@ class Benchmark:
         self.out: Path = arguments.out
         self.file = self.out / "results.json"
         self.results: dict[str, Any] = json.loads(self.file.read_text()) if self.file.exists() else {}
+        if arguments.prices:
+            self.results[PRICES] = json.loads(arguments.prices.read_text())[PRICES] | self.results.get(PRICES, {})
         self.lock = threading.Lock()
         self.turns = threading.Semaphore(arguments.jobs)
 
@@ -76,7 +80,7 @@ class Benchmark:
             passes = (times["ms_per_step"] - times["optimizer_ms"]) / BENCHMARK_TOKENS
             return round(1e3 * (passes + times["optimizer_ms"] / PRICED_STEP_TOKENS), 2)
 
-        return float(self.remembered("microseconds_per_token", recipe, measure))
+        return float(self.remembered(PRICES, recipe, measure))
 
     def make_data(self) -> None:
         """The first prompts choose the learning rate, the next give the figures, and the rest are for training."""
@@ -133,11 +137,12 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="+", default=list(LEVERS), help="such as paper muon muon+kl")
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--batch-tokens", type=int, default=8192)
-    parser.add_argument("--rates", type=float, nargs="+", default=[2e-3, 5e-3, 12e-3, 3e-2])
+    parser.add_argument("--rates", type=float, nargs="+", default=[2e-3, 5e-3, 12e-3, 3e-2, 7e-2])
     parser.add_argument("--costs", type=float, nargs="+", default=[0.25, 0.5, 1.0])
     parser.add_argument("--answers-each", type=int, default=2)
     parser.add_argument("--eval-prompts", type=int, default=256)
     parser.add_argument("--jobs", type=int, default=12, help="processes at once on the GPU")
+    parser.add_argument("--prices", type=Path, help="earlier results, whose prices are not measured again")
     parser.add_argument("--prices-only", action="store_true", help="they need a GPU of 141 GB to themselves")
     parser.add_argument("--program", default=str(ROOT / "build" / "bin" / "draftsmith"))
     arguments = parser.parse_args()
