@@ -175,7 +175,7 @@ void add_drafter_flags(CLI::App& app, TrainSettings& settings) {
 void add_schedule_flags(CLI::App& app, TrainSettings& settings) {
   app.option_defaults()->group("Training");
   app.add_option("--recipe", "paper makes the published settings the defaults")->check(CLI::IsMember({"paper"}));
-  add_method_flags(app, settings.method, Method::of_paper());
+  add_method_flags(app, settings.method, Method::by_default());
   app.add_option("--steps", settings.steps, "Optimiser steps; overrides --epochs")->check(between(1, 1e7));
   app.add_option("--epochs", settings.epochs, "Passes over the data")->check(between(1, 1e4))->capture_default_str();
   app.add_option("--batch-tokens", settings.batch_tokens, "Tokens a step [1,024 to 65,536, by the data's size]")

@@ -88,6 +88,10 @@ Tensor DraftLoss::differentiate(const Training& training) const {
   head_loss.teacher_states = training.teacher_states;
   head_loss.teacher_rows = blocks.previous_rows;
   head_loss.run(device);
+  if (training.objective.dpace) {
+    const Tensor ones = device.push(std::vector<float>(weights.size(), 1), DType::kF32);
+    device.run(ops::AddDot{.a = head_loss.weights, .b = ones, .total = training.paced_weight});
+  }
   if (selects) add_selector_loss(*this, head_loss, training);
   return head_loss.d_states;
 }

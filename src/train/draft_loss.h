@@ -23,6 +23,7 @@ struct DraftLoss {
     Fp8Head* fp8_head;
     const DrafterWeights& gradients;
     bool accumulate;
+    Tensor paced_weight;  // F32 [1, 1]: D-PACE's weights are added to it
   };
   // Returns the gradient of the states, which may have taken their place. Makes the selector's gradients.
   Tensor differentiate(const Training& training) const;

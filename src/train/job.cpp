@@ -20,6 +20,11 @@ int64_t default_batch_tokens(std::span<const SampleView> samples, int64_t epochs
   return static_cast<int64_t>(std::clamp<uint64_t>(std::bit_floor(tokens * epochs / 2000), 1024, 65536));
 }
 
+double default_learning_rate(const Job& job) {
+  if (job.optimizer.muon) return job.target.hidden >= 2048 ? 2e-3 : 5e-3;
+  return job.target.hidden >= 2048 ? 6e-4 : 1e-3;
+}
+
 // Trainers save the tokenizer beside the adapter, with the template that the fine-tune learnt.
 void warn_of_other_template(const std::filesystem::path& adapter, const std::filesystem::path& target, Log& log) {
   const std::filesystem::path own = adapter / "chat_template.jinja";
@@ -41,7 +46,7 @@ void refuse_other_taps(const Job& job, const TrainSettings& settings) {
 }
 
 void choose_method(Job& job, const TrainSettings& settings) {
-  const Method method = settings.method.or_else(Method::of_paper());
+  const Method method = settings.method.or_else(Method::by_default());
   job.objective = Objective::of(method);
   job.optimizer = settings.optimizer;
   job.optimizer.muon = method.optimizer == "muon";
@@ -106,7 +111,7 @@ Job Job::read_configs(const TrainSettings& settings, const HubSettings& hub, Log
   }
   if (job.features) refuse_other_taps(job, settings);
   choose_method(job, settings);
-  job.learning_rate = settings.learning_rate.value_or(job.target.hidden >= 2048 ? 6e-4 : 1e-3);
+  job.learning_rate = settings.learning_rate.value_or(default_learning_rate(job));
   if (settings.mask_token && *settings.mask_token >= job.target.vocabulary) {
     throw UserError("--mask-token",
                     std::format("{} is outside the target's {} tokens", *settings.mask_token, job.target.vocabulary),

@@ -74,7 +74,7 @@ Loop::Orders Loop::train(std::span<const Batch> batches, StepMetrics& metrics) {
     metrics.samples += std::ssize(batch.document_offsets) - 1;
   }
   const Trainer::StepResult result = p_.trainer.compute_gradients(batches);
-  metrics.loss = result.loss;
+  metrics.loss = result.mean_loss();
   metrics.gradient_norm = std::sqrt(result.squared_norm);
 
   // Before the update, since a message sent after it would queue behind the new weights.

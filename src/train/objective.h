@@ -15,6 +15,8 @@ struct Method {
   std::optional<std::string> slot_weights;
 
   static Method of_paper() { return {"adamw", "data", "ce", "decay"}; }
+  // docs/learning.md has the measurements behind it.
+  static Method by_default() { return {"muon", "data", "ce", "dpace"}; }
   Method or_else(const Method& defaults) const;
 };
 

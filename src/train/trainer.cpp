@@ -7,6 +7,11 @@
 #include "train/draft_loss.h"
 
 namespace draftsmith {
+namespace {
+
+enum StepSum : uint8_t { kStepLoss, kStepSquaredNorm, kStepPacedWeight, kStepSums };
+
+}  // namespace
 
 Trainer::Trainer(FeatureSource& target, const DrafterParameters& drafter, Group& group, const Settings& settings)
     : device_(drafter.device()),
@@ -18,7 +23,7 @@ Trainer::Trainer(FeatureSource& target, const DrafterParameters& drafter, Group&
   if (drafter.trains_in_fp8()) fp8_head_ = std::make_unique<Fp8Head>(device_, target.head());
 }
 
-void Trainer::add_gradients(const Batch& batch, double total_weight, bool first, bool last, const Tensor& loss) {
+void Trainer::add_gradients(const Batch& batch, double total_weight, bool first, bool last, const Tensor& sums) {
   const Stack::Scope scope(device_.stack());
   const Tensor noise_keys = device_.push(batch.noise_keys, DType::kI32, batch.rows());
   const Tensor features = device_.stack().take(target_.embedding().dtype, batch.rows(), target_.feature_width());
@@ -37,9 +42,10 @@ void Trainer::add_gradients(const Batch& batch, double total_weight, bool first,
     // The last update has been travelling behind the target's pass.
     if (first) optimizer_.await_weights();
     const DraftLoss draft_loss{drafter_, pass.blocks(), pass.forward(tapped, target_.embedding()), target_.head(),
-                               loss};
-    const Tensor d_states = draft_loss.differentiate(
-        {settings_.objective, total_weight, teacher_states, fp8_head_.get(), optimizer_.gradients(), !first});
+                               sums.col_range(kStepLoss, 1)};
+    const Tensor d_states =
+        draft_loss.differentiate({settings_.objective, total_weight, teacher_states, fp8_head_.get(),
+                                  optimizer_.gradients(), !first, sums.col_range(kStepPacedWeight, 1)});
     pass.backward(d_states, optimizer_.gradients(), !first, [&](const Tensor& finished) {
       if (last && passes == 1) optimizer_.start_sums_from(finished);
     });
@@ -54,15 +60,16 @@ Trainer::StepResult Trainer::compute_gradients(std::span<const Batch> micro_batc
     total_weight += total_weight_of(batch, drafter_.config().block_size, settings_.objective);
     if (group_.takes(batch.lane)) own.push_back(&batch);
   }
-  const Tensor results = device_.stack().take(DType::kF32, 1, 2);
-  device_.run(ops::Fill{.out = results});
+  const Tensor sums = device_.stack().take(DType::kF32, 1, kStepSums);
+  device_.run(ops::Fill{.out = sums});
   optimizer_.clear_gradients(own.empty());
-  for (const Batch* batch : own)
-    add_gradients(*batch, total_weight, batch == own.front(), batch == own.back(), results.col_range(0, 1));
-  optimizer_.finish_sums(results.col_range(1, 1));
-  group_.exchange({Exchange::Kind::kSum, results});
-  const std::vector<float> values = device_.fetch<float>(results);
-  return {.loss = values[0], .squared_norm = values[1]};
+  for (const Batch* batch : own) add_gradients(*batch, total_weight, batch == own.front(), batch == own.back(), sums);
+  optimizer_.finish_sums(sums.col_range(kStepSquaredNorm, 1));
+  group_.exchange({Exchange::Kind::kSum, sums});
+  const std::vector<float> values = device_.fetch<float>(sums);
+  return {.loss = values[kStepLoss],
+          .squared_norm = values[kStepSquaredNorm],
+          .weight = settings_.objective.dpace ? values[kStepPacedWeight] : 1};
 }
 
 Trainer::StepResult Trainer::step(std::span<const Batch> micro_batches, float learning_rate) {

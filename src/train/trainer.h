@@ -22,14 +22,17 @@ class Trainer {
   struct StepResult {
     float loss = 0;
     float squared_norm = 0;  // of the gradient, before clipping
+    float weight = 1;        // of all slots
 
+    // What users see. D-PACE's weights grow as the drafter learns, which would hide its progress in `loss`.
+    float mean_loss() const { return loss / weight; }
     bool finite() const { return std::isfinite(loss) && std::isfinite(squared_norm); }
   };
 
   // `group` is the ranks that train this drafter.
   Trainer(FeatureSource& target, const DrafterParameters& drafter, Group& group, const Settings& settings);
 
-  // Collective: each rank takes its own of the step's micro-batches. The loss is the weighted mean over all of them.
+  // Collective: each rank takes its own of the step's micro-batches. The result is that of all of them.
   StepResult compute_gradients(std::span<const Batch> micro_batches);
   // Also applies them, unless they are not finite.
   StepResult step(std::span<const Batch> micro_batches, float learning_rate);
@@ -39,7 +42,7 @@ class Trainer {
   void run_largest_step(const BatchBounds& bounds);
 
  private:
-  void add_gradients(const Batch& batch, double total_weight, bool first, bool last, const Tensor& loss);
+  void add_gradients(const Batch& batch, double total_weight, bool first, bool last, const Tensor& sums);
 
   Device& device_;
   FeatureSource& target_;

@@ -164,6 +164,16 @@ TEST_P(Learning, DoesNotDependOnThePassesOrOnStoringTheFeatures) {
   }
 }
 
+// An untrained drafter is about as bad in every slot, so any weighted mean of its losses is about the same.
+TEST_P(Learning, ReportsDpacesLossAsAWeightedMean) {
+  const Project project;
+  const Words flags{"--device", device().is_gpu() ? "cuda" : "cpu", "--steps", "1", "--slot-weights"};
+  ASSERT_THAT(project.train(flags + Words{"decay"}, "decay"), Ends(0));
+  ASSERT_THAT(project.train(flags + Words{"dpace", "--micro-batch-anchors", "5"}), Ends(0));
+  const double expected = project.metrics("decay")[0]["loss"];
+  EXPECT_NEAR(project.metrics()[0]["loss"], expected, expected / 20);
+}
+
 TEST(Method, RefusesABadLossAndHasThePapersRecipe) {
   const Project project;
   for (const char* loss : {"mse", "ce=", "ce=-1", "ce=nan", "kl,kl", "tv=1x", ","})

@@ -53,15 +53,19 @@ TEST_F(Plan, GivesStepsTokensMemoryAndDiskWithoutTheWeights) {
   EXPECT_EQ(plan["steps"], 3);
   EXPECT_GT(plan["tokens"], 3 * 8192);
   EXPECT_EQ(plan["precision"], "fp8");
-  EXPECT_DOUBLE_EQ(plan["checkpoint_gb"], 12 * 1.730213120);
-  EXPECT_DOUBLE_EQ(plan["disk_gb"], (3 * 12 + 2 * 2) * 1.730213120);
-  EXPECT_THAT(dry_run({"--gpu-memory", "141"}).log, Says("disk: up to 69.2 GB; ")) << "this host's disk plays no part";
+  EXPECT_DOUBLE_EQ(planned({"--gpu-memory", "141", "--optimizer", "adamw"})["checkpoint_gb"], 12 * 1.730213120);
+  // Muon keeps no variance, so only the norms have one.
+  constexpr double kNorms = 12 * 5120 + 10 * 128;
+  constexpr double kCheckpoint = 8 * 1.730213120 + 4e-9 * kNorms;
+  EXPECT_DOUBLE_EQ(plan["checkpoint_gb"], kCheckpoint);
+  EXPECT_DOUBLE_EQ(plan["disk_gb"], 3 * kCheckpoint + 2 * 2 * 1.730213120);
+  EXPECT_THAT(dry_run({"--gpu-memory", "141"}).log, Says("disk: up to 48.4 GB; ")) << "this host's disk plays no part";
   EXPECT_EQ(planned({"--gpu-memory", "128GiB"})["planned_peak_gb"], plan["planned_peak_gb"]);
 }
 
 TEST_F(Plan, DefaultsFitThemselvesToTheCard) {
   int64_t anchors = INT64_MAX;
-  for (const int gigabytes : {141, 75, 70}) {
+  for (const int gigabytes : {141, 68, 63}) {
     const Json plan = planned({"--gpu-memory", std::to_string(gigabytes)});
     EXPECT_LE(plan["planned_peak_gb"], gigabytes);
     EXPECT_LT(plan["micro_batch_anchors"], anchors);
@@ -81,13 +85,13 @@ TEST_F(Plan, TakesTheSplitLayoutOnlyWhereBothModelsDoNotFit) {
 }
 
 TEST_F(Plan, RefusesWithSettingsThatReallyFit) {
-  EXPECT_THAT(dry_run({"--gpu-memory", "80", "--precision", "bf16"}),
+  EXPECT_THAT(dry_run({"--gpu-memory", "75", "--precision", "bf16"}),
               Ends(2, "needs at least", "\n    --precision fp8-target\n"));
-  planned({"--gpu-memory", "80", "--precision", "fp8-target"});
-  EXPECT_THAT(dry_run({"--gpu-memory", "48"}), Ends(2, "\n    2 such GPUs", "\n    --layers 2\n"));
+  planned({"--gpu-memory", "75", "--precision", "fp8-target"});
+  EXPECT_THAT(dry_run({"--gpu-memory", "48"}), Ends(2, "\n    2 such GPUs", "\n    --layers 3\n"));
   planned({"--gpu-memory", "48", "--devices", "0,1"});
-  planned({"--gpu-memory", "48", "--layers", "2"});
-  EXPECT_THAT(dry_run({"--gpu-memory", "48", "--layers", "3"}), Ends(2));
+  planned({"--gpu-memory", "48", "--layers", "3"});
+  EXPECT_THAT(dry_run({"--gpu-memory", "48", "--layers", "4"}), Ends(2));
   EXPECT_THAT(dry_run({"--gpu-memory", "16"}), Ends(2, "no setting makes it fit"));
 }
 

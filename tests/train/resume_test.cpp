@@ -175,7 +175,7 @@ TEST(Resume, RefusesAChangedSettingByName) {
   const Project project;
   prepare_cut_run(project);
   EXPECT_THAT(project.train(six_steps() + Words{"--lr", "0.002", "--noise", "0"}),
-              Ends(2, "--lr was 0.001, and is 0.002", "--noise was 0.05, and is 0", "--allow-change lr,noise"));
+              Ends(2, "--lr was ", ", and is 0.002", "--noise was 0.05, and is 0", "--allow-change lr,noise"));
   const Outcome taps = project.train(six_steps() + Words{"--taps", "0,2"});
   EXPECT_THAT(taps, Ends(2, "--taps was"));
   EXPECT_THAT(taps.log, Not(Says("--allow-change")));
@@ -266,7 +266,7 @@ TEST(Format, Version1Resumes) {
   fs::create_directories(project.checkpoint(4));
   fs::copy(fixture("checkpoint-format-1"), project.checkpoint(4));
   ASSERT_THAT(project.train(flags), Ends(0, "resuming after step 4"));
-  ASSERT_THAT(project.train(flags, "unbroken"), Ends(0));
+  ASSERT_THAT(project.train(flags + Words{"--optimizer", "adamw", "--slot-weights", "decay"}, "unbroken"), Ends(0));
   for (const char* kind : {"master.", "mean.", "variance."})
     EXPECT_LE(relative_error(project.state(6, "run", kind), project.state(6, "unbroken", kind)), 1e-4) << kind;
 }
