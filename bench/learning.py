@@ -35,6 +35,14 @@ LEVERS: dict[str, dict[str, object]] = {
     "anchors8": {"anchor-rate": 1 / 8},
     "anchors3": {"anchor-rate": 1 / 3},
 }
+DEFAULTS = "muon+dpace+anchors8+noise"
+RECIPES = [
+    *(lever for lever in LEVERS if lever != "anchors8"),
+    DEFAULTS,
+    *(f"muon+{lever}" for lever in ("dpace", "kl", "teacher", "teacher+dpace")),
+    *(f"muon+teacher+dpace+{lever}" for lever in ("anchors16", "anchors8", "noise", "dflash2")),
+    *(f"muon+teacher+dpace+anchors8+{lever}" for lever in ("noise", "dflash2")),
+]
 
 
 def flags_of(recipe: str) -> dict[str, object]:
@@ -134,7 +142,7 @@ def main() -> None:
     parser.add_argument("--target", required=True, help="a small model, such as that of small_target.py")
     parser.add_argument("--prompts", type=Path, required=True, help="a chat file, whose answers are not used")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--recipes", nargs="+", default=list(LEVERS), help="such as paper muon muon+kl")
+    parser.add_argument("--recipes", nargs="+", default=RECIPES, help="such as paper muon muon+kl")
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--batch-tokens", type=int, default=8192)
     parser.add_argument("--rates", type=float, nargs="+", default=[2e-3, 5e-3, 12e-3, 3e-2, 7e-2])

@@ -1,6 +1,6 @@
 """Compares `draftsmith train` on ragged documents with `draftsmith bench step`, and prints one JSON object.
 
-Training reads a JSONL file, runs on two host cores, and uses the benchmark's drafter and anchor rate.
+Training reads a JSONL file, runs on two host cores, and uses the benchmark's drafter, anchor rate and method.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from tokenizers import Tokenizer
 
 ROOT = Path(__file__).resolve().parents[1]
 DRAFTER = ["--layer-types", "sliding,sliding,sliding,sliding,full", "--anchor-rate", "0.0625", "--held-out", "0"]
+METHOD = ["--optimizer", "adamw", "--slot-weights", "decay"]
 STEPS = 6
 
 
@@ -77,6 +78,7 @@ def main() -> None:
                 "--keep-checkpoints=0",
                 *common,
                 *DRAFTER,
+                *METHOD,
                 *sizes,
             ]
             figures[name] = train(command, Path(scratch) / "run")

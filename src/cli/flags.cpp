@@ -190,7 +190,7 @@ void add_schedule_flags(CLI::App& app, TrainSettings& settings) {
   app.add_option("--noise", settings.noise, "Half-width of the noise on the target's states")
       ->check(between(0, 1e3))
       ->capture_default_str();
-  app.add_option("--lr", settings.learning_rate, "Peak learning rate [6e-4; 1e-3 for small targets]")
+  app.add_option("--lr", settings.learning_rate, "Peak learning rate [by --optimizer, --init and the target's width]")
       ->check(between(0, 1));
   app.add_option("--warm-up", settings.warm_up, "Share of the steps over which it rises")
       ->check(between(0, 1))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <format>
 #include <nlohmann/json.hpp>
 
@@ -20,9 +21,11 @@ int64_t default_batch_tokens(std::span<const SampleView> samples, int64_t epochs
   return static_cast<int64_t>(std::clamp<uint64_t>(std::bit_floor(tokens * epochs / 2000), 1024, 65536));
 }
 
+// Muon's follows the measurements of docs/learning.md. Its full rate would undo what a trained drafter knows.
 double default_learning_rate(const Job& job) {
-  if (job.optimizer.muon) return job.target.hidden >= 2048 ? 2e-3 : 5e-3;
-  return job.target.hidden >= 2048 ? 6e-4 : 1e-3;
+  if (!job.optimizer.muon) return job.target.hidden >= 2048 ? 6e-4 : 1e-3;
+  const double from_scratch = std::min(0.12 / std::sqrt(static_cast<double>(job.target.hidden)), 5e-3);
+  return std::round(from_scratch * 1e4) / (job.first_config ? 5e4 : 1e4);
 }
 
 // Trainers save the tokenizer beside the adapter, with the template that the fine-tune learnt.

@@ -49,7 +49,9 @@ struct Offline : Project {
     return most;
   }
 
-  Words recipe{"--steps", "6", "--held-out", "3", "--batch-tokens", "300", "--micro-batch-tokens", "120"};
+  // The tests' limits are for AdamW: the default's larger steps spread a rounding further.
+  Words recipe{"--steps",     "6",     "--held-out",     "3",    "--batch-tokens", "300", "--micro-batch-tokens", "120",
+               "--optimizer", "adamw", "--slot-weights", "decay"};
 };
 
 DS_ON_EACH_BACK_END(Features);

@@ -63,6 +63,11 @@ TEST_F(Plan, GivesStepsTokensMemoryAndDiskWithoutTheWeights) {
   EXPECT_EQ(planned({"--gpu-memory", "128GiB"})["planned_peak_gb"], plan["planned_peak_gb"]);
 }
 
+TEST_F(Plan, LowersMuonsRateForAWideTarget) {
+  EXPECT_THAT(dry_run({"--gpu-memory", "141"}), Ends(0, "learning rate 0.0017\n"));
+  EXPECT_THAT(dry_run({"--gpu-memory", "141", "--optimizer", "adamw"}), Ends(0, "learning rate 0.0006\n"));
+}
+
 TEST_F(Plan, DefaultsFitThemselvesToTheCard) {
   int64_t anchors = INT64_MAX;
   for (const int gigabytes : {141, 68, 63}) {

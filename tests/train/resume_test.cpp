@@ -175,7 +175,7 @@ TEST(Resume, RefusesAChangedSettingByName) {
   const Project project;
   prepare_cut_run(project);
   EXPECT_THAT(project.train(six_steps() + Words{"--lr", "0.002", "--noise", "0"}),
-              Ends(2, "--lr was ", ", and is 0.002", "--noise was 0.05, and is 0", "--allow-change lr,noise"));
+              Ends(2, "--lr was 0.005, and is 0.002", "--noise was 0.05, and is 0", "--allow-change lr,noise"));
   const Outcome taps = project.train(six_steps() + Words{"--taps", "0,2"});
   EXPECT_THAT(taps, Ends(2, "--taps was"));
   EXPECT_THAT(taps.log, Not(Says("--allow-change")));
