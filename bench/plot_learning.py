@@ -32,7 +32,7 @@ class Results:
             recipe: dict(sorted((float(cost), lengths) for cost, lengths in curve.items()))
             for recipe, curve in results["by_cost"].items()
         }
-        self.name = file.stem
+        self.name = file.resolve().parent.name if file.stem == "results" else file.stem
         self.costs = list(curves["paper"])
         self.curves = dict(sorted(curves.items(), key=lambda item: -statistics.mean(item[1][self.costs[-1]])))
         self.goal = statistics.mean(curves["paper"][self.costs[-1]])

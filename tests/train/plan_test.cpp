@@ -65,7 +65,7 @@ TEST_F(Plan, GivesStepsTokensMemoryAndDiskWithoutTheWeights) {
 
 TEST_F(Plan, LowersMuonsRateForAWideTarget) {
   EXPECT_THAT(dry_run({"--gpu-memory", "141"}), Ends(0, "learning rate 0.0017\n"));
-  EXPECT_THAT(dry_run({"--gpu-memory", "141", "--optimizer", "adamw"}), Ends(0, "learning rate 0.0006\n"));
+  EXPECT_THAT(dry_run({"--gpu-memory", "141", "--optimizer", "adamw"}), Ends(0, "learning rate 6e-04\n"));
 }
 
 TEST_F(Plan, DefaultsFitThemselvesToTheCard) {
