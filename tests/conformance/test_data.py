@@ -106,6 +106,8 @@ def test_offline_losses_are_the_online_ones(smollm2, tmp_path, report):
     (tmp_path / "chat.jsonl").write_bytes(b"".join(EXAMPLES.read_bytes().splitlines(keepends=True)[:32]))
     common = {"target": smollm2, "data": tmp_path / "chat.jsonl", "layers": 2, "precision": "bf16", "device": "cpu"}
     run("draftsmith", "extract", out=tmp_path / "features", **common)
+    # The limit is for AdamW: the default's larger steps spread a rounding further.
+    common |= {"optimizer": "adamw", "slot_weights": "decay"}
     _, online = train(tmp_path / "online", steps=12, **common)
     _, offline = train(tmp_path / "offline", steps=12, features=tmp_path / "features", **common)
     report(
