@@ -19,6 +19,9 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${DRAFTSMITH_WERROR})
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/draftsmith)
 set(CMAKE_INSTALL_RPATH $ORIGIN/../lib/draftsmith)
+# Otherwise CMake pads the build's search path with empty entries, which mean the current folder.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 # Designated initialisers leave out the fields that keep their defaults.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
 

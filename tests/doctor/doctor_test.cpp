@@ -77,6 +77,13 @@ TEST(DoctorsGpus, AreHeldAgainstTheArchitecturesBuiltIn) {
   EXPECT_THAT(remedy(120), Says("CUDA_ARCHS=120"));
 }
 
+TEST(DoctorsHost, TakesNoLibraryFromTheCurrentFolder) {
+  const TempFolder folder;
+  folder.write("libm.so.6", "not a library");
+  const Outcome outcome = Process({"env", "-C", folder.path(), program(), "--version"}).wait();
+  EXPECT_EQ(outcome.status, 0) << outcome.log;
+}
+
 TEST(DoctorsHost, NamesFoldersThatCannotBeUsed) {
   const Project project;
   project.folder.write("cache", "");
