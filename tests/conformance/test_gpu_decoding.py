@@ -52,7 +52,7 @@ def test_answers_are_the_targets_and_a_drafter_learns_them(tmp_path, report):
     report(f"tokens that FP32 would not choose: ours {ours:.2%}, transformers in BF16 {theirs:.2%}")
     assert ours <= 2 * theirs + 1 / NEW_TOKENS
 
-    recipe = {"layers": 2, "steps": 30 if DRY_RUN else 600, "batch_tokens": 2048, "held_out": 64, "eval_prompts": 64}
+    recipe = {"layers": 2, "steps": 150 if DRY_RUN else 600, "batch_tokens": 2048, "held_out": 64, "eval_prompts": 64}
     summary, _ = train(tmp_path / "run", data=own, **recipe, **machine)
     held_out, decoding = summary["eval_acceptance_length"], summary["decoding"]
     report(f"held-out acceptance length {held_out:.3f}; decoding {decoding}")
