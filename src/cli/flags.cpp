@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <format>
+#include <mutex>
 #include <sstream>
 
 #include "backend/open_device.h"
@@ -289,6 +290,9 @@ void pass_over_training_settings(CLI::App& app) {
 }
 
 bool parse_or_help(CLI::App& app, Arguments arguments, std::string_view examples, std::ostream& out) {
+  // CLI11 reports a bad flag through errno, which waiting for another thread to set up its statics also sets.
+  static std::mutex parsing;
+  const std::scoped_lock lock(parsing);
   try {
     app.parse(std::vector(arguments.rbegin(), arguments.rend()));
     return true;
