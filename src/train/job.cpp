@@ -25,6 +25,7 @@ int64_t default_batch_tokens(std::span<const SampleView> samples, int64_t epochs
 double default_learning_rate(const Job& job) {
   if (!job.optimizer.muon) return job.target.hidden >= 2048 ? 6e-4 : 1e-3;
   const double from_scratch = std::min(0.12 / std::sqrt(static_cast<double>(job.target.hidden)), 5e-3);
+  // Rounded to 1e-4, and a fifth of that with --init. A single division keeps the printed rate short.
   return std::round(from_scratch * 1e4) / (job.first_config ? 5e4 : 1e4);
 }
 

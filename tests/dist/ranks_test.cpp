@@ -95,7 +95,7 @@ class Ranks : public OnEachBackEnd {
 
   Project project_;
   std::string cpu_precision_ = "fp32";
-  Words method_{"--optimizer", "adamw", "--slot-weights", "decay"};
+  Words method_ = paper_method();
 };
 INSTANTIATE_TEST_SUITE_P(, Ranks, ::testing::Values("cpu", "cuda"), [](const auto& run) { return run.param; });
 

@@ -50,8 +50,8 @@ struct Offline : Project {
   }
 
   // The tests' limits are for AdamW: the default's larger steps spread a rounding further.
-  Words recipe{"--steps",     "6",     "--held-out",     "3",    "--batch-tokens", "300", "--micro-batch-tokens", "120",
-               "--optimizer", "adamw", "--slot-weights", "decay"};
+  Words recipe =
+      paper_method() + Words{"--steps", "6", "--held-out", "3", "--batch-tokens", "300", "--micro-batch-tokens", "120"};
 };
 
 DS_ON_EACH_BACK_END(Features);

@@ -20,6 +20,9 @@ auto Ends(int status, const Parts&... parts) {
 }
 std::ostream& operator<<(std::ostream& out, const Outcome& outcome);
 
+// Unlike --recipe paper, it leaves the learning rate, the noise and the anchor rate alone.
+inline Words paper_method() { return {"--optimizer", "adamw", "--slot-weights", "decay"}; }
+
 // A user's folder, with a tiny qwen3_5 and 24 conversations.
 class Project {
  public:

@@ -266,7 +266,7 @@ TEST(Format, Version1Resumes) {
   fs::create_directories(project.checkpoint(4));
   fs::copy(fixture("checkpoint-format-1"), project.checkpoint(4));
   ASSERT_THAT(project.train(flags), Ends(0, "resuming after step 4"));
-  ASSERT_THAT(project.train(flags + Words{"--optimizer", "adamw", "--slot-weights", "decay"}, "unbroken"), Ends(0));
+  ASSERT_THAT(project.train(flags + paper_method(), "unbroken"), Ends(0));
   for (const char* kind : {"master.", "mean.", "variance."})
     EXPECT_LE(relative_error(project.state(6, "run", kind), project.state(6, "unbroken", kind)), 1e-4) << kind;
 }

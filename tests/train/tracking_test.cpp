@@ -27,8 +27,8 @@ TEST(Drafter, IsTheBestThatWasMeasured) {
   const Project project;
   // So high a rate that acceptance goes down as well as up.
   const Outcome outcome =
-      project.train({"--steps", "12", "--layers", "1", "--optimizer", "adamw", "--slot-weights", "decay", "--lr", "1",
-                     "--warm-up", "1", "--held-out", "3", "--eval-every", "1", "--json"});
+      project.train(paper_method() + Words{"--steps", "12", "--layers", "1", "--lr", "1", "--warm-up", "1",
+                                           "--held-out", "3", "--eval-every", "1", "--json"});
   ASSERT_THAT(outcome, Ends(0));
   Json best = project.metrics().front();
   for (const Json& row : project.metrics()) {
