@@ -124,9 +124,14 @@ def llama_cpp_arguments(command, target_gguf):
 
 def vllm_settings(command):
     """Of the command that `draftsmith export` prints."""
-    program, verb, target, flag, speculation = shlex.split(command)
+    program, verb, target, flag, speculation, *rest = shlex.split(command)
     assert (program, verb, flag) == ("vllm", "serve", "--speculative-config")
-    return {"model": target, "speculative_config": json.loads(speculation)}
+    settings = {"model": target, "speculative_config": json.loads(speculation)}
+    if rest:
+        flag, count = rest
+        assert flag == "--max-num-seqs"
+        settings["max_num_seqs"] = int(count)
+    return settings
 
 
 def decode_with_vllm(settings, prompts, new_tokens, scratch):

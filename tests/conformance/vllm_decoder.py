@@ -11,7 +11,7 @@ SMALL = {"max_model_len": 512, "max_num_seqs": 8, "kv_cache_memory_bytes": 1 << 
 
 def main():
     job = json.loads(Path(sys.argv[1]).read_text())
-    llm = LLM(**job["settings"], **SMALL, enforce_eager=True, enable_prefix_caching=False, disable_log_stats=False)
+    llm = LLM(**SMALL | job["settings"], enforce_eager=True, enable_prefix_caching=False, disable_log_stats=False)
     prompts = [{"prompt_token_ids": prompt} for prompt in job["prompts"]]
     outputs = llm.generate(prompts, SamplingParams(temperature=0, max_tokens=job["new_tokens"]), use_tqdm=False)
     passes = sum(metric.value for metric in llm.get_metrics() if metric.name == "vllm:spec_decode_num_drafts")
