@@ -7,6 +7,7 @@
 #include "ops/block_conv.h"
 #include "ops/delta_net.h"
 #include "ops/distillation.h"
+#include "ops/experts.h"
 #include "ops/loss.h"
 #include "ops/matmul.h"
 #include "ops/norm.h"
@@ -28,8 +29,8 @@ class DryRunGpu final : public Device {
     register_with_little_scratch<ops::AdamW, ops::AddDot, ops::AddNoise, ops::Attention, ops::CausalConv, ops::Convert,
                                  ops::CrossEntropy, ops::CrossEntropyBackward, ops::Fill, ops::GatedHeadNorm,
                                  ops::GatherRows, ops::HeadNormRope, ops::HeadNormRopeBackward, ops::Quantise,
-                                 ops::RmsNorm, ops::RmsNormBackward, ops::RopeTable, ops::SwiGlu,
-                                 ops::SwiGluBackward>();
+                                 ops::RmsNorm, ops::RmsNormBackward, ops::RopeTable, ops::RouteTokens, ops::Scale,
+                                 ops::SwiGlu, ops::SwiGluBackward>();
     register_with_little_scratch<ops::AddFromRows, ops::AddToRows, ops::BlockConv, ops::Descend, ops::MixedLoss,
                                  ops::Nesterov, ops::PaceWeights, ops::SelectorLoss, ops::ToUnitNorm, ops::TopK>();
     register_op<ops::BlockConvBackward>([this](const ops::BlockConvBackward& op) { alloc(512 * op.d_base.bytes()); });
@@ -39,6 +40,10 @@ class DryRunGpu final : public Device {
     // The backward pass needs the accumulators of dQ, and three numbers for each query row and head.
     register_op<ops::AttentionBackward>([this](const ops::AttentionBackward& op) {
       alloc(kLittle + 4 * (op.d_q.rows + 130) * (op.d_q.cols + 3 * op.forward.heads()));
+    });
+    // Each assignment needs its activations in BF16 and in FP8, its output, a scale and two indices.
+    register_op<ops::RoutedExperts>([this](const ops::RoutedExperts& op) {
+      alloc(kLittle + op.assignments() * (3 * op.intermediate() + 2 * op.x.cols + 12));
     });
     // The delta rule needs a ChunkRecord for each value head and chunk of 64 tokens.
     register_op<ops::GatedDeltaRule>([this](const ops::GatedDeltaRule& op) {

@@ -1,6 +1,7 @@
 #include "bench/decode.h"
 
 #include <numeric>
+#include <optional>
 
 #include "core/stopwatch.h"
 #include "decode/generator.h"
@@ -15,6 +16,13 @@ DecodeTimes benchmark_decoding(Device& device, const TargetConfig& config, const
   Target target(device, config, precision);
   target.randomise(seed);
   DecodeTimes times;
+  std::optional<ImposedRouting> routing;
+  if (const ExpertsSpec* experts = config.experts()) {
+    // A pass has at most 8,192 rows, unless one prompt and its answer are longer.
+    const int64_t rows = std::max<int64_t>(8192, workload.context + 256 * (workload.warm_up_steps + steps + 3));
+    target.impose_routing(routing.emplace(device, *experts, rows, false, seed).logits);
+  }
+
   const auto time_steps = [&](const std::string& name, Proposer* drafter, int64_t batch, ops::Sampling sampling) {
     const int64_t new_tokens =
         (workload.warm_up_steps + steps + 2) * (drafter != nullptr ? drafter->max_draft_tokens() + 1 : 1) + 1;
@@ -51,6 +59,7 @@ DecodeTimes benchmark_decoding(Device& device, const TargetConfig& config, const
   // These are the sampling settings that Qwen recommends for its models.
   const double step_seconds = mean(time_steps("batch", nullptr, workload.batch, {0.7F, 20, 0.95F}));
   times.batch_tokens_per_second = static_cast<double>(times.batch) / step_seconds;
+  if (routing) times.load = ImposedRouting(device, *config.experts(), times.batch, false, seed).load;
   return times;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "bench/profile.h"
+#include "bench/routing.h"
 #include "bench/workload.h"
 #include "model/precision.h"
 
@@ -14,6 +15,7 @@ struct DecodeTimes {
   int64_t batch = 0;
   double batch_tokens_per_second = 0;
   double prompt_tokens_per_second = 0;
+  ExpertLoad load;  // for a mixture of experts, in one step of the batch
   std::vector<OperationTime> profile;
 };
 

@@ -5,7 +5,9 @@
 #include "core/random.h"
 #include "model/drafter/blocks.h"
 #include "ops/delta_net.h"
+#include "ops/experts.h"
 #include "ops/norm.h"
+#include "ops/quantise.h"
 #include "ops/rows.h"
 #include "ops/swiglu.h"
 
@@ -37,7 +39,7 @@ class KernelBench {
     if (const auto* spec = first_mixer<AttentionSpec>(target)) target_attention(*spec);
     const DrafterConfig drafter = benchmark_drafter(target);
     for (const bool sliding : {false, true}) drafter_attention(drafter, sliding);
-    std::visit([&](const auto& spec) { mlp(spec, target.hidden); }, target.layers.front().mlp);
+    std::visit([&](const auto& spec) { mlp(spec, target.hidden); }, target.layers.back().mlp);
     return times_;
   }
 
@@ -140,6 +142,38 @@ class KernelBench {
     time("norm", 0, bytes_of({norm.x, norm.out}), norm);
     const ops::SwiGlu swiglu{.gate_up = activations(2 * spec.intermediate), .out = operand(spec.intermediate)};
     time("SwiGLU", 0, bytes_of({swiglu.gate_up, swiglu.out}), swiglu);
+  }
+
+  Tensor random_weight(int64_t rows, int64_t cols) {
+    const Tensor weight = device_.arena().alloc(precision_.target_format().input, rows, cols);
+    const Arena::Scope scope(device_.arena());
+    const Tensor values = weight.dtype == DType::kFP8 ? device_.arena().alloc(DType::kBF16, rows, cols) : weight;
+    device_.run(ops::Fill{.out = values, .deviation = 0.02F, .key = mix(device_.arena().used())});
+    if (weight.dtype == DType::kFP8) device_.run(ops::Quantise{.x = values, .out = weight});
+    return weight;
+  }
+
+  // The time covers the router's matmul, routing, sorting, both matmuls and the weighted sum, but no shared expert.
+  void mlp(const ExpertsSpec& spec, int64_t hidden) {
+    Arena& arena = device_.arena();
+    const Arena::Scope scope(arena);
+    const int64_t tokens = batch_.rows();
+    const ops::Matmul router{.a = activations(hidden),
+                             .b = random(precision_.activations, spec.experts, hidden),
+                             .out = arena.alloc_padded(DType::kF32, tokens, spec.experts)};
+    const ops::RoutedExperts experts{.x = precision_.fp8_target ? ops::quantised(device_, router.a) : router.a,
+                                     .gate_up = random_weight(spec.experts * 2 * spec.intermediate, hidden),
+                                     .down = random_weight(spec.experts * hidden, spec.intermediate),
+                                     .experts = arena.alloc(DType::kI32, tokens, spec.top_k),
+                                     .weights = arena.alloc(DType::kF32, tokens, spec.top_k),
+                                     .out = activations(hidden)};
+    for (const bool skewed : {false, true}) {
+      const ImposedRouting routing(device_, spec, tokens, skewed, 0);
+      time(std::format("routed experts, {} routing", routing.load.routing), router.flops() + experts.flops(),
+           bytes_of({experts.x, experts.gate_up, experts.down, experts.out, experts.out}), router,
+           ops::RouteTokens{routing.logits, spec.renormalise, experts.experts, experts.weights}, experts);
+      times_.back().load = routing.load;
+    }
   }
 
   Device& device_;

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/routing.h"
 #include "bench/workload.h"
 #include "model/precision.h"
 
@@ -14,6 +15,7 @@ struct KernelTime {
   // These counts are the algorithm's minimum, whatever extra work a kernel does.
   double flops = 0;
   double bytes = 0;
+  ExpertLoad load;  // for routed experts
 };
 
 // Times each operation of one layer, other than the plain matmuls, on random inputs.

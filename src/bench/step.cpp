@@ -1,6 +1,7 @@
 #include "bench/step.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "core/stopwatch.h"
 #include "features/online_features.h"
@@ -64,6 +65,13 @@ StepTimes benchmark_step(Device& device, const TargetConfig& config, const Preci
   drafter.randomise(seed);
 
   StepTimes times{.flops = needs.flops};
+  std::optional<ImposedRouting> routing;
+  const auto impose_routing = [&](bool skewed) {
+    target.impose_routing(routing.emplace(device, *config.experts(), workload.tokens, skewed, seed).logits);
+    times.loads.push_back(routing->load);
+  };
+  if (config.experts() != nullptr) impose_routing(false);
+
   // Runs one training step, and returns the seconds that the optimiser's update took.
   const auto run_step = [&](int64_t index) {
     const Trainer::StepResult result = trainer.compute_gradients(plan.micro_batches(index));
@@ -92,6 +100,15 @@ StepTimes benchmark_step(Device& device, const TargetConfig& config, const Preci
   if (workload.profile)
     times.profile = profile_operations(
         device, [&] { return timed_target.running() ? "target" : "drafter"; }, [&] { run_step(steps); });
+
+  if (config.experts() == nullptr) return times;
+  impose_routing(true);
+  target_seconds.clear();
+  for (int64_t index = workload.warm_up_steps; index < steps; ++index) {
+    run_step(index);
+    target_seconds.push_back(timed_target.last_seconds());
+  }
+  times.skewed_target_seconds = median(target_seconds);
   return times;
 }
 

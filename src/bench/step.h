@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bench/profile.h"
+#include "bench/routing.h"
 #include "bench/workload.h"
 #include "model/precision.h"
 
@@ -18,6 +19,9 @@ struct StepTimes {
   double flops = 0;  // matmuls only
   int64_t peak_bytes = 0;
   float last_loss = 0;
+  // For a mixture of experts, the other times are with even routing.
+  double skewed_target_seconds = 0;
+  std::vector<ExpertLoad> loads;
   std::vector<OperationTime> profile;  // one extra step, slowest operation first
 };
 

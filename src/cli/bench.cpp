@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <format>
 #include <nlohmann/json.hpp>
 
@@ -35,6 +36,22 @@ void print(std::span<const OperationTime> profile, std::ostream& out) {
   }
 }
 
+// The first line is a summary, and the others give each expert's tokens.
+void print(const ExpertLoad& load, std::ostream& out) {
+  if (load.tokens.empty()) return;
+  constexpr size_t kPerLine = 16;
+  const auto [least, most] = std::ranges::minmax(load.tokens);
+  out << std::format("  {} routing gives each of {} experts from {} to {} tokens:", load.routing, load.tokens.size(),
+                     least, most);
+  for (size_t expert = 0; expert < load.tokens.size(); ++expert)
+    out << std::format("{}{:>6}", expert % kPerLine == 0 ? "\n  " : "", load.tokens[expert]);
+  out << '\n';
+}
+
+void add_load(Json& result, const ExpertLoad& load) {
+  if (!load.tokens.empty()) result["expert_load"][load.routing] = load.tokens;
+}
+
 Json to_json(const DecodeTimes& times) {
   Json result = {{"plain_step_ms", 1e3 * times.plain_step_seconds},
                  {"cycle_ms", 1e3 * times.cycle_seconds},
@@ -42,6 +59,7 @@ Json to_json(const DecodeTimes& times) {
                  {"batch", times.batch},
                  {"batch_tokens_per_second", times.batch_tokens_per_second},
                  {"prompt_tokens_per_second", times.prompt_tokens_per_second}};
+  add_load(result, times.load);
   add_profile(result, times.profile);
   return result;
 }
@@ -52,6 +70,7 @@ void print(const DecodeTimes& times, std::ostream& out) {
                      times.cycle_seconds / times.plain_step_seconds);
   out << std::format("{:.0f} tokens/s at batch {}, and {:.0f} tokens/s of prompts\n", times.batch_tokens_per_second,
                      times.batch, times.prompt_tokens_per_second);
+  print(times.load, out);
   print(times.profile, out);
 }
 
@@ -65,6 +84,8 @@ Json to_json(const StepTimes& times, int64_t tokens) {
                  {"peak_gb", static_cast<double>(times.peak_bytes) / 1e9},
                  {"first_step_s", times.first_step_seconds},
                  {"loss", times.last_loss}};
+  if (!times.loads.empty()) result["skewed_target_ms"] = 1e3 * times.skewed_target_seconds;
+  for (const ExpertLoad& load : times.loads) add_load(result, load);
   add_profile(result, times.profile);
   return result;
 }
@@ -75,6 +96,9 @@ void print(const StepTimes& times, int64_t tokens, std::ostream& out) {
                      static_cast<double>(tokens) / times.step_seconds);
   out << std::format("{:.1f} TFLOP a step, {} of memory, first step {:.2f} s, loss {:.3f}\n", times.flops / 1e12,
                      format_bytes(static_cast<double>(times.peak_bytes)), times.first_step_seconds, times.last_loss);
+  if (!times.loads.empty())
+    out << std::format("with skewed routing, the target takes {:.1f} ms\n", 1e3 * times.skewed_target_seconds);
+  for (const ExpertLoad& load : times.loads) print(load, out);
   print(times.profile, out);
 }
 
@@ -82,6 +106,7 @@ void print(const KernelTime& time, std::ostream& out) {
   out << std::format("{:<44}{:>9.3f} ms{:>9.4g} GB/s", time.name, 1e3 * time.seconds, time.bytes / time.seconds / 1e9);
   if (time.flops > 0) out << std::format("{:>9.4g} TFLOP/s", time.flops / time.seconds / 1e12);
   out << '\n';
+  print(time.load, out);
 }
 
 }  // namespace
@@ -120,6 +145,7 @@ int run_bench(Arguments arguments, const Console& console) {
       if (!output->json) print(time, console.out);
       result["kernels"][time.name] = {
           {"ms", 1e3 * time.seconds}, {"gflop", time.flops / 1e9}, {"gb", time.bytes / 1e9}};
+      add_load(result, time.load);
     }
   }
   if (!output->json) return 0;

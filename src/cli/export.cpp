@@ -29,7 +29,9 @@ int run_export(Arguments arguments, const Console& console) {
   }
   Json summary = {
       {"format", settings.format}, {"out", settings.out}, {"card", exported.card}, {"target", exported.target}};
-  for (const ServingCommand& serving : exported.commands) summary["commands"][serving.server] = serving.command;
+  for (const ServingCommand& serving : exported.commands) {
+    if (!serving.command.empty()) summary["commands"][serving.server] = serving.command;
+  }
   console.print_json(summary);
   return 0;
 }

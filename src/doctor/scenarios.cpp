@@ -239,6 +239,9 @@ Scenario gather_fill_and_noise() {
     w.run(gather);
     w.run(fill);
     w.run(noise);
+    const ops::Scale scale{w.random(3, 1096), 0.22F};
+    w.run(scale);
+    w.expect("scaled", scale.x, kOneRounding);
     w.expect("gathered", gather.out, kExact);
     w.expect("filled", fill.out, kExact);
     w.expect("noisy", noise.x, kOneRounding);

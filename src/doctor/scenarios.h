@@ -70,6 +70,21 @@ Scenario selection(int64_t rank, int64_t count);
 Scenario mixed_loss(int64_t vocabulary, const ops::LossMix& mix, bool fp8);
 Scenario muon_parts();
 
+// These scenarios cover mixtures of experts.
+struct ExpertsCase {
+  int64_t tokens;
+  int64_t hidden;
+  int64_t intermediate;
+  int64_t experts;
+  int64_t top_k;
+  bool shared = false;
+  bool fp8 = false;  // the reference must then be BF16
+};
+// In the first row every logit ties.
+Scenario routing(int64_t experts, int64_t top_k, bool renormalise);
+// Every token chooses expert 1, none chooses expert 0, and the others' loads fall from many tokens to few.
+Scenario routed_experts(const ExpertsCase& shape);
+
 // These scenarios cover decoding.
 Scenario paged_attention(const Heads& heads, int32_t sequences, int32_t rows_per_sequence, int32_t window);
 Scenario delta_net_steps(const DeltaHeads& heads, int32_t rows_per_sequence);

@@ -50,6 +50,11 @@ std::vector<std::string> first_notes(std::string version, const ServedTarget& ta
   return notes;
 }
 
+ServingCommand if_supported(const ServedTarget& target, ServingCommand serving) {
+  if (std::ranges::count(target.config.unsupported_servers, serving.server) == 0) return serving;
+  return {serving.server, "", {std::format("cannot serve a drafter for a {} target.", target.config.model_type)}};
+}
+
 // A server keeps each linear-attention layer's state in FP32, once for every token of a block that it verifies.
 int64_t state_bytes_per_request(const TargetConfig& target, const DrafterConfig& drafter) {
   int64_t values = 0;
@@ -83,16 +88,17 @@ ServingCommand vllm_command(const ServedTarget& target, const std::filesystem::p
         std::format("Each request keeps {} of linear-attention state; raise --max-num-seqs if the card has room.",
                     format_bytes(static_cast<double>(bytes))));
   }
-  return vllm;
+  return if_supported(target, vllm);
 }
 
 ServingCommand sglang_command(const ServedTarget& target, const std::filesystem::path& drafter,
                               const DrafterConfig& config) {
-  return {"SGLang",
-          std::format("python -m sglang.launch_server --model-path {} --speculative-algorithm DFLASH "
-                      "--speculative-draft-model-path {} --speculative-num-draft-tokens {}",
-                      model_words(target), shell_word(drafter), config.block_size),
-          first_notes(std::format("{} or newer", config.architecture->kind().first_sglang), target)};
+  return if_supported(target,
+                      {"SGLang",
+                       std::format("python -m sglang.launch_server --model-path {} --speculative-algorithm DFLASH "
+                                   "--speculative-draft-model-path {} --speculative-num-draft-tokens {}",
+                                   model_words(target), shell_word(drafter), config.block_size),
+                       first_notes(std::format("{} or newer", config.architecture->kind().first_sglang), target)});
 }
 
 ServingCommand llama_cpp_command(const ServedTarget& target, const std::filesystem::path& gguf,
@@ -103,14 +109,14 @@ ServingCommand llama_cpp_command(const ServedTarget& target, const std::filesyst
                                        model, shell_word(gguf), config.block_size - 1),
                            first_notes("as in llama-cpp-python 0.3.36, or newer", target)};
   llama_cpp.notes.push_back(model + ".gguf is the served model, as convert_hf_to_gguf.py writes it.");
-  return llama_cpp;
+  return if_supported(target, llama_cpp);
 }
 
 std::string as_script(const std::vector<ServingCommand>& commands) {
   std::vector<std::string> parts;
   parts.reserve(commands.size());
   for (const auto& [server, command, notes] : commands)
-    parts.push_back(std::format("# {} {}\n{}", server, join(notes, "\n# "), command));
+    parts.push_back(std::format("# {} {}{}{}", server, join(notes, "\n# "), command.empty() ? "" : "\n", command));
   return join(parts, "\n");
 }
 

@@ -19,8 +19,8 @@ struct ServedTarget {
 
 struct ServingCommand {
   std::string server;
-  std::string command;
-  std::vector<std::string> notes;  // The first gives the server's least version.
+  std::string command;             // empty if the server cannot serve this target
+  std::vector<std::string> notes;  // The first gives the server's least version, or says that it cannot.
 };
 
 // The drafter must be in the z-lab layout. vLLM also accepts the speculators layout.

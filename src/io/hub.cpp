@@ -15,6 +15,7 @@
 #include "io/files.h"
 #include "io/hub_cache.h"
 #include "io/hub_client.h"
+#include "io/safetensors.h"
 #include "io/sha256.h"
 #include "io/shard_index.h"
 
@@ -24,13 +25,10 @@ namespace {
 namespace fs = std::filesystem;
 using State = RemoteFile::State;
 
-constexpr std::array kOptionalNames = {"generation_config.json",
-                                       "tokenizer.json",
-                                       "tokenizer_config.json",
-                                       "special_tokens_map.json",
-                                       "chat_template.jinja",
-                                       "chat_template.json",
-                                       "additional_chat_templates/tool_use.jinja"};
+constexpr std::array kOptionalNames = {
+    "generation_config.json", "hf_quant_config.json",  "quantize_config.json",
+    "tokenizer.json",         "tokenizer_config.json", "special_tokens_map.json",
+    "chat_template.jinja",    "chat_template.json",    "additional_chat_templates/tool_use.jinja"};
 
 const char* config_name(ModelFiles files) { return files == ModelFiles::kAdapter ? kAdapterConfigName : "config.json"; }
 
@@ -102,8 +100,9 @@ class SnapshotDownload {
           throw UserError(model_, std::format("lacks {} on the hub, which its {} names", name, kShardIndexName),
                           "wait for its upload to finish, or tell its owner");
         }
-        throw UserError(model_, std::format("has neither {} nor {} on the hub", kWeightsName, kShardIndexName),
-                        "choose a copy with safetensors weights, or make one with transformers' save_pretrained");
+        throw UserError(
+            model_, std::format("has neither {} nor {} on the hub", kWeightsName, kShardIndexName),
+            "choose a copy with safetensors weights, not GGUF, or make one with transformers' save_pretrained");
       }
     }
     fetch_wanted();
@@ -238,6 +237,7 @@ std::optional<HubId> HubId::parse(std::string_view text) {
 fs::path locate_model(const std::string& model, ModelFiles files, const HubSettings& hub, Log& log) {
   if (is_present(model)) {
     if (fs::is_directory(model)) return model;
+    refuse_gguf_in(model);
     throw UserError(model, "is a file, expected a model's folder",
                     std::format("name the folder that holds {} and the weights", config_name(files)));
   }

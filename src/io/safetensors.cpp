@@ -176,6 +176,23 @@ void StoredTensor::read(int64_t first_byte, std::span<std::byte> out) const {
   Descriptor(file, O_RDONLY).read_at(offset + first_byte, out);
 }
 
+void StoredTensor::read_columns(int64_t first_byte, std::span<std::byte> out) const {
+  const int64_t rows = shape.at(0);
+  const int64_t width = std::ssize(out) / rows;
+  if (width == bytes / rows) return read(first_byte, out);
+  DS_CHECK(first_byte >= 0 && first_byte + width <= bytes / rows);
+  const Descriptor in(file, O_RDONLY);
+  for (int64_t row = 0; row < rows; ++row)
+    in.read_at(offset + row * (bytes / rows) + first_byte, out.subspan(row * width, width));
+}
+
+void refuse_gguf_in(const fs::path& place) {
+  std::error_code not_a_folder;
+  bool has_gguf = place.extension() == ".gguf" && !fs::is_directory(place, not_a_folder);
+  for (const auto& entry : fs::directory_iterator(place, not_a_folder)) has_gguf |= entry.path().extension() == ".gguf";
+  if (has_gguf) throw UserError(place.string(), "holds a model in GGUF, which is not supported", kUseOriginal);
+}
+
 TensorFiles TensorFiles::open_file(const fs::path& file) {
   const Descriptor in(file, O_RDONLY);
   const std::string text = read_header_text(file, in);
@@ -241,6 +258,15 @@ std::string TensorFiles::fingerprint() const {
     all.add(name).add(sample);
   }
   return all.text();
+}
+
+std::vector<StoredTensor> TensorFiles::take_starting_with(std::string_view prefix) {
+  std::vector<StoredTensor> taken;
+  for (auto at = tensors_.lower_bound(prefix); at != tensors_.end() && at->first.starts_with(prefix);) {
+    taken.push_back(std::move(at->second));
+    at = tensors_.erase(at);
+  }
+  return taken;
 }
 
 const StoredTensor* TensorFiles::find(std::string_view name) const {

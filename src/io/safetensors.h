@@ -28,6 +28,8 @@ struct StoredTensor {
 
   // Copies out.size() bytes, starting `first_byte` into the tensor. Many threads may call it at once.
   void read(int64_t first_byte, std::span<std::byte> out) const;
+  // Copies the same range of bytes out of each row of a matrix.
+  void read_columns(int64_t first_byte, std::span<std::byte> out) const;
 };
 
 // The tensors of one safetensors file or of a model's shards. Opening reads headers only.
@@ -42,6 +44,8 @@ class TensorFiles {
   // Makes `name` stand for a tensor of another file.
   void replace(const std::string& name, const StoredTensor& tensor) { tensors_.insert_or_assign(name, tensor); }
 
+  // Removes the tensors whose names start with `prefix`, and returns them.
+  std::vector<StoredTensor> take_starting_with(std::string_view prefix);
   // Hashes a piece of every tensor, which is enough to tell a fine-tune from its base without reading either whole.
   std::string fingerprint() const;
   // Returns a metadata value of a single file, or an empty string if the key is missing.
@@ -53,6 +57,9 @@ class TensorFiles {
   std::map<std::string, StoredTensor, std::less<>> tensors_;
   Metadata metadata_;
 };
+
+// Refuses a GGUF file, or a folder that holds one.
+void refuse_gguf_in(const std::filesystem::path& place);
 
 struct TensorHeading {
   std::string name;

@@ -11,6 +11,26 @@ namespace {
 uint8_t code_of(const AttentionSpec&) { return 0; }
 uint8_t code_of(const DeltaNetSpec&) { return 1; }
 
+// Adds the values that the first families do not have. Each is left out at its default, so their fingerprints stand.
+void add_later_values(Digest& all, const TargetConfig& config) {
+  const auto add = [&](std::string_view name, auto value, auto usual) {
+    if (value != usual) all.add(std::format("{}={}", name, value));
+  };
+  add("embedding_scale", config.scales.embedding, 1.0F);
+  add("residual_scale", config.scales.residual, 1.0F);
+  add("logit_scale", config.scales.logits, 1.0F);
+  add("zero_point_offset", config.quantisation.zero_point_offset, 1);
+  for (size_t index = 0; index < config.layers.size(); ++index) {
+    const LayerSpec& layer = config.layers[index];
+    if (const auto* attention = std::get_if<AttentionSpec>(&layer.mixer))
+      add("softmax_scale", attention->softmax_scale, 0.0F);
+    if (const auto* spec = std::get_if<ExpertsSpec>(&layer.mlp)) {
+      all.add(std::format("layer={} experts={} top_k={} intermediate={} renormalise={} shared={}", index, spec->experts,
+                          spec->top_k, spec->intermediate, spec->renormalise, spec->shared_intermediate));
+    }
+  }
+}
+
 }  // namespace
 
 std::string of_target(const TargetConfig& config, const TensorFiles* weights) {
@@ -23,6 +43,7 @@ std::string of_target(const TargetConfig& config, const TensorFiles* weights) {
   all.add_as<int64_t>(config.vocabulary).add_as<int64_t>(config.hidden).add_as<int64_t>(nominal.intermediate);
   all.add_as<int64_t>(nominal.attention.heads).add_as<int64_t>(nominal.attention.kv_heads);
   all.add_as<int64_t>(nominal.attention.head_dim).add_as<int64_t>(nominal.tied_head ? 1 : 0);
+  add_later_values(all, config);
   if (weights != nullptr) all.add(weights->fingerprint());
   return std::format("a {} with the fingerprint {}", config.model_type, all.text());
 }

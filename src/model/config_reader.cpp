@@ -41,6 +41,8 @@ bool ConfigReader::is_set(std::string_view key) const {
   return value != nullptr && !value->empty() && *value != Json(false) && *value != 0 && *value != Json("");
 }
 
+bool ConfigReader::is_size(std::string_view key) const { return is_set(key) && is_index(*find(key)); }
+
 bool ConfigReader::is_text(std::string_view key) const { return has(key) && find(key)->is_string(); }
 
 bool ConfigReader::is_section(std::string_view key) const { return has(key) && find(key)->is_object(); }
@@ -58,6 +60,18 @@ ConfigReader ConfigReader::section(std::string_view key) const {
   inner.prefix_ += std::format("{}.", key);
   inner.object_ = std::make_shared<const Json>(value != nullptr ? *value : Json::object());
   return inner;
+}
+
+std::vector<ConfigReader> ConfigReader::sections(std::string_view key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return {};
+  if (!value->is_array() || !std::ranges::all_of(*value, &Json::is_object)) refuse_malformed(key, "a list of objects");
+  std::vector<ConfigReader> all(value->size(), *this);
+  for (size_t i = 0; i < all.size(); ++i) {
+    all[i].prefix_ += std::format("{}[{}].", key, i);
+    all[i].object_ = std::make_shared<const Json>((*value)[i]);
+  }
+  return all;
 }
 
 int64_t ConfigReader::size(std::string_view key, std::optional<int64_t> fallback) const {

@@ -22,6 +22,7 @@ class ConfigReader {
   bool has(std::string_view key) const { return find(key) != nullptr; }
   // Returns whether the key is present, and is not false, zero or empty.
   bool is_set(std::string_view key) const;
+  bool is_size(std::string_view key) const;
   bool is_text(std::string_view key) const;
   bool is_section(std::string_view key) const;
   // Returns the keys in the file's order.
@@ -29,6 +30,8 @@ class ConfigReader {
   // Returns a nested object, which is empty if the key is absent.
   ConfigReader section(std::string_view key) const;
 
+  // Returns a list of objects, which is empty if the key is absent.
+  std::vector<ConfigReader> sections(std::string_view key) const;
   // Returns a positive integer.
   int64_t size(std::string_view key, std::optional<int64_t> fallback = {}) const;
   // Returns a size that is a multiple of 8, as the kernels' 16-byte accesses require.

@@ -33,6 +33,19 @@ struct Piece {
   }
 };
 
+// Uploads FP8 rows and their scales as they are stored, so that they are not rounded twice. Returns false if the stored
+// weight or the device's is in another format.
+bool upload_as_stored(Device& device, const Piece& piece, const StoredWeight& stored, std::byte* staging) {
+  if (piece.part->quantised.format != &ops::fp8_format()) return false;
+  const ops::Weight rows = piece.part->quantised.row_range(piece.first_row, piece.rows);
+  const std::span values(staging, rows.data.bytes());
+  std::vector<float> scales(piece.rows);
+  if (!stored.read_fp8_rows(piece.part->first_element / piece.cols + piece.first_row, values, scales)) return false;
+  device.upload(values, rows.data);
+  device.upload(std::as_bytes(std::span(scales)), rows.scales);
+  return true;
+}
+
 std::vector<Piece> cut_into_pieces(const WeightPart& part) {
   const int64_t rows = part.quantised ? part.quantised.rows : part.destination.rows;
   const int64_t cols = part.quantised ? part.quantised.cols : part.destination.cols;
@@ -56,12 +69,13 @@ WeightTable with_prefix(std::string_view prefix, WeightTable table) {
   return table;
 }
 
-void check_weights(const WeightTable& table, const TensorFiles& files, const std::filesystem::path& folder) {
-  for (const WeightPart& part : table) StoredWeight::open(part, files, folder);
+void check_weights(const WeightTable& table, const TensorFiles& files, const std::filesystem::path& folder,
+                   const Quantisation& quantisation) {
+  for (const WeightPart& part : table) StoredWeight::open(part, files, folder, quantisation);
 }
 
 void load_weights(Device& device, const WeightTable& table, const TensorFiles& files, Log& log,
-                  const WeightEdits& edits) {
+                  const WeightEdits& edits, const Quantisation& quantisation) {
   std::vector<Piece> pieces;
   int64_t total = 0;
   for (const WeightPart& part : table) std::ranges::copy(cut_into_pieces(part), std::back_inserter(pieces));
@@ -77,12 +91,15 @@ void load_weights(Device& device, const WeightTable& table, const TensorFiles& f
       const WeightPart& part = *piece.part;
       const Tensor values = piece.written_to(buffer);
       const auto edit = edits.find(part.name);
-      StoredWeight::open(part, files, {})
-          ->read(part.first_element + piece.first_element(), values.size(), part.added, values.dtype, staging.get(),
-                 edit != edits.end() ? edit->second : WeightEdit());
-      device.upload(std::span(staging.get(), values.bytes()), values);
+      const std::unique_ptr<StoredWeight> stored = StoredWeight::open(part, files, {}, quantisation);
+      const bool is_as_stored = edit == edits.end() && upload_as_stored(device, piece, *stored, staging.get());
+      if (!is_as_stored) {
+        stored->read(part, part.first_element + piece.first_element(), values.size(), values.dtype, staging.get(),
+                     edit != edits.end() ? edit->second : WeightEdit());
+        device.upload(std::span(staging.get(), values.bytes()), values);
+      }
       const std::scoped_lock lock(one_operation);
-      piece.quantise(device, values);
+      if (!is_as_stored) piece.quantise(device, values);
       const int64_t done = loaded += values.size();
       if (total > 256 * kPieceElements) log.progress(std::format("loading weights: {}%", 100 * done / total));
     }

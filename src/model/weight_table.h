@@ -7,6 +7,7 @@
 
 #include "core/log.h"
 #include "io/safetensors.h"
+#include "model/formats/quantisation.h"
 #include "ops/linear.h"
 
 namespace draftsmith {
@@ -23,6 +24,7 @@ struct WeightPart {
   float random_deviation = 0.02F;
   // A weight whose format quantises its values on the device is given here, in place of `destination`.
   ops::Weight quantised;
+  float factor = 1;  // multiplies every element while loading, after `added`
 
   static WeightPart of(std::string name, std::vector<int64_t> shape, const ops::Weight& weight);
 };
@@ -38,9 +40,10 @@ using WeightEdits = std::map<std::string, WeightEdit>;
 WeightTable with_prefix(std::string_view prefix, WeightTable table);
 
 // Checks the tensors' names and shapes. It reads no data, so that a wrong folder is refused at once.
-void check_weights(const WeightTable& table, const TensorFiles& files, const std::filesystem::path& folder);
+void check_weights(const WeightTable& table, const TensorFiles& files, const std::filesystem::path& folder,
+                   const Quantisation& quantisation = {});
 void load_weights(Device& device, const WeightTable& table, const TensorFiles& files, Log& log,
-                  const WeightEdits& edits = {});
+                  const WeightEdits& edits = {}, const Quantisation& quantisation = {});
 void randomise_weights(Device& device, const WeightTable& table, uint64_t key);
 
 }  // namespace draftsmith

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -29,7 +30,7 @@ inline std::vector<KeySpans> causal_spans(std::span<const int32_t> positions) {
   return spans;
 }
 
-// Grouped-query softmax attention with scale 1 / sqrt(head_dim). The score matrix is never stored: the back ends use
+// Grouped-query softmax attention. The score matrix is never stored: the back ends use
 // the tiling of FlashAttention-2 (Dao, 2023, arXiv:2307.08691) with an online softmax (Milakov and Gimelshein, 2018,
 // arXiv:1805.02867).
 struct Attention {
@@ -42,7 +43,9 @@ struct Attention {
   Tensor gate;         // optional, as q: the output is multiplied by sigmoid(gate)
   Tensor out;          // as q
   Tensor log_sum_exp;  // optional, F32 [queries, heads]
+  float scale = 0;     // multiplies the scores; 0 stands for 1 / sqrt(head_dim)
 
+  float softmax_scale() const { return scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(head_dim)); }
   int64_t heads() const { return q.cols / head_dim; }
   int64_t kv_heads() const { return k.cols / head_dim; }
   int64_t group() const { return q.cols / k.cols; }

@@ -24,13 +24,14 @@ struct Weight {
   }
 };
 
-// out = x · weightᵀ + bias + addend
+// out = scale · x · weightᵀ + bias + addend
 struct Linear {
   Tensor x;  // [M, K], in the format's input type
   Weight weight;
-  Tensor bias;    // optional, [1, N]
-  Tensor addend;  // optional, [M, N]; may be `out`
-  Tensor out;     // [M, N]
+  Tensor bias;      // optional, [1, N]
+  Tensor addend;    // optional, [M, N]; may be `out`
+  Tensor out;       // [M, N]
+  float scale = 1;  // must be 1 with a bias
 
   void run(Device& device) const;
 };

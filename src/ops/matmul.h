@@ -23,7 +23,7 @@ struct Matmul {
   Tensor out;     // [M, N], F32 or the operands' type; for FP8 operands, F32 or BF16
   // Lets FP8 tensor cores keep fewer bits in the accumulator, which loses terms far below the largest.
   bool fast_accumulation = true;
-  // These multiply a · b and the addend respectively. Both must be 1 with FP8 operands or a bias.
+  // These multiply a · b and the addend respectively. Both must be 1 with a bias, and the second with FP8 operands.
   float scale = 1;
   float addend_scale = 1;
 
@@ -38,7 +38,7 @@ struct Matmul {
     DS_CHECK(a.dtype != DType::kFP8 || form == Form::kForward);
     DS_CHECK(out.dtype == (a.dtype == DType::kFP8 ? DType::kBF16 : a.dtype) || out.dtype == DType::kF32);
     DS_CHECK(!bias || bias.is(out.dtype, 1, out.cols));
-    DS_CHECK((scale == 1 && addend_scale == 1) || (a.dtype != DType::kFP8 && !bias));
+    DS_CHECK((!bias || (scale == 1 && addend_scale == 1)) && (a.dtype != DType::kFP8 || addend_scale == 1));
     DS_CHECK(!addend || addend.is_like(out));
   }
 };

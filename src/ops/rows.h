@@ -29,6 +29,15 @@ struct ScatterRows {
   void check() const { DS_CHECK(table.dtype == x.dtype && table.cols == x.cols && indices.is(DType::kI32, 1, x.rows)); }
 };
 
+// x ← factor · x
+struct Scale {
+  static constexpr std::string_view kName = "scale";
+  Tensor x;
+  float factor = 1;
+
+  void check() const { DS_CHECK(x.dtype != DType::kFP8 && x.cols % 8 == 0); }
+};
+
 // Element i becomes mean + deviation · bell_draw(mix(key + i)), rounded to BF16 whatever the tensor's type.
 struct Fill {
   static constexpr std::string_view kName = "fill";

@@ -28,13 +28,17 @@ std::vector<Precision> precisions_to_try(const Device& device, const TrainSettin
 std::vector<Layout> layouts_to_try(const TrainSettings& settings, const Job& job, int ranks) {
   if (const std::optional<Layout> chosen = Layout::parse(settings.layout, ranks)) return {*chosen};
   if (job.features) return {{.drafters = ranks}};
-  // The costs are multiplications per token. A target layer's size in FP8 bytes equals its multiplications. A block
+  // The costs are multiplications per token: for a target layer, its size in FP8 bytes less its idle experts. A block
   // position goes through the drafter three times (one forward and two backward) and through the LM head twice.
   Arena counted = Arena::counting();
   WeightTable unused;
-  for (int64_t layer = 0; layer <= job.drafter.taps.back(); ++layer)
+  int64_t idle = 0;
+  for (int64_t layer = 0; layer <= job.drafter.taps.back(); ++layer) {
     TargetLayer::allocate_in(job.target, layer, TargetFormats::of({.fp8_target = true}), counted, unused);
-  const auto of_target = static_cast<double>(counted.peak());
+    idle +=
+        std::visit([&](const auto& mlp) { return mlp.idle_weights(job.target.hidden); }, job.target.layers[layer].mlp);
+  }
+  const auto of_target = static_cast<double>(counted.peak() - idle);
   const int64_t head = job.target.vocabulary * job.target.hidden;
   const double of_drafter =
       settings.anchor_rate *

@@ -58,7 +58,11 @@ std::string RunPlan::to_text(const Job& job, const ExecutionPlan& execution, con
   std::vector<std::string> taps;
   taps.reserve(job.drafter.taps.size());
   for (const int64_t tap : job.drafter.taps) taps.push_back(std::to_string(tap));
-  std::string text = std::format("target: {}; precision {}\n", job.target.model_type, execution.precision);
+  std::string target = job.target.model_type;
+  if (const ExpertsSpec* experts = job.target.experts())
+    target += std::format(", {} of {} experts for each token", experts->top_k, experts->experts);
+  if (!job.target.quantisation.method.empty()) target += ", quantised with " + job.target.quantisation.method;
+  std::string text = std::format("target: {}; precision {}\n", target, execution.precision);
   text += std::format("drafter: {}, {} layers, {:.1f} M parameters, taps {}, block {}, mask token {}\n",
                       job.drafter.architecture->kind().title, job.drafter.layers.size(),
                       static_cast<double>(DrafterWeights::sizes(job.drafter).total()) / 1e6, join(taps, ","),

@@ -38,7 +38,7 @@ class QueryTile {
   int64_t head(int64_t query) const { return kv_head_ * op_.group() + (first_ + query) % op_.group(); }
   const ops::KeySpans& spans(int64_t query) const { return *op_.spans.row<ops::KeySpans>(row(query)); }
   float& log_sum_exp(int64_t query) const { return op_.log_sum_exp.row<float>(row(query))[head(query)]; }
-  float softmax_scale() const { return 1 / std::sqrt(static_cast<float>(op_.head_dim)); }
+  float softmax_scale() const { return op_.softmax_scale(); }
 
   void load_queries(const Tensor& from, float* out) const {
     const int64_t dim = op_.head_dim;

@@ -6,6 +6,7 @@
 
 #include "core/convert.h"
 #include "ops/device.h"
+#include "ops/matmul.h"
 
 namespace draftsmith::cpu {
 
@@ -60,11 +61,14 @@ inline void store_row(const float* values, const Tensor& to, int64_t row) {
 }
 
 bool has_bf16_instructions();
+// Runs a matmul as part of another operation, and frees its scratch memory.
+void run_matmul(CpuDevice& cpu, const ops::Matmul& op);
 
 void register_attention(Device& device);
 void register_block_conv(Device& device);
 void register_delta_net(Device& device);
 void register_distillation(Device& device);
+void register_experts(Device& device);
 void register_loss(Device& device);
 void register_matmul(Device& device);
 void register_norm(Device& device);

@@ -92,7 +92,7 @@ void matmul_widened(CpuDevice& cpu, const ops::Matmul& op) {
 
 DS_VECTORISED void finish_fp8_row(const ops::Matmul& op, int64_t row, float* sums, float* added) {
   const int64_t cols = op.out.cols;
-  const float row_scale = op.a.scales[row];
+  const float row_scale = op.scale * op.a.scales[row];
   for (int64_t i = 0; i < cols; ++i) sums[i] *= row_scale * op.b.scales[i];
   for (const Tensor& term : {op.bias, op.addend}) {
     if (!term) continue;
@@ -114,7 +114,10 @@ void matmul_fp8(CpuDevice& cpu, const ops::Matmul& op) {
                [&](int64_t row, float* scratch) { finish_fp8_row(op, row, sums.row<float>(row), scratch); });
 }
 
-void matmul(CpuDevice& cpu, const ops::Matmul& op) {
+}  // namespace
+
+void run_matmul(CpuDevice& cpu, const ops::Matmul& op) {
+  const Arena::Scope scope(cpu.arena());
   if (op.a.dtype == DType::kFP8) {
     matmul_fp8(cpu, op);
   } else {
@@ -122,14 +125,12 @@ void matmul(CpuDevice& cpu, const ops::Matmul& op) {
   }
 }
 
-}  // namespace
-
 bool has_bf16_instructions() {
   // oneDNN's value for an instruction set includes the bits of every set that it extends.
   const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
-void register_matmul(Device& device) { device.register_op(matmul); }
+void register_matmul(Device& device) { device.register_op(run_matmul); }
 
 }  // namespace draftsmith::cpu

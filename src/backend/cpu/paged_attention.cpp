@@ -26,7 +26,7 @@ DS_VECTORISED void attend(const ops::PagedAttention& paged, int64_t row, int64_t
   };
 
   load(op.q, row, kv_head * width, width, q);
-  scale(q, width, 1 / std::sqrt(static_cast<float>(dim)));
+  scale(q, width, op.softmax_scale());
   for (int64_t key = 0; key < keys; ++key) {
     load_cached(op.k, key);
     for (int64_t head = 0; head < op.group(); ++head) scores[head * keys + key] = dot(q + head * dim, cached, dim);

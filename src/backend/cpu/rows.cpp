@@ -56,9 +56,18 @@ void add_noise(CpuDevice& cpu, const ops::AddNoise& op) {
   });
 }
 
+void scale_rows(CpuDevice& cpu, const ops::Scale& op) {
+  cpu.for_each(op.x.rows, op.x.cols, [&](int64_t row, float* values) {
+    load_row(op.x, row, values);
+    for (int64_t i = 0; i < op.x.cols; ++i) values[i] *= op.factor;
+    store_row(values, op.x, row);
+  });
+}
+
 }  // namespace
 
 void register_rows(Device& device) {
+  device.register_op(scale_rows);
   device.register_op(gather_rows);
   device.register_op(scatter_rows);
   device.register_op(fill);

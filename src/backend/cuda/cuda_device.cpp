@@ -83,9 +83,9 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
                                          multiprocessors(), matmul_library_version(), DRAFTSMITH_VERSION)});
   for (const auto register_family :
        {register_attention, register_attention_backward, register_block_conv, register_causal_conv, register_delta_rule,
-        register_delta_rule_step, register_distillation, register_loss, register_norm, register_optimizer,
-        register_paged_attention, register_quantise, register_rope, register_rows, register_sample, register_selector,
-        register_swiglu}) {
+        register_delta_rule_step, register_distillation, register_experts, register_loss, register_norm,
+        register_optimizer, register_paged_attention, register_quantise, register_rope, register_routing, register_rows,
+        register_sample, register_selector, register_swiglu}) {
     register_family(*this);
   }
   register_matmul(*this);
@@ -94,6 +94,7 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
     sm90::register_attention(*this);
     sm90::register_attention_backward(*this);
     sm90::register_delta_rule(*this);
+    sm90::register_experts(*this);
   }
 #endif
 }

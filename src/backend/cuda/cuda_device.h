@@ -87,6 +87,7 @@ void register_causal_conv(Device& device);
 void register_delta_rule(Device& device);
 void register_delta_rule_step(Device& device);
 void register_distillation(Device& device);
+void register_experts(Device& device);
 void register_loss(Device& device);
 void register_matmul(CudaDevice& device);
 void register_norm(Device& device);
@@ -94,6 +95,7 @@ void register_optimizer(Device& device);
 void register_paged_attention(Device& device);
 void register_quantise(Device& device);
 void register_rope(Device& device);
+void register_routing(Device& device);
 void register_rows(Device& device);
 void register_sample(Device& device);
 void register_selector(Device& device);
@@ -103,6 +105,7 @@ namespace sm90 {
 void register_attention(Device& device);
 void register_attention_backward(Device& device);
 void register_delta_rule(Device& device);
+void register_experts(Device& device);
 }  // namespace sm90
 
 }  // namespace draftsmith::cuda

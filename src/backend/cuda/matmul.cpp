@@ -11,7 +11,7 @@
 
 #include "backend/cuda/cuda_device.h"
 #include "backend/cuda/matmul_spot_check.h"
-#include "backend/cuda/scale_output.h"
+#include "backend/cuda/quantise.h"
 #include "backend/cuda/tuning.h"
 
 // cuBLASLt is column-major, so it computes outᵀ = bᵀ · aᵀ: its A is our b.

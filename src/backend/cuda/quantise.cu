@@ -1,5 +1,5 @@
 #include "backend/cuda/device/row_output.cuh"
-#include "backend/cuda/scale_output.h"
+#include "backend/cuda/quantise.h"
 #include "ops/quantise.h"
 
 namespace draftsmith::cuda {
@@ -19,6 +19,32 @@ __global__ void __launch_bounds__(1024)
 #pragma unroll 4
   for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8)
     store_fp8(out[blockIdx.x] + col, load8(row + col), factor);
+}
+
+constexpr int kShortRow = 1024;
+
+// A warp keeps a whole row in its registers.
+__global__ void __launch_bounds__(256)
+    quantise_short_rows_kernel(Rows<const bf16> x, int64_t rows, int cols, Rows<uint8_t> out, float* scales) {
+  const int64_t row = global_thread() / 32;
+  if (row >= rows) return;
+  uint4 values[kShortRow / 256];
+  float largest = 0;
+#pragma unroll
+  for (int i = 0; i < kShortRow / 256; ++i) {
+    const int col = i * 256 + lane_index() * 8;
+    values[i] = col < cols ? load_packed(x[row] + col) : uint4{};
+  }
+#pragma unroll
+  for (const uint4& packed : values) largest = largest_magnitude(unpack(packed), largest);
+  const float scale = fp8_scale(reduce_lanes(largest, 32, Max()));
+  if (lane_index() == 0) scales[row] = scale;
+  const float factor = 1 / scale;
+#pragma unroll
+  for (int i = 0; i < kShortRow / 256; ++i) {
+    const int col = i * 256 + lane_index() * 8;
+    if (col < cols) store_fp8(out[row] + col, unpack(values[i]), factor);
+  }
 }
 
 constexpr int kStripRows = 256;
@@ -76,11 +102,7 @@ __global__ void __launch_bounds__(256)
 
 void quantise(CudaDevice& gpu, const ops::Quantise& op) {
   const Tensor& x = op.x;
-  if (!op.transposed) {
-    gpu.launch(quantise_rows_kernel, {static_cast<unsigned>(x.rows), x.cols > 65536 ? 1024 : 256}, x, x.cols, op.out,
-               op.out.scales);
-    return;
-  }
+  if (!op.transposed) return quantise_rows(gpu, x, op.out);
   const Tensor maxima = gpu.arena().alloc(DType::kF32, 1, x.cols);
   gpu.clear(maxima);
   gpu.launch(column_maxima_kernel, {{blocks_for(x.cols), blocks_for(x.rows, kStripRows)}}, x, x.rows, x.cols,
@@ -126,6 +148,15 @@ void launch_scale_output(CudaDevice& gpu, const Tensor& unscaled, const ops::Mat
 }
 
 }  // namespace
+
+void quantise_rows(CudaDevice& gpu, const Tensor& x, const Tensor& out) {
+  if (x.cols <= kShortRow) {
+    gpu.launch(quantise_short_rows_kernel, {blocks_for(x.rows, 8)}, x, x.rows, x.cols, out, out.scales);
+  } else {
+    gpu.launch(quantise_rows_kernel, {static_cast<unsigned>(x.rows), x.cols > 65536 ? 1024 : 256}, x, x.cols, out,
+               out.scales);
+  }
+}
 
 void scale_output(CudaDevice& gpu, const Tensor& unscaled, const ops::Matmul& op) {
   (op.out.dtype == DType::kF32 ? launch_scale_output<float> : launch_scale_output<bf16>)(gpu, unscaled, op);

@@ -41,6 +41,17 @@ void scatter_rows(CudaDevice& gpu, const ops::ScatterRows& op) {
   gpu.launch(scatter_kernel, {static_cast<unsigned>(op.x.rows)}, op.x, op.indices.row<int32_t>(), op.x.cols, op.table);
 }
 
+__global__ void __launch_bounds__(128) scale_kernel(Rows<bf16> x, int cols, float factor) {
+  for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8) {
+    const Float8 values = load8(x[blockIdx.x] + col);
+    store8(x[blockIdx.x] + col, make_float8([&](int i) { return factor * values[i]; }));
+  }
+}
+
+void scale(CudaDevice& gpu, const ops::Scale& op) {
+  gpu.launch(scale_kernel, {static_cast<unsigned>(op.x.rows), 128}, op.x, op.x.cols, op.factor);
+}
+
 template <typename T>
 __global__ void __launch_bounds__(256) fill_kernel(T* out, int64_t size, float mean, float deviation, uint64_t key) {
   const int64_t i = global_thread();
@@ -80,6 +91,7 @@ bool has_kernels_for_this_gpu() {
 void register_rows(Device& device) {
   device.register_op(gather_rows);
   device.register_op(scatter_rows);
+  device.register_op(scale);
   device.register_op(fill);
   device.register_op(add_noise);
 }

@@ -109,7 +109,8 @@ DrafterConfig DrafterConfig::for_target(const TargetConfig& target, const Drafte
                        .layers = layer_types(choices),
                        .target_layers = std::ssize(target.layers),
                        .taps = choices.taps,
-                       .block_size = choices.block_size.value_or(kDefaultBlockSize)};
+                       .block_size = choices.block_size.value_or(kDefaultBlockSize),
+                       .target_scales_embedding = target.scales.embedding != 1};
   if (std::ranges::any_of(config.layers, &DrafterLayerType::sliding))
     config.window = choices.window.value_or(kDefaultWindow);
   if (config.taps.empty()) config.taps = default_taps(config.target_layers, std::ssize(config.layers));

@@ -44,6 +44,9 @@ struct DrafterConfig {
   std::vector<int64_t> taps;  // the outputs of these target layers, counted from 0
   int64_t block_size = 0;
   int64_t mask_token = 0;
+  // The drafter reads the embedding's rows as they are stored. If the target scales them, the drafter's files say that
+  // it does not, since a converter may otherwise copy the target's scale.
+  bool target_scales_embedding = false;
   DrafterArchitecture::Pointer architecture = plain_dflash();
 
   std::string_view arch() const { return architecture->kind().name; }

@@ -149,7 +149,8 @@ DrafterConfig read_drafter_config(const std::filesystem::path& folder, const Tar
                        .target_layers = target_layers,
                        .taps = read_taps(keys, target_layers),
                        .block_size = keys.block_size,
-                       .mask_token = keys.dflash.index("mask_token_id")};
+                       .mask_token = keys.dflash.index("mask_token_id"),
+                       .target_scales_embedding = target.scales.embedding != 1};
   if (config.block_size < 2 || config.block_size > 256)
     (keys.dflash.has("block_size") ? keys.dflash : file).refuse_malformed("block_size", "from 2 to 256");
   if (config.mask_token >= config.vocabulary)
@@ -225,6 +226,7 @@ Json drafter_config_json(const DrafterConfig& config) {
       {"dflash_config",
        {{"mask_token_id", config.mask_token}, {"target_layer_ids", config.taps}, {"block_size", config.block_size}}},
   };
+  if (config.target_scales_embedding) json["dflash_config"]["input_embedding_scale"] = 1.0;
   json["dflash_config"].update(config.architecture->config_values());
   // Layers differ in causality only in a drafter that was loaded without is_causal. Omitting the key keeps that mix.
   if (const auto causal = config.causal()) json["is_causal"] = *causal;

@@ -12,7 +12,7 @@ constexpr std::string_view kUseUsualLayers = "use a model with the usual layers 
 
 }  // namespace
 
-TargetConfig read_decoder(const ConfigReader& config, double default_rotated_share) {
+TargetConfig read_decoder(const ConfigReader& config, double default_rotated_share, std::string_view intermediate_key) {
   if (config.text("hidden_act", "silu") != "silu")
     config.refuse("hidden_act", "but only silu is supported", kUseUsualLayers);
   TargetConfig target{.vocabulary = config.size("vocab_size"),
@@ -21,7 +21,7 @@ TargetConfig read_decoder(const ConfigReader& config, double default_rotated_sha
                       .epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6)),
                       .tied_head = config.flag("tie_word_embeddings", false)};
   NominalSizes& nominal = target.nominal;
-  nominal.intermediate = config.width("intermediate_size");
+  nominal.intermediate = config.width(intermediate_key);
   nominal.attention = AttentionShape::read(config);
   nominal.rope = Rope::read(config, nominal.attention.head_dim, default_rotated_share);
   target.drafter = {nominal.attention, nominal.intermediate, nominal.rope.theta};
@@ -55,5 +55,7 @@ std::vector<std::string> read_layer_types(const ConfigReader& config, const std:
 std::vector<LayerSpec> dense_layers(const TargetConfig& target, size_t count, const AttentionSpec& attention) {
   return {count, LayerSpec{attention, DenseMlpSpec{target.nominal.intermediate}}};
 }
+
+void size_drafter_for_experts(TargetConfig& target) { target.drafter.intermediate = 3 * target.hidden; }
 
 }  // namespace draftsmith

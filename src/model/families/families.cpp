@@ -4,8 +4,8 @@
 
 #include "io/files.h"
 #include "io/hub.h"
+#include "io/safetensors.h"
 #include "model/families/families.h"
-#include "model/formats/stored_weight.h"
 
 namespace draftsmith {
 namespace {
@@ -18,9 +18,12 @@ struct Family {
 
 constexpr std::array kFamilies{
     Family{"qwen3_5", read_qwen3_5, "qwen3_5_text"},
+    Family{"qwen3_5_moe", read_qwen3_5_moe, "qwen3_5_moe_text"},
     Family{"qwen3", read_qwen3},
+    Family{"qwen3_moe", read_qwen3_moe},
     Family{"qwen2", read_qwen2},
     Family{"llama", read_llama},
+    Family{"granitemoe", read_granitemoe},
 };
 
 const Family& family_of(const ConfigReader& file) {
@@ -39,9 +42,10 @@ TargetConfig read_any_family(const ConfigReader& file) {
   const Family& family = family_of(file);
   if (file.has("dflash_config"))
     file.refuse("dflash_config", "so this is a drafter", "pass the model that it drafts for as --target");
-  check_quant_method(file);
+  const Quantisation quantisation = Quantisation::read(file);
   TargetConfig target = family.read(file.has("text_config") ? file.section("text_config") : file);
   target.model_type = family.model_type;
+  target.quantisation = quantisation;
   target.tied_head = target.nominal.tied_head = file.flag("tie_word_embeddings", target.tied_head);
   return target;
 }
@@ -54,7 +58,17 @@ TargetConfig TargetConfig::read(const std::filesystem::path& folder) {
             "pass it as --adapter, and its base model ({}) as --target",
             ConfigReader::open(folder / kAdapterConfigName).text("base_model_name_or_path", "not named in it")));
   }
-  return read_any_family(ConfigReader::open(folder / "config.json"));
+  if (!is_present(folder / "config.json")) refuse_gguf_in(folder);
+  TargetConfig target = read_any_family(ConfigReader::open(folder / "config.json"));
+  if (target.quantisation.method.empty()) target.quantisation = Quantisation::read_beside_config(folder);
+  return target;
+}
+
+const ExpertsSpec* TargetConfig::experts() const {
+  for (const LayerSpec& layer : layers) {
+    if (const auto* spec = std::get_if<ExpertsSpec>(&layer.mlp)) return spec;
+  }
+  return nullptr;
 }
 
 }  // namespace draftsmith

@@ -3,9 +3,9 @@
 
 namespace draftsmith {
 
-TargetConfig read_qwen3_5(const ConfigReader& config) {
+TargetConfig read_qwen3_5_with(const ConfigReader& config, std::string_view intermediate_key) {
   refuse_biases(config);
-  TargetConfig target = read_decoder(config, 0.25);
+  TargetConfig target = read_decoder(config, 0.25, intermediate_key);
   target.norm_offset = 1;
   target.multimodal_rope = true;
 
@@ -24,5 +24,7 @@ TargetConfig read_qwen3_5(const ConfigReader& config) {
   target.drafter.mask_token = 248070;
   return target;
 }
+
+TargetConfig read_qwen3_5(const ConfigReader& config) { return read_qwen3_5_with(config, "intermediate_size"); }
 
 }  // namespace draftsmith

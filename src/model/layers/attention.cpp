@@ -39,10 +39,16 @@ class AttentionSublayer final : public Sublayer {
     const Tensor& pages = context.cache.keys_and_values;
     if (pages) pass.append_kv(device, projected.col_range(q.cols, 2 * k.cols), pages);
     const Tensor out = device.arena().alloc_like(q);
-    pass.attend(
-        device,
-        {.q = q, .k = k, .v = v, .spans = pass.causal_spans, .head_dim = shape.head_dim, .gate = gate, .out = out},
-        pages);
+    pass.attend(device,
+                {.q = q,
+                 .k = k,
+                 .v = v,
+                 .spans = pass.causal_spans,
+                 .head_dim = shape.head_dim,
+                 .gate = gate,
+                 .out = out,
+                 .scale = spec_.softmax_scale},
+                pages);
     context.add_projection(x, out, o_);
   }
 

@@ -14,6 +14,7 @@ struct AttentionSpec {
   bool qk_norm = false;  // an RMSNorm over each head of q and k, before RoPE
   // q_proj also makes a sigmoid gate for each head's output (Qiu et al., 2025, arXiv:2505.06708).
   bool output_gate = false;
+  float softmax_scale = 0;  // 0 stands for 1 / sqrt(head_dim)
   std::string module = "self_attn";
   std::string input_norm = "input_layernorm";
 

@@ -14,6 +14,7 @@ struct DenseMlpSpec {
 
   std::unique_ptr<Sublayer> allocate(WeightBuilder& weights) const;
   std::vector<int64_t> matmul_sides() const { return {intermediate}; }
+  static int64_t idle_weights(int64_t /*hidden*/) { return 0; }
 };
 
 }  // namespace draftsmith

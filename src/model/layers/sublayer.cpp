@@ -36,9 +36,13 @@ Tensor LayerContext::alloc_input(const ops::Weight& weight) const {
   return device.arena().alloc(weight.format->input, pass.rows(), weight.cols);
 }
 
+Tensor LayerContext::as_input(const Tensor& input, const ops::Weight& weight) const {
+  return weight.format->input == DType::kFP8 ? ops::quantised(device, input) : input;
+}
+
 void LayerContext::add_projection(const Tensor& x, const Tensor& input, const ops::Weight& weight) const {
-  const Tensor operand = weight.format->input == DType::kFP8 ? ops::quantised(device, input) : input;
-  ops::Linear{.x = operand, .weight = weight, .addend = x, .out = x}.run(device);
+  ops::Linear{.x = as_input(input, weight), .weight = weight, .addend = x, .out = x, .scale = residual_scale}.run(
+      device);
 }
 
 }  // namespace draftsmith

@@ -17,9 +17,11 @@ struct LayerContext {
 
   Device& device;
   const ForwardPass& pass;
-  float epsilon;  // for every RMSNorm
+  float epsilon;         // for every RMSNorm
+  float residual_scale;  // multiplies what each sublayer adds to the residual stream
   // There is one table for each of the model's RoPEs, which all its layers share.
   std::vector<RopeTable> rope_tables;
+  Tensor router_logits;  // optional: see Target::impose_routing()
   KvCache::Layer cache;  // this layer's; empty in a packed pass
 
   Tensor rope_table(const Rope& rope) const;
@@ -28,7 +30,9 @@ struct LayerContext {
                           const Tensor& bias = {}) const;
   // Allocates the activations that `weight` will multiply, in the type that its format reads.
   Tensor alloc_input(const ops::Weight& weight) const;
-  // x += input · weightᵀ
+  // Returns `input` in that type, quantising it into the arena if need be.
+  Tensor as_input(const Tensor& input, const ops::Weight& weight) const;
+  // x += residual_scale · input · weightᵀ
   void add_projection(const Tensor& x, const Tensor& input, const ops::Weight& weight) const;
 };
 

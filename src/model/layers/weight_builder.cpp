@@ -1,6 +1,15 @@
 #include "model/layers/weight_builder.h"
 
 namespace draftsmith {
+namespace {
+
+int64_t total_of(const std::vector<WeightBuilder::Rows>& parts) {
+  int64_t total = 0;
+  for (const WeightBuilder::Rows& part : parts) total += part.count;
+  return total;
+}
+
+}  // namespace
 
 int64_t FusedProjection::width() const {
   int64_t rows = 0;
@@ -9,9 +18,14 @@ int64_t FusedProjection::width() const {
 }
 
 ops::Weight WeightBuilder::projection(const std::string& tensor, int64_t rows, int64_t cols) {
-  const ops::WeightFormat& format = settings_.formats(prefix_ + tensor);
-  const ops::Weight weight = format.alloc(format, memory_, rows, cols);
-  table_.push_back(WeightPart::of(prefix_ + tensor, {rows, cols}, weight));
+  return stacked({tensor}, rows, cols);
+}
+
+ops::Weight WeightBuilder::stacked(const std::vector<std::string>& tensors, int64_t rows, int64_t cols) {
+  const ops::WeightFormat& format = settings_.formats(prefix_ + tensors.front());
+  const ops::Weight weight = format.alloc(format, memory_, std::ssize(tensors) * rows, cols);
+  for (int64_t i = 0; i < std::ssize(tensors); ++i)
+    table_.push_back(WeightPart::of(prefix_ + tensors[i], {rows, cols}, weight.row_range(i * rows, rows)));
   return weight;
 }
 
@@ -45,9 +59,7 @@ FusedProjection WeightBuilder::fused(const std::vector<Rows>& parts) {
 }
 
 Tensor WeightBuilder::biases(const std::vector<Rows>& parts) {
-  int64_t size = 0;
-  for (const Rows& part : parts) size += part.count;
-  const Tensor whole = memory_.alloc(settings_.activations, 1, size);
+  const Tensor whole = memory_.alloc(settings_.activations, 1, total_of(parts));
   for (int64_t first = 0; const Rows& part : parts) {
     table_.push_back({prefix_ + part.tensor, {part.count}, whole.col_range(first, part.count)});
     first += part.count;
@@ -55,15 +67,19 @@ Tensor WeightBuilder::biases(const std::vector<Rows>& parts) {
   return whole;
 }
 
-Tensor WeightBuilder::by_token(const std::string& tensor, int64_t vocabulary) {
-  table_.push_back(
-      {prefix_ + tensor, {vocabulary, hidden()}, memory_.alloc(settings_.activations, vocabulary, hidden())});
-  return table_.back().destination;
+Tensor WeightBuilder::unquantised(const std::vector<Rows>& parts) {
+  const Tensor whole = memory_.alloc(settings_.activations, total_of(parts), hidden());
+  for (int64_t first = 0; const Rows& part : parts) {
+    table_.push_back({prefix_ + part.tensor, {part.count, hidden()}, whole.row_range(first, part.count)});
+    first += part.count;
+  }
+  return whole;
 }
 
-Tensor WeightBuilder::norm(const std::string& module, int64_t size) {
+Tensor WeightBuilder::norm(const std::string& module, int64_t size, float factor) {
   const Tensor weight = parameter(module + ".weight", {size}, 1, 0.1F);
   table_.back().added = settings_.norm_offset;
+  table_.back().factor = factor;
   return weight;
 }
 

@@ -40,6 +40,8 @@ class WeightBuilder {
   int64_t hidden() const { return settings_.hidden; }
 
   ops::Weight projection(const std::string& tensor, int64_t rows, int64_t cols);
+  // Returns matrices of one shape, each below the one before, in the format of the first.
+  ops::Weight stacked(const std::vector<std::string>& tensors, int64_t rows, int64_t cols);
   // Returns the projections of the hidden states by `parts`, in that order.
   FusedProjection fused(const std::vector<Rows>& parts);
   // Allocates as fused() does, but leaves the caller to place() each part's rows.
@@ -49,9 +51,10 @@ class WeightBuilder {
 
   // Returns the vectors side by side, in the activations' type.
   Tensor biases(const std::vector<Rows>& parts);
-  // Returns an embedding or an LM head, which is never quantised.
-  Tensor by_token(const std::string& tensor, int64_t vocabulary);
-  Tensor norm(const std::string& module, int64_t size);
+  // Returns the rows of `parts` in the activations' type, whatever the precision: an embedding, an LM head or a router.
+  Tensor unquantised(const std::vector<Rows>& parts);
+  // The weights are multiplied by `factor` as they load.
+  Tensor norm(const std::string& module, int64_t size, float factor = 1);
   // Returns a small F32 tensor, as a vector or as a matrix of shape.front() rows.
   Tensor parameter(const std::string& tensor, std::vector<int64_t> shape, float random_mean, float random_deviation);
 

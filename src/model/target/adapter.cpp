@@ -9,6 +9,7 @@
 #include "io/hub.h"
 #include "model/formats/stored_weight.h"
 #include "model/target/adapter_config.h"
+#include "model/target/fused_experts.h"
 #include "model/target/matrix_update.h"
 #include "model/target/weights.h"
 
@@ -74,6 +75,10 @@ std::string name_in_target(const std::string& name, const std::string& prefix) {
   for (const std::string_view wrapper : {"token_adapter.", "base_layer."}) {
     if (const size_t at = inner.find(wrapper); at != std::string::npos) inner.erase(at, wrapper.size());
   }
+  // Granite's published files nest the router's matrix, and split_fused_experts() has renamed it.
+  constexpr std::string_view kNestedRouter = "router.layer.";
+  if (const size_t at = inner.find(kNestedRouter); at != std::string::npos)
+    inner.replace(at, kNestedRouter.size(), "router.");
   return inner.starts_with("lm_head.") ? inner : prefix + inner;
 }
 
@@ -104,7 +109,7 @@ const StoredTensor& any_tensor(const TensorChange& change) {
 
 // Refuses an adapter that would untie the LM head from the embedding. PEFT gives a tied LM head its own weights by
 // default, but here the two are one matrix.
-void fold_tied_head(TensorChanges& changes, const std::string& embedding_name, const StoredTensor& base,
+void fold_tied_head(TensorChanges& changes, const std::string& embedding_name, const StoredTensor* base,
                     const AdapterConfig& config) {
   if (!changes.contains(kHeadName) && !changes.contains(embedding_name)) return;
   const auto change_of = [&](const std::string& name) {
@@ -113,8 +118,8 @@ void fold_tied_head(TensorChanges& changes, const std::string& embedding_name, c
   const TensorChange head = change_of(kHeadName);
   const TensorChange embedding = change_of(embedding_name);
   const bool stays_tied = (config.keeps_head_tied() && changes.contains(embedding_name)) ||
-                          (head.module.empty() && !embedding.update.a &&
-                           hold_same_values(head.whole.value_or(base), embedding.whole.value_or(base)));
+                          (head.module.empty() && !embedding.update.a && base != nullptr &&
+                           hold_same_values(head.whole.value_or(*base), embedding.whole.value_or(*base)));
   if (!stays_tied) {
     refuse_tensor(any_tensor(changes.contains(kHeadName) ? head : embedding),
                   "unties the LM head from the embedding, which the target's tie_word_embeddings makes one matrix",
@@ -168,14 +173,18 @@ Adapter::Adapter(const std::filesystem::path& folder, const WeightTable& table, 
     throw UserError(folder.string(), "changes no weight that text passes through", "leave out --adapter");
   if (std::ranges::count(table, kHeadName, &WeightPart::name) == 0) {
     const std::string embedding = prefix + kEmbeddingName;
-    fold_tied_head(changes, embedding, *files_.find(embedding), config);
+    fold_tied_head(changes, embedding, files_.find(embedding), config);
   }
 
+  std::map<std::string_view, const WeightPart*> parts;
+  for (const WeightPart& part : table) parts[part.name] = &part;
   Digest all;
   all.add(own.fingerprint());
   for (auto& [name, change] : changes) {
-    const auto part = std::ranges::find(table, name, &WeightPart::name);
-    if (part == table.end()) refuse_tensor(any_tensor(change), "is for a weight that the target lacks", kUseItsBase);
+    const WeightPart* part = parts[name];
+    if (part == nullptr && is_for_fused_experts(name))
+      refuse_tensor(any_tensor(change), "changes fused experts, which is not supported", kMergeWithPeft);
+    if (part == nullptr) refuse_tensor(any_tensor(change), "is for a weight that the target lacks", kUseItsBase);
     if (change.whole) {
       expect_shape(*change.whole, part->shape,
                    std::format("{}; if tokens were added, {}", kUseItsBase, kMergeWithPeft));

@@ -9,6 +9,7 @@
 #include "io/shard_index.h"
 #include "model/formats/stored_weight.h"
 #include "model/target/adapter_config.h"
+#include "model/target/fused_experts.h"
 #include "model/target/weights.h"
 
 namespace draftsmith {
@@ -91,13 +92,14 @@ TargetCheckpoint TargetCheckpoint::open(const std::filesystem::path& folder, con
   TargetCheckpoint checkpoint{.files = TensorFiles::open_model(folder), .config = config};
   checkpoint.prefix = find_text_prefix(checkpoint.files, config);
   find_wrapped_head(checkpoint);
+  split_fused_experts(checkpoint.files, checkpoint.prefix, config);
   resolve_tied_head(checkpoint, folder);
   warn_of_unused_files(checkpoint, folder, adapter_folder);
   refuse_unmerged_adapter(checkpoint.files, folder);
   Arena counted = Arena::counting();
   const WeightTable table = checkpoint.with_stored_names(
       TargetWeights::allocate_in(checkpoint.config, std::ssize(config.layers), TargetFormats::of({}), counted).table);
-  check_weights(table, checkpoint.files, folder);
+  check_weights(table, checkpoint.files, folder, config.quantisation);
   if (!adapter_folder.empty()) checkpoint.adapter.emplace(adapter_folder, table, checkpoint.files, checkpoint.prefix);
   return checkpoint;
 }
@@ -116,9 +118,9 @@ WeightTable TargetCheckpoint::with_stored_names(WeightTable table) const {
 
 void TargetCheckpoint::load(Device& device, const WeightTable& table, Log& log) const {
   if (adapter) {
-    load_weights(device, with_stored_names(table), adapter->files(), log, adapter->edits());
+    load_weights(device, with_stored_names(table), adapter->files(), log, adapter->edits(), config.quantisation);
   } else {
-    load_weights(device, with_stored_names(table), files, log);
+    load_weights(device, with_stored_names(table), files, log, {}, config.quantisation);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "model/formats/quantisation.h"
 #include "model/layers/layer_spec.h"
 
 namespace draftsmith {
@@ -27,6 +28,13 @@ struct DrafterDefaults {
   std::optional<int32_t> mask_token;  // the id that the published drafters of this family use
 };
 
+// Holds the constants by which some families multiply parts of the forward pass.
+struct TargetScales {
+  float embedding = 1;
+  float residual = 1;  // for each sublayer's output
+  float logits = 1;
+};
+
 // Describes a target model as plain data. A file in model/families builds it from config.json.
 struct TargetConfig {
   std::string model_type;  // for messages and fingerprints only
@@ -38,9 +46,16 @@ struct TargetConfig {
   bool tied_head = false;
   // Servers give each token several positions, for images. For text they are all equal.
   bool multimodal_rope = false;
+  TargetScales scales;
   std::vector<LayerSpec> layers;
+  Quantisation quantisation;
+  // These servers cannot give a drafter this family's hidden states.
+  std::vector<std::string> unsupported_servers;
   NominalSizes nominal;
   DrafterDefaults drafter;
+
+  // Returns the first mixture of experts among the layers, or null for a dense model.
+  const ExpertsSpec* experts() const;
 
   // Reads the folder's config.json, and refuses a model that no family describes.
   static TargetConfig read(const std::filesystem::path& folder);

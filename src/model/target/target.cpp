@@ -20,6 +20,7 @@ void Target::randomise(uint64_t seed) {
 Tensor Target::forward(const std::vector<int32_t>& tokens, const ForwardPass& pass, const FeatureOutput& output) {
   DS_CHECK(output.spec.layers_needed(std::ssize(config_.layers)) <= resident_layers());
   const Tensor x = embedding_and_head().embed(device_, tokens);
+  if (config_.scales.embedding != 1) device_.run(ops::Scale{x, config_.scales.embedding});
   run_layers(*this, {0, resident_layers()}, x, pass, output);
   if (output.spec.final_states) final_norm(x, output.features.col_range(std::ssize(output.spec.taps) * x.cols, x.cols));
   return x;
@@ -28,7 +29,7 @@ Tensor Target::forward(const std::vector<int32_t>& tokens, const ForwardPass& pa
 void Target::run_layers(LayerStore& store, LayerRange range, const Tensor& x, const ForwardPass& pass,
                         const FeatureOutput& output) {
   const Arena::Scope pass_scope(device_.arena());
-  LayerContext context{device_, pass, config_.epsilon, make_rope_tables(pass)};
+  LayerContext context{device_, pass, config_.epsilon, config_.scales.residual, make_rope_tables(pass), router_logits_};
   const std::vector<int64_t>& taps = output.spec.taps;
   for (int64_t index = range.first; index < range.end; ++index) {
     const Arena::Scope layer_scope(device_.arena());

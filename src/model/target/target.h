@@ -33,6 +33,10 @@ class Target final : public LayerStore {
   void load(const TargetCheckpoint& checkpoint, Log& log) { checkpoint.load(device_, weights_.table, log); }
   void randomise(uint64_t seed);
 
+  // Routes each token by its row of `logits`, F32 [rows, experts], in every layer. The routers still run. Benchmarks
+  // call this, since random routers can collapse onto a few experts.
+  void impose_routing(const Tensor& logits) { router_logits_ = logits; }
+
   Device& device() const { return device_; }
   const TargetConfig& config() const { return config_; }
   const TargetFormats& formats() const { return formats_; }
@@ -58,6 +62,7 @@ class Target final : public LayerStore {
   TargetFormats formats_;
   TargetWeights weights_;
   Memory memory_;
+  Tensor router_logits_;
 };
 
 }  // namespace draftsmith

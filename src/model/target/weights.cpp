@@ -28,12 +28,13 @@ TargetWeights TargetWeights::allocate_in(const TargetConfig& config, int64_t lay
                                          Arena& memory) {
   TargetWeights weights;
   WeightBuilder builder(builder_settings(config, formats), memory, weights.table);
-  const Tensor embedding = builder.by_token(kEmbeddingName, config.vocabulary);
+  const Tensor embedding = builder.unquantised({{kEmbeddingName, config.vocabulary}});
   for (int64_t index = 0; index < layer_count; ++index)
     weights.layers.push_back(TargetLayer::allocate_in(config, index, formats, memory, weights.table));
   weights.embedding_and_head = {embedding,
-                                config.tied_head ? embedding : builder.by_token(kHeadName, config.vocabulary)};
-  weights.final_norm = builder.norm("norm", config.hidden);
+                                config.tied_head ? embedding : builder.unquantised({{kHeadName, config.vocabulary}})};
+  // The logit scale goes into the final norm and not into the LM head, which the drafter borrows.
+  weights.final_norm = builder.norm("norm", config.hidden, config.scales.logits);
   return weights;
 }
 

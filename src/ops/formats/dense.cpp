@@ -9,7 +9,8 @@ Weight alloc_dense(const WeightFormat& format, Arena& memory, int64_t rows, int6
 }
 
 void dense_linear(Device& device, const Linear& op) {
-  device.run(Matmul{.a = op.x, .b = op.weight.data, .bias = op.bias, .addend = op.addend, .out = op.out});
+  device.run(
+      Matmul{.a = op.x, .b = op.weight.data, .bias = op.bias, .addend = op.addend, .out = op.out, .scale = op.scale});
 }
 
 }  // namespace

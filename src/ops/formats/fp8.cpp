@@ -15,7 +15,8 @@ void quantise_to_fp8(Device& device, const Tensor& values, const Weight& weight)
 }
 
 void fp8_linear(Device& device, const Linear& op) {
-  device.run(Matmul{.a = op.x, .b = op.weight.data, .bias = op.bias, .addend = op.addend, .out = op.out});
+  device.run(
+      Matmul{.a = op.x, .b = op.weight.data, .bias = op.bias, .addend = op.addend, .out = op.out, .scale = op.scale});
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ struct AttentionView {
         group(op.group()),
         head_dim(op.head_dim),
         group_reciprocal(ceil_div(int64_t{1} << 38, op.group())),
-        scale(1 / std::sqrt(static_cast<float>(op.head_dim))) {
+        scale(op.softmax_scale()) {
     DS_CHECK(op.q.rows * op.group() < int64_t{1} << 26);
   }
 

@@ -14,8 +14,15 @@ constexpr int kThreads = 3 * kWarpgroup;
 // The index passes through a shuffle, so that the compiler knows that it is uniform across the warp.
 __device__ inline int warpgroup_index() { return __shfl_sync(kWholeWarp, threadIdx.x / kWarpgroup, 0); }
 __device__ inline bool is_producer() { return warpgroup_index() == 2; }
-__device__ inline void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 24;"); }
-__device__ inline void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 240;"); }
+// The producer keeps kKept registers for each thread, and the consumers share the rest.
+template <int kKept = 24>
+__device__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kKept));
+}
+template <int kKept = 24>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((504 - kKept) / 2));
+}
 __device__ inline void sync_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup_index()) : "memory"); }
 
 // Orders this thread's own accesses to shared memory before later ones by wgmma or the TMA.
@@ -52,6 +59,10 @@ struct Ring {
   // Marks a buffer as filled, where warps fill it themselves. Each of those warps must call it.
   __device__ void announce(unsigned item) const { arrive(filled(item), false); }
 
+  // Counts this thread as one of the fillers, once the cp.async copies that it has started have arrived.
+  __device__ void announce_own_copies(unsigned item) const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(filled(item)) : "memory");
+  }
   // The producer calls this to wait until the buffer is free, and to declare how many bytes the next copies will bring.
   __device__ void acquire(unsigned item, int bytes) const {
     wait_until_free(item);

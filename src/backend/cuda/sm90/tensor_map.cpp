@@ -4,7 +4,7 @@
 
 namespace draftsmith::cuda::sm90 {
 
-CUtensorMap panel_map(const CudaDevice& gpu, const Tensor& tensor, int box_rows) {
+CUtensorMap panel_map(const CudaDevice& gpu, const Tensor& tensor, int box_rows, CUtensorMapL2promotion promotion) {
   CUtensorMap map{};
   if (gpu.in_dry_run()) return map;
   // The function is looked up through the runtime, so that the module loads where there is no driver to link against.
@@ -19,7 +19,7 @@ CUtensorMap panel_map(const CudaDevice& gpu, const Tensor& tensor, int box_rows)
   const std::array<cuuint32_t, 2> steps{1, 1};
   const CUresult status = encode(&map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, tensor.data, extents.data(), &row_bytes,
                                  box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                                 promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   DS_CHECK(status == CUDA_SUCCESS);
   return map;
 }

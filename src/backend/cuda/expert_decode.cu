@@ -1,0 +1,104 @@
+// The experts' matmuls for a decode step of few tokens, which takes as long as reading the chosen experts does.
+#include "backend/cuda/device/expert_matmul.cuh"
+
+namespace draftsmith::cuda {
+namespace {
+
+constexpr int kWarps = 8;
+
+// A thread block reads 32 rows of one assignment's expert straight into registers, and its warps split the depth. It
+// serves every token that chose this expert, and the thread blocks of their later assignments leave at once.
+template <bool kGated, bool kFp8>
+__global__ void __launch_bounds__(32 * kWarps)
+    expert_decode_kernel(ExpertView view, const int32_t* experts, int top_k) {
+  __shared__ int assignment_of_token[kMaxDecodeTokens];
+  __shared__ float partial_sums[kWarps][32][kMaxDecodeTokens + 1];
+  const int expert = experts[blockIdx.y];
+  if (threadIdx.x < kMaxDecodeTokens) assignment_of_token[threadIdx.x] = -1;
+  __syncthreads();
+  bool is_served_earlier = false;
+  for (int assignment = threadIdx.x; assignment < gridDim.y; assignment += blockDim.x) {
+    if (experts[assignment] != expert) continue;
+    assignment_of_token[assignment / top_k] = assignment;
+    is_served_earlier |= assignment < blockIdx.y;
+  }
+  if (__syncthreads_or(is_served_earlier)) return;
+
+  const int first_feature = blockIdx.x * (kGated ? 16 : 32);
+  const auto weight_row = [&](int strip, int row) {
+    return view.weight_row<kGated>(expert, strip, first_feature + row + (kGated ? 0 : 16 * strip));
+  };
+  const auto x_row = [&](int token) { return kGated ? token : assignment_of_token[token]; };
+  const std::byte* weights[4];
+  const std::byte* x[2];
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    weights[i] = view.weights + weight_row(i / 2, i % 2 * 8 + lane_index() / 4) * view.weight_stride;
+#pragma unroll
+  for (int group = 0; group < 2; ++group) {
+    const int token = 8 * group + lane_index() / 4;
+    x[group] = assignment_of_token[token] >= 0 ? view.x + x_row(token) * view.x_stride : nullptr;
+  }
+
+  // A lane loads 16 consecutive bytes, which permutes the depth in the same way for both operands.
+  Strip<kMaxDecodeTokens> strips[2] = {};
+  constexpr int kInFlight = 4;
+  for (int first = 64 * warp_index(); first < view.depth; first += 64 * kWarps * kInFlight) {
+    uint4 a[kInFlight][4];
+    uint4 b[kInFlight][2];
+#pragma unroll
+    for (int step = 0; step < kInFlight; ++step) {
+      const int offset = first + 64 * kWarps * step + lane_index() % 4 * 16;
+      const auto load = [&](const std::byte* row) {
+        return row != nullptr && offset < view.depth ? __ldg(reinterpret_cast<const uint4*>(row + offset)) : uint4{};
+      };
+#pragma unroll
+      for (int i = 0; i < 4; ++i) a[step][i] = load(weights[i]);
+#pragma unroll
+      for (int group = 0; group < 2; ++group) b[step][group] = load(x[group]);
+    }
+#pragma unroll
+    for (int step = 0; step < kInFlight; ++step) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint4 upper = a[step][i / 2 * 2];
+        const uint4 lower = a[step][i / 2 * 2 + 1];
+        const uint4 tokens = b[step][i % 2];
+        multiply_add_tokens<kFp8>(strips[i / 2].sums[i % 2], {upper.x, lower.x, upper.y, lower.y}, tokens.x, tokens.y);
+        multiply_add_tokens<kFp8>(strips[i / 2].sums[i % 2], {upper.z, lower.z, upper.w, lower.w}, tokens.z, tokens.w);
+      }
+    }
+  }
+#pragma unroll
+  for (int s = 0; s < 2; ++s) {
+    strips[s].for_each([&](float sum, int group, int element) {
+      partial_sums[warp_index()][16 * s + strips[s].row(element)][strips[s].col(group, element)] = sum;
+    });
+  }
+  __syncthreads();
+
+  const int token = threadIdx.x / 16;
+  const int row = threadIdx.x % 16;
+  if (assignment_of_token[token] < 0) return;
+  float sums[2] = {};
+#pragma unroll
+  for (int s = 0; s < 2; ++s) {
+    for (int warp = 0; warp < kWarps; ++warp) sums[s] += partial_sums[warp][16 * s + row][token];
+    if constexpr (kFp8) sums[s] *= view.weight_scales[weight_row(s, row)] * view.x_scales[x_row(token)];
+  }
+  const auto write = [&](int feature, float value) {
+    if (feature < view.features) view.out[assignment_of_token[token]][feature] = __float2bfloat16(value);
+  };
+  write(first_feature + row, kGated ? silu(sums[0]) * sums[1] : sums[0]);
+  if constexpr (!kGated) write(first_feature + 16 + row, sums[1]);
+}
+
+}  // namespace
+
+void decode_expert_matmul(CudaDevice& gpu, const ExpertMatmul& matmul, const Tensor& experts) {
+  const dim3 grid{blocks_for(matmul.out.cols, matmul.gated ? 16 : 32), static_cast<unsigned>(experts.size())};
+  gpu.launch(DS_EXPERT_KERNEL(expert_decode_kernel, matmul), {grid, 32 * kWarps}, ExpertView(matmul),
+             experts.row<int32_t>(), experts.cols);
+}
+
+}  // namespace draftsmith::cuda
