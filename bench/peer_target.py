@@ -5,8 +5,9 @@ import inspect
 from typing import Any
 
 import torch
-from transformers import AutoModel, LlamaConfig, PreTrainedConfig, Qwen3_5TextConfig
+from transformers import AutoModel, LlamaConfig, PreTrainedConfig, Qwen3_5MoeTextConfig, Qwen3_5TextConfig
 from transformers.models.qwen3_5 import modeling_qwen3_5
+from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 from workload import Workload
 
 
@@ -23,7 +24,17 @@ def use_fused_convolution() -> None:
     def convolve(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, activation: str, **_: Any) -> Any:
         return fused(x.transpose(1, 2), weight, bias, activation=activation)[0].transpose(1, 2)
 
-    vars(modeling_qwen3_5)["causal_conv1d_fn"] = convolve
+    for module in (modeling_qwen3_5, modeling_qwen3_5_moe):
+        vars(module)["causal_conv1d_fn"] = convolve
+
+
+def impose_even_routing(model: torch.nn.Module, tokens: int, count: int, top_k: int) -> torch.Tensor:
+    """Each token draws its experts uniformly, since random routers can collapse. Returns each expert's tokens."""
+    chosen = torch.rand(tokens, count).topk(top_k).indices
+    for name, module in model.named_modules():
+        if name.endswith("mlp.gate"):
+            module.register_forward_hook(lambda _module, _inputs, outputs: (*outputs[:-1], chosen))
+    return chosen.flatten().bincount(minlength=count)
 
 
 def target_config(workload: Workload) -> PreTrainedConfig:
@@ -39,13 +50,23 @@ def target_config(workload: Workload) -> PreTrainedConfig:
     rope = {"rope_type": "default", "rope_theta": workload.rope_theta}
     if not workload.hybrid:
         return LlamaConfig(**sizes, rope_parameters=rope)
-    return Qwen3_5TextConfig(
+    sizes |= {
+        "linear_num_key_heads": workload.linear_heads[0],
+        "linear_num_value_heads": workload.linear_heads[1],
+        "linear_key_head_dim": workload.linear_heads[2],
+        "linear_value_head_dim": workload.linear_heads[2],
+        "rope_parameters": rope | {"partial_rotary_factor": 0.25},
+    }
+    if workload.experts is None:
+        return Qwen3_5TextConfig(**sizes)
+    del sizes["intermediate_size"]
+    count, top_k, size = workload.experts
+    return Qwen3_5MoeTextConfig(
         **sizes,
-        linear_num_key_heads=workload.linear_heads[0],
-        linear_num_value_heads=workload.linear_heads[1],
-        linear_key_head_dim=workload.linear_heads[2],
-        linear_value_head_dim=workload.linear_heads[2],
-        rope_parameters=rope | {"partial_rotary_factor": 0.25},
+        num_experts=count,
+        num_experts_per_tok=top_k,
+        moe_intermediate_size=size,
+        shared_expert_intermediate_size=size,
     )
 
 
@@ -58,6 +79,10 @@ class TargetPass:
         with device:
             self.model = AutoModel.from_config(target_config(workload), dtype=torch.bfloat16).eval()
             self.tokens = torch.randint(workload.vocabulary, (workload.documents, workload.document_length))
+            self.expert_load: list[int] = []
+            if workload.experts is not None:
+                self.model.set_experts_implementation("grouped_mm")
+                self.expert_load = impose_even_routing(self.model, workload.tokens, *workload.experts[:2]).tolist()
         self.taps = workload.taps
 
     @torch.inference_mode()

@@ -78,7 +78,11 @@ def main() -> None:
     figures: dict[str, float] = {}
     if arguments.only != "drafter":
         setting |= {"flash_linear_attention": uses_flash_linear_attention(), "target_layers": workload.target_layers}
-        figures |= measure("target", TargetPass(workload, device), arguments)
+        target = TargetPass(workload, device)
+        if target.expert_load:
+            setting["expert_load"] = target.expert_load
+        figures |= measure("target", target, arguments)
+        del target
         gc.collect()
         torch.cuda.empty_cache()
     if arguments.only != "target":

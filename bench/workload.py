@@ -1,4 +1,4 @@
-"""The shapes of the reference workload: one training step of a DFlash drafter for Qwen3.6-27B."""
+"""The shapes of the reference workload: one training step of a DFlash drafter for Qwen3.6-27B, and others."""
 
 from dataclasses import dataclass
 
@@ -9,13 +9,14 @@ class Workload:
     document_length: int = 4096
     vocabulary: int = 248320
     hidden: int = 5120
-    intermediate: int = 17408
+    intermediate: int = 17408  # The drafter's, and a dense target's.
     rope_theta: float = 1e7
 
     hybrid: bool = True  # A qwen3_5; otherwise a llama.
     target_layers: int = 64
     target_heads: tuple[int, int, int] = (24, 4, 256)  # Query heads, KV heads, head dimension.
     linear_heads: tuple[int, int, int] = (16, 48, 128)  # Key heads, value heads, head dimension.
+    experts: tuple[int, int, int] | None = None  # Their number, the number for each token, and their size.
     taps: tuple[int, ...] = (1, 16, 31, 46, 61)
 
     drafter_layers: tuple[str, ...] = ("sliding_attention",) * 4 + ("full_attention",)
@@ -36,6 +37,16 @@ class Workload:
 
 PRESETS = {
     "qwen3.6-27b": Workload(),
+    "qwen3.6-35b-a3b": Workload(
+        hidden=2048,
+        intermediate=6144,
+        target_layers=40,
+        target_heads=(16, 2, 256),
+        linear_heads=(16, 32, 128),
+        experts=(256, 8, 512),
+        taps=(1, 10, 19, 28, 37),
+        drafter_heads=(32, 4, 128),
+    ),
     "smollm2-135m": Workload(
         vocabulary=49152,
         hidden=576,

@@ -59,28 +59,16 @@ void flip_bit(const fs::path& file, int64_t byte) {
   write_text_file(file, bytes);
 }
 
-DS_ON_EACH_BACK_END(Kills);
-
 // A third of the kills land during a save, a third anywhere in a step, and a third while the program starts.
-TEST_P(Kills, AtRandomMomentsChangeNoBit) {
+void expect_kills_to_change_no_bit(const Project& project, const Words& machine, int min_kills) {
   constexpr int kSteps = 160;
-  const Project project;
-  const Words flags = small() + Words{"--steps",
-                                      std::to_string(kSteps),
-                                      "--checkpoint-every",
-                                      "2",
-                                      "--eval-every",
-                                      "7",
-                                      "--lr",
-                                      "1e-2",
-                                      "--device",
-                                      device().is_gpu() ? "cuda" : "cpu",
-                                      "--kernels",
-                                      GetParam() == "cuda_portable" ? "portable" : "auto"};
+  const Words flags =
+      small() + machine +
+      Words{"--steps", std::to_string(kSteps), "--checkpoint-every", "2", "--eval-every", "7", "--lr", "1e-2"};
   ASSERT_THAT(Process(project.train_command(flags, "unbroken")).wait(), Ends(0));
   std::mt19937 random(1);
   int during_a_save = 0;
-  for (int kills = 0; kills < (device().is_gpu() ? 5 : 50) || during_a_save == 0;) {
+  for (int kills = 0; kills < min_kills || during_a_save == 0;) {
     Process process(project.train_command(flags));
     const auto goal = project.steps_recorded() + 1 + static_cast<int64_t>(random() % 4);
     const auto kind = kills % 3;
@@ -100,10 +88,28 @@ TEST_P(Kills, AtRandomMomentsChangeNoBit) {
     during_a_save += is_saving(project) ? 1 : 0;
     if (is_present(project.weights_file())) TensorFiles::open_file(project.weights_file());
   }
-  RecordProperty("kills_during_a_save", during_a_save);
+  ::testing::Test::RecordProperty("kills_during_a_save", during_a_save);
   ASSERT_THAT(Process(project.train_command(flags)).wait(), Ends(0));
   expect_same_run(project, kSteps);
   EXPECT_EQ(std::distance(fs::directory_iterator(project.folder / "run/checkpoints"), {}), 2);
+}
+
+Words machine_of(const std::string& back_end) {
+  return {"--device", back_end == "cpu" ? "cpu" : "cuda", "--kernels",
+          back_end == "cuda_portable" ? "portable" : "auto"};
+}
+
+DS_ON_EACH_BACK_END(Kills);
+
+TEST_P(Kills, AtRandomMomentsChangeNoBit) {
+  expect_kills_to_change_no_bit(Project(), machine_of(GetParam()), device().is_gpu() ? 5 : 50);
+}
+
+// Only a GPU sorts the tokens with atomics, whose order could leak into a result.
+TEST_P(Kills, ChangeNoBitWithAMixtureOfExperts) {
+  if (!device().is_gpu()) GTEST_SKIP() << "needs a GPU";
+  for (const char* precision : {"bf16", device().computes_fp8() ? "fp8" : "bf16"})
+    expect_kills_to_change_no_bit(Project("qwen3_5_moe"), machine_of(GetParam()) + Words{"--precision", precision}, 5);
 }
 
 TEST(Signals, SaveAndStopAndTheSameCommandGoesOn) {

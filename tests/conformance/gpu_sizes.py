@@ -20,6 +20,16 @@ QWEN3_6_27B = {
     "rope": partial_rope(1e7, 0.25, [11, 11, 10]),
     "max_position_embeddings": 262144,
 }
+QWEN3_6_35B_A3B = QWEN3_6_27B | {
+    "hidden": 2048,
+    "intermediate": 512,
+    "layers": 40,
+    "heads": (16, 2, 256),
+    "linear_heads": (16, 32, 128),
+    "num_experts": 256,
+    "num_experts_per_tok": 8,
+    "shared_expert_intermediate_size": 512,
+}
 TINY = {
     "vocabulary": 1024,
     "hidden": 64,
@@ -32,3 +42,7 @@ TINY = {
 
 def like_the_27b(**changes):
     return target_config("qwen3_5_text", **QWEN3_6_27B | changes | (TINY if DRY_RUN else {}))
+
+
+def like_the_35b_a3b(**changes):
+    return target_config("qwen3_5_moe_text", **QWEN3_6_35B_A3B | changes | (TINY if DRY_RUN else {}))

@@ -9,7 +9,7 @@ from batches import Batch
 from drafters import reference_gradients
 from programs import run
 from safetensors.torch import load_file, save_file
-from targets import errors_by_tap, reference_features
+from targets import errors_by_tap, has_experts, reference_features
 from weights import relative_error
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -50,9 +50,9 @@ class TapsCase:
             "taps", self.batch, scratch, target=self.target, taps=self.taps, device=device, precision=precision
         )
         names = [f"tap {tap}" for tap in self.taps]
-        errors = dict(
-            zip(names, errors_by_tap(ours["features"], self.features, len(names), self.tokens_alike), strict=True)
-        )
+        median = precision != "fp32" and has_experts(self.target)
+        by_tap = errors_by_tap(ours["features"], self.features, len(names), self.tokens_alike, median)
+        errors = dict(zip(names, by_tap, strict=True))
         _check(errors, dict(zip(names, self.bf16_errors, strict=True)), precision, report)
 
 

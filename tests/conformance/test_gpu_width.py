@@ -1,11 +1,12 @@
-"""Eight layers at Qwen3.6-27B's true width."""
+"""Eight layers at the true widths of Qwen3.6-27B and Qwen3.6-35B-A3B."""
 
 import tempfile
 from pathlib import Path
 
+import pytest
 import torch
 from batches import ragged_batch
-from gpu_sizes import DEVICE, DRY_RUN, gpu_or_dry_run, like_the_27b
+from gpu_sizes import DEVICE, DRY_RUN, gpu_or_dry_run, like_the_27b, like_the_35b_a3b
 from hub_layout import save_random_hub_target
 from probe import TapsCase
 
@@ -13,9 +14,10 @@ DOCUMENT_LENGTHS = [131, 1, 65, 3] if DRY_RUN else [2311, 1, 4099, 63, 1024, 3, 
 
 
 @gpu_or_dry_run
-def test_eight_true_layers_match_transformers(report):
-    config = like_the_27b(layers=9, vocabulary=4096)  # The last layer cannot be tapped.
-    with tempfile.TemporaryDirectory() as name:  # Unlike tmp_path, this does not keep the 7 GB.
+@pytest.mark.parametrize("like", [like_the_27b, like_the_35b_a3b])
+def test_eight_true_layers_match_transformers(like, report):
+    config = like(layers=9, vocabulary=4096)  # The last layer cannot be tapped.
+    with tempfile.TemporaryDirectory() as name:  # Unlike tmp_path, this does not keep the gigabytes.
         scratch = Path(name)
         save_random_hub_target(scratch / "target", config, shards=8, device=DEVICE)
         case = TapsCase(scratch / "target", ragged_batch(DOCUMENT_LENGTHS, config.vocab_size), [0, 2, 3, 7], DEVICE)

@@ -6,6 +6,7 @@ from drafters import drafter_config, save_random_drafter
 from hub_layout import save_random_hub_target
 from probe import GradientsCase, TapsCase, each_back_end
 from targets import (
+    GRANITE_CONSTANTS,
     LLAMA3_ROPE,
     YARN_ROPE,
     partial_rope,
@@ -37,6 +38,25 @@ TARGETS = {
         **TIED,
     ),
 }
+# Each mixture of experts is saved in both of its layouts.
+EXPERTS = {"num_experts_per_tok": 4, "heads": (3, 1, 64)}
+MIXTURES = {
+    "qwen3_5_moe": target_config(
+        "qwen3_5_moe_text",
+        **SIZES | EXPERTS,
+        linear_heads=(1, 3, 128),
+        rope=partial_rope(1e7, 0.25, [3, 3, 2]),
+        num_experts=12,
+        shared_expert_intermediate_size=136,
+    ),
+    "qwen3_moe": target_config(
+        "qwen3_moe", **SIZES | EXPERTS, rope=plain_rope(1e6), num_experts=20, moe_intermediate_size=72, norm_topk_prob=True
+    ),
+    "granitemoe": target_config(
+        "granitemoe", **SIZES | EXPERTS, rope=plain_rope(1e5), num_local_experts=9, **GRANITE_CONSTANTS, **TIED
+    ),
+}
+TARGETS |= {f"{name}-{layout}": config for name, config in MIXTURES.items() for layout in ("fused", "original")}
 
 DRAFTERS = {
     "full": ("llama", {"heads": (3, 1, 64), "block_size": 8, "layer_types": ["full"] * 2, "causal": False}),
@@ -56,10 +76,10 @@ DRAFTERS = {
 
 
 def save_target(name, folder):
-    if name == "qwen3_5":
+    if name in ("qwen3_5", "qwen3_5_moe-fused"):
         save_random_hub_target(folder, TARGETS[name], shards=3, seed=100)
     else:
-        save_random_target(folder, TARGETS[name], seed=100)
+        save_random_target(folder, TARGETS[name], seed=100, original_format=name.endswith("-original"))
     if name.startswith("qwen2"):  # The fixtures have the old keys for Llama instead.
         use_old_rope_keys(folder)
     return folder

@@ -117,7 +117,8 @@ class TinyModel {
 
 TEST(Greedy, EqualsTransformersAloneAndInABatch) {
   const auto cpu = open_cpu();
-  for (const char* name : {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text"}) {
+  for (const char* name : {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text",
+                           "qwen3_5_moe", "qwen3_moe", "qwen3_moe_fused", "granitemoe"}) {
     TinyModel model(*cpu, name);
     for (const int64_t batch : {1, 3})
       EXPECT_EQ(texts_of(model.answer(model.prompts, nullptr, {.batch = batch})), Texts(model.expected["greedy"]))
@@ -130,6 +131,7 @@ TEST(Greedy, EqualsTransformersWithEveryKindOfDrafterAndAcceptsWhatTrainingMeasu
   for (const auto& [name, choices] : {std::pair<std::string, DrafterChoices>{"qwen3_5", {.block_size = 8}},
                                       {"qwen3_5", {.block_size = 16, .window = 11}},
                                       {"llama3_rope", {.block_size = 5, .causal = true}},
+                                      {"qwen3_5_moe", {.block_size = 8}},
                                       {"qwen2", {.block_size = 8, .arch = "dflash2"}},
                                       {"qwen3", {.block_size = 8, .window = 20, .layer_types = {"sliding", "full"}}}}) {
     SCOPED_TRACE(name);
@@ -221,7 +223,7 @@ DS_ON_EACH_BACK_END(InBf16);
 // One near tie changes all later tokens, so each token is compared with FP32's choice after the same prefix.
 TEST_P(InBf16, NearlyEveryTokenIsTheOneThatFp32Chooses) {
   const auto cpu = open_cpu();
-  for (const char* name : {"qwen2_yarn", "qwen3", "qwen3_5"}) {
+  for (const char* name : {"qwen2_yarn", "qwen3", "qwen3_5", "qwen3_moe"}) {
     TinyModel reference(*cpu, name);
     TinyModel model(device(), name, "bf16");
     const auto drafter =

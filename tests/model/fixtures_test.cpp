@@ -1,6 +1,10 @@
 // These tests compare with what transformers and the dflash package computed for tests/oracle/model_fixtures.py.
+#include <algorithm>
+#include <cmath>
 #include <format>
+#include <iostream>
 
+#include "model/target/target.h"
 #include "support/back_ends.h"
 #include "support/cases.h"
 #include "support/files.h"
@@ -25,10 +29,22 @@ std::vector<float> columns(std::span<const float> matrix, int64_t rows, int64_t 
   return values;
 }
 
+// In a mixture of experts, any rounding sends a few tokens to other experts, so BF16 is judged by the median token.
+double median_row_error(std::span<const float> actual, std::span<const float> expected, int64_t rows) {
+  const size_t cols = expected.size() / rows;
+  std::vector<double> errors;
+  for (size_t first = 0; first < expected.size(); first += cols)
+    errors.push_back(relative_error(actual.subspan(first, cols), expected.subspan(first, cols)));
+  if (std::ranges::any_of(errors, [](double error) { return std::isnan(error); })) return NAN;
+  std::ranges::sort(errors);
+  return errors[errors.size() / 2];
+}
+
 DS_ON_EACH_BACK_END(Fixtures);
 
 TEST_P(Fixtures, TappedStatesMatchTransformers) {
-  for (const char* name : {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text"}) {
+  for (const char* name : {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text",
+                           "qwen3_5_moe", "qwen3_moe", "qwen3_moe_fused", "granitemoe"}) {
     const std::filesystem::path target = fixture("models") / name;
     const TensorFiles files = TensorFiles::open_file(target / "case.safetensors");
     const Batch batch = read_batch(files);
@@ -38,12 +54,53 @@ TEST_P(Fixtures, TappedStatesMatchTransformers) {
     for (const Precision& precision : precisions_of(device())) {
       const std::vector<float> actual = tapped_states(device(), precision, target, {taps.begin(), taps.end()}, batch);
       for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
-        EXPECT_LE(relative_error(columns(actual, batch.rows(), tap, std::ssize(taps)),
-                                 columns(expected, batch.rows(), tap, std::ssize(taps))),
+        const std::vector<float> ours = columns(actual, batch.rows(), tap, std::ssize(taps));
+        const std::vector<float> exact = columns(expected, batch.rows(), tap, std::ssize(taps));
+        const bool by_median = precision.name != "fp32" && TargetConfig::read(target).experts() != nullptr;
+        EXPECT_LE(by_median ? median_row_error(ours, exact, batch.rows()) : relative_error(ours, exact),
                   precision.name == "fp32" ? kFp32Limit : 2 * pytorch_errors[tap])
             << std::format("{}, {}, layer {}", name, precision.name, taps[tap]);
       }
     }
+  }
+}
+
+TEST_P(Fixtures, ExpertsInFp8StayNearTransformers) {
+  if (!device().computes_fp8()) GTEST_SKIP() << "no FP8";
+  for (const char* name : {"qwen3_5_moe", "granitemoe"}) {
+    const std::filesystem::path target = fixture("models") / name;
+    const TensorFiles files = TensorFiles::open_file(target / "case.safetensors");
+    const Batch batch = read_batch(files);
+    const auto taps = read_values<int32_t>(files, "taps");
+    const auto actual =
+        tapped_states(device(), Precision::named("fp8-target", device()), target, {taps.begin(), taps.end()}, batch);
+    // FP8 has four bits fewer than BF16.
+    EXPECT_LE(median_row_error(actual, read_values<float>(files, "features"), batch.rows()),
+              16 * read_values<float>(files, "bf16_error").back())
+        << name;
+  }
+}
+
+// Neither the tapped states nor greedy text would show a wrong logit scale.
+TEST(Logits, MatchTransformers) {
+  const auto cpu = open_cpu();
+  Log log(std::cerr);
+  for (const char* name : {"granitemoe", "qwen3_5_moe"}) {
+    const std::filesystem::path folder = fixture("models") / name;
+    const TensorFiles files = TensorFiles::open_file(folder / "case.safetensors");
+    const Batch batch = read_batch(files);
+    const TargetConfig config = TargetConfig::read(folder);
+    Target target(*cpu, config, Precision::named("fp32", *cpu));
+    target.load(TargetCheckpoint::open(folder, config), log);
+    cpu->reserve_arena(int64_t{64} << 20U);
+    const Arena::Scope scope(cpu->arena());
+    const Tensor states = cpu->arena().alloc(DType::kF32, batch.rows(), config.hidden);
+    target.forward(batch.tokens, ForwardPass::packed(*cpu, batch), {{.final_states = true}, states});
+    const Tensor logits = target.embedding_and_head().logits(*cpu, states);
+    const auto expected = read_values<float>(files, "logits");
+    EXPECT_LE(relative_error(cpu->download_floats(logits.row_range(3, 1)), std::span(expected).last(logits.cols)),
+              kFp32Limit)
+        << name;
   }
 }
 

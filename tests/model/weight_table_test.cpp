@@ -70,8 +70,7 @@ TEST(WeightTable, RefusesFp8WithOtherScales) {
   const auto check = [&](const std::string& name, const std::vector<int64_t>& blocks) {
     check_weights({{"w.weight", {kRows, kCols}}}, fp8_checkpoint(folder, name, blocks), folder.path());
   };
-  EXPECT_THAT([&] { check("w.weight_scale", {kRows, 1}); },
-              Refuses("model.safetensors", "w.weight_scale_inv", "BF16 release"));
+  EXPECT_THAT([&] { check("w.weight_scale", {kCols, 1}); }, Refuses("model.safetensors", "[272, 1]", "BF16 release"));
   EXPECT_THAT([&] { check("w.weight_scale_inv", {243, 5}); }, Refuses("[243, 5]", "[122, 3]"));
 }
 

@@ -1,4 +1,4 @@
-"""Random qwen3_5 checkpoints of any size, laid out as the published ones are."""
+"""Random qwen3_5 and qwen3_5_moe checkpoints of any size, laid out as the published ones are."""
 
 import json
 import math
@@ -6,7 +6,7 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
-from transformers import Qwen3_5Config, Qwen3_5ForConditionalGeneration
+from transformers import Qwen3_5ForConditionalGeneration, Qwen3_5MoeForConditionalGeneration
 from weights import random_tensor
 
 TEXT_PREFIX = "model.language_model."
@@ -18,16 +18,18 @@ TINY_VISION = {
     "patch_size": 2,
     "num_position_embeddings": 4,
 }
+MODELS = {"qwen3_5_text": Qwen3_5ForConditionalGeneration, "qwen3_5_moe_text": Qwen3_5MoeForConditionalGeneration}
 STAGING_BYTES = 64 << 20
 
 
 def save_random_hub_target(folder, text_config, *, shards, vision=TINY_VISION, device="cpu", seed=0):
     """Makes each tensor on `device` and streams it to its shard, one thread per shard. Returns the bytes written."""
-    config = Qwen3_5Config(
+    model_class = MODELS[text_config.model_type]
+    config = model_class.config_class(
         text_config=text_config.to_dict() | {"dtype": "bfloat16", "mtp_num_hidden_layers": 1},
         vision_config=vision | {"out_hidden_size": text_config.hidden_size},
         tie_word_embeddings=text_config.tie_word_embeddings,
-        architectures=["Qwen3_5ForConditionalGeneration"],
+        architectures=[model_class.__name__],
     )
     config.save_pretrained(folder)
     shapes = _tensor_shapes(config)
@@ -48,7 +50,7 @@ def save_random_hub_target(folder, text_config, *, shards, vision=TINY_VISION, d
 
 def _tensor_shapes(config):
     with torch.device("meta"):
-        model = Qwen3_5ForConditionalGeneration(config)
+        model = MODELS[config.text_config.model_type](config)
     shapes = {name: tuple(parameter.shape) for name, parameter in model.named_parameters()}
 
     # The multi-token-prediction head, which transformers does not build: one attention layer behind a projection.

@@ -9,8 +9,10 @@ from drafters import drafter_config, reference_gradients, save_random_drafter
 from hub_layout import save_random_hub_target
 from safetensors.torch import save_file
 from targets import (
+    GRANITE_CONSTANTS,
     LLAMA3_ROPE,
     YARN_ROPE,
+    load_target,
     partial_rope,
     plain_rope,
     reference_features,
@@ -54,6 +56,36 @@ TARGETS = {
     ),
 }
 
+QWEN3_MOE = SMALL | {"heads": (4, 2, 16), "rope": plain_rope(5e3), "moe_intermediate_size": 24, "num_experts_per_tok": 2}
+# The first three are laid out as the published checkpoints are.
+MIXTURES = {
+    "qwen3_5_moe": target_config(
+        "qwen3_5_moe_text",
+        vocabulary=1024,
+        hidden=48,
+        intermediate=16,
+        layers=5,
+        heads=(2, 1, 32),
+        linear_heads=(2, 8, 8),
+        rope=partial_rope(1e3, 0.25, [2, 1, 1]),
+        num_experts=6,
+        num_experts_per_tok=2,
+        shared_expert_intermediate_size=32,
+    ),
+    "qwen3_moe": target_config("qwen3_moe", **QWEN3_MOE, num_experts=5, norm_topk_prob=True, mlp_only_layers=[1]),
+    # With a hidden size of twice the experts' size, their two matrices have the same shape.
+    "granitemoe": target_config(
+        "granitemoe",
+        **SMALL | {"vocabulary": 101, "intermediate": 16},
+        heads=(2, 1, 16),
+        rope=plain_rope(1e5),
+        num_local_experts=6,
+        num_experts_per_tok=3,
+        **GRANITE_CONSTANTS,
+    ),
+    "qwen3_moe_fused": target_config("qwen3_moe", **QWEN3_MOE, num_experts=4, decoder_sparse_step=2),
+}
+
 DRAFTERS = {
     "full": {"taps": [1, 3], "heads": (4, 2, 16), "block_size": 8, "layer_types": ["full"] * 2, "causal": False},
     # A window shorter than a bidirectional block also hides the block's own distant positions, on both sides.
@@ -79,10 +111,10 @@ DRAFTERS = {
 
 def make_target(name, config, seed):
     folder = FIXTURES / name
-    if name == "qwen3_5":
+    if name in ("qwen3_5", "qwen3_5_moe"):
         save_random_hub_target(folder, config, shards=2, seed=seed)
     else:
-        save_random_target(folder, config, seed=seed)
+        save_random_target(folder, config, seed=seed, original_format=name in ("qwen3_moe", "granitemoe"))
     if name == "llama3_rope":
         use_old_rope_keys(folder)
 
@@ -90,6 +122,8 @@ def make_target(name, config, seed):
     taps = {4: [0, 2], 5: [0, 1, 3], 6: [0, 3, 4]}[config.num_hidden_layers]
     features, errors = reference_features(folder, batch, taps)
     case = {"taps": torch.tensor(taps).int(), "features": features, "bf16_error": torch.tensor(errors)}
+    if name in MIXTURES:
+        case["logits"] = load_target(folder)(batch.tokens[None, :4]).logits[0]
     save_file(batch.to_tensors() | case, folder / "case.safetensors")
     print(f"{name}: BF16 errors", *(f"{error:.4f}" for error in errors))
 
@@ -114,6 +148,8 @@ def main():
         make_target(name, config, seed)
     for seed, (name, settings) in enumerate(DRAFTERS.items(), start=len(TARGETS)):
         make_drafter(name, settings, seed)
+    for seed, (name, config) in enumerate(MIXTURES.items(), start=len(TARGETS) + len(DRAFTERS)):
+        make_target(name, config, seed)
 
 
 if __name__ == "__main__":

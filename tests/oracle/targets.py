@@ -14,6 +14,7 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 128,
 }
+GRANITE_CONSTANTS = {"embedding_multiplier": 3, "attention_multiplier": 0.15, "residual_multiplier": 0.7, "logits_scaling": 6}
 YARN_ROPE = {"rope_type": "yarn", "rope_theta": 2e4, "factor": 4.0, "original_max_position_embeddings": 512}
 
 
@@ -38,11 +39,14 @@ def target_config(model_type, *, vocabulary, hidden, intermediate, layers, heads
     # Published Qwen2 configs omit the head dimension, which is derived from the other sizes.
     if model_type != "qwen2" or heads[0] * heads[2] != hidden:
         others["head_dim"] = heads[2]
+    if model_type == "qwen3_5_moe_text":
+        others["moe_intermediate_size"] = intermediate
+    else:
+        others["intermediate_size"] = intermediate
     return AutoConfig.for_model(
         model_type,
         vocab_size=vocabulary,
         hidden_size=hidden,
-        intermediate_size=intermediate,
         num_hidden_layers=layers,
         num_attention_heads=heads[0],
         num_key_value_heads=heads[1],
@@ -51,14 +55,15 @@ def target_config(model_type, *, vocabulary, hidden, intermediate, layers, heads
     )
 
 
-def save_random_target(folder, config, *, seed=0):
+def save_random_target(folder, config, *, seed=0, original_format=False):
+    """The original format has one tensor for each of Qwen's experts, and the hub's names for Granite's."""
     model = AutoModelForCausalLM.from_config(config)
-    randomise(model, seed=seed, unit_offset_norms=config.model_type == "qwen3_5_text")
-    save_target(folder, model)
+    randomise(model, seed=seed, unit_offset_norms=config.model_type.startswith("qwen3_5"))
+    save_target(folder, model, original_format)
 
 
-def save_target(folder, model):
-    cast_parameters(model, torch.bfloat16).save_pretrained(folder, save_original_format=False)
+def save_target(folder, model, original_format=False):
+    cast_parameters(model, torch.bfloat16).save_pretrained(folder, save_original_format=original_format)
     (folder / "generation_config.json").unlink()
 
 
@@ -99,12 +104,22 @@ def tapped_features_padded(target, batch, taps):
     return torch.cat([rows[: len(document)] for rows, document in zip(states, documents, strict=True)])
 
 
-def errors_by_tap(features, reference, tap_count, tokens_alike=False):
-    """`tokens_alike` first divides each token's hidden state by its L2 norm in the reference."""
+def has_experts(folder):
+    return "moe" in AutoConfig.from_pretrained(folder).model_type
+
+
+def errors_by_tap(features, reference, tap_count, tokens_alike=False, median=False):
+    """`tokens_alike` first divides each token's hidden state by its L2 norm in the reference.
+
+    `median` gives the median token's error. In a mixture of experts, any rounding sends a few tokens to other experts.
+    """
     errors = []
     for value, exact in zip(features.chunk(tap_count, dim=1), reference.chunk(tap_count, dim=1), strict=True):
         lengths = exact.norm(dim=1, keepdim=True) if tokens_alike else 1
-        errors.append(relative_error(value / lengths, exact / lengths))
+        if median:
+            errors.append(((value.to(exact) - exact).norm(dim=1) / exact.norm(dim=1)).median().item())
+        else:
+            errors.append(relative_error(value / lengths, exact / lengths))
     return errors
 
 
@@ -113,4 +128,4 @@ def reference_features(folder, batch, taps, device="cpu", tokens_alike=False):
     target = load_target(folder, device)
     features = tapped_features(target, batch, taps)
     rounded = tapped_features(cast_parameters(target, torch.bfloat16), batch, taps)
-    return features, errors_by_tap(rounded, features, len(taps), tokens_alike)
+    return features, errors_by_tap(rounded, features, len(taps), tokens_alike, has_experts(folder))

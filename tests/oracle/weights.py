@@ -30,6 +30,8 @@ def random_tensor(name, shape, *, seed=0, device="cpu", unit_offset_norms=False)
         mean, deviation = 0.4, 0.2
     elif "embed_tokens" in name:
         mean, deviation = 0.0, 0.5
+    elif name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+        mean, deviation = 0.0, 1 / math.sqrt(shape[-1])
     else:
         mean, deviation = 0.0, _gain(name) / math.sqrt(math.prod(shape[1:]))
     return torch.empty(shape, device=device).normal_(mean, deviation, generator=generator).bfloat16()

@@ -197,8 +197,12 @@ DS_ON_EACH_BACK_END(MemoryPlans);
 TEST_P(MemoryPlans, ADryRunGpuNeedsWhatARealOneDoesOrALittleMore) {
   if (!device().is_gpu() || !device().computes_fp8()) GTEST_SKIP() << "needs a GPU with FP8";
   const auto dry_run_gpu = make_dry_run_gpu(INT64_MAX);
-  const TargetConfig target = TargetConfig::preset("qwen3.6-27b");
-  for (const char* precision : {"bf16", "fp8-target", "fp8"}) {
+  for (const auto& [preset, precision] : {std::pair{"qwen3.6-27b", "bf16"},
+                                          {"qwen3.6-27b", "fp8-target"},
+                                          {"qwen3.6-27b", "fp8"},
+                                          {"qwen3.6-35b-a3b", "bf16"},
+                                          {"qwen3.6-35b-a3b", "fp8"}}) {
+    const TargetConfig target = TargetConfig::preset(preset);
     for (const BatchBounds bounds : {BatchBounds{8192, 2, 512}, {32768, 100, 64}, {512, 16, 512}}) {
       const RunShape shape{
           target, DrafterConfig::for_target(target, {}), Precision::named(precision, device()), {}, bounds};

@@ -108,8 +108,8 @@ TEST(BadInput, AnUnsupportedArchitectureOrTokenizerPart) {
   const Project project;
   project.edit("tokenizer.json", "/pre_tokenizer", {{"type", "Metaspace"}});
   project.expect_refusal({}, "tokenizer.json", "Metaspace");
-  project.edit("config.json", "/quantization_config", {{"quant_method", "awq"}});
-  project.expect_refusal({}, "config.json", "awq");
+  project.edit("config.json", "/quantization_config", {{"quant_method", "bitsandbytes"}});
+  project.expect_refusal({}, "config.json", "bitsandbytes");
   project.edit("config.json", "/model_type", "gemma3");
   project.expect_refusal({}, "config.json", "gemma3", "qwen3_5");
 }

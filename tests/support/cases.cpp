@@ -1,7 +1,9 @@
 #include "support/cases.h"
 
+#include <algorithm>
 #include <iostream>
 
+#include "backend/open_device.h"
 #include "features/online_features.h"
 #include "model/drafter/files.h"
 #include "train/trainer.h"
@@ -41,6 +43,26 @@ std::vector<float> tapped_states(Device& device, const Precision& precision, con
   device.reserve_arena(device.measure(work).arena_bytes);
   work();
   return states;
+}
+
+std::map<std::string, std::vector<float>> loaded_weights(const std::filesystem::path& target,
+                                                         const std::filesystem::path& adapter) {
+  Log log(std::cerr);
+  const std::unique_ptr<Device> cpu = open_device("cpu", log);
+  const TargetCheckpoint checkpoint = TargetCheckpoint::open(target, TargetConfig::read(target), adapter);
+  WeightTable table;
+  const Memory memory = cpu->allocate_for([&](Arena& arena) {
+    const TargetFormats formats = TargetFormats::of(Precision::named("fp32", *cpu));
+    table = TargetWeights::allocate_in(checkpoint.config, std::ssize(checkpoint.config.layers), formats, arena).table;
+  });
+  checkpoint.load(*cpu, table, log);
+  std::map<std::string, std::vector<float>> weights;
+  for (const WeightPart& part : checkpoint.with_stored_names(table)) {
+    std::vector<float>& whole = weights[part.name];
+    whole.resize(std::max<size_t>(whole.size(), part.first_element + part.destination.size()));
+    std::ranges::copy(cpu->download_floats(part.destination), whole.begin() + part.first_element);
+  }
+  return weights;
 }
 
 Gradients drafter_gradients(Device& device, const Precision& precision, const std::filesystem::path& target,

@@ -29,6 +29,10 @@ Batch read_batch(const TensorFiles& files);
 std::vector<float> tapped_states(Device& device, const Precision& precision, const std::filesystem::path& target,
                                  const std::vector<int64_t>& taps, const Batch& batch);
 
+// Loads every weight of a target onto the CPU in FP32. The names are the stored ones.
+std::map<std::string, std::vector<float>> loaded_weights(const std::filesystem::path& target,
+                                                         const std::filesystem::path& adapter = {});
+
 struct Gradients {
   float loss = 0;
   std::map<std::string, std::vector<float>> by_name;

@@ -37,8 +37,8 @@ std::ostream& operator<<(std::ostream& out, const Outcome& outcome) {
   return out << "status " << outcome.status << '\n' << outcome.log << outcome.out;
 }
 
-Project::Project() {
-  fs::copy(fixture("models/qwen3_5"), target());
+Project::Project(std::string_view model) {
+  fs::copy(fixture("models") / model, target());
   fs::copy(fixture("text/qwen-kind"), target());
   std::string rows;
   for (int row = 0; row < 24; ++row) {

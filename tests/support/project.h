@@ -28,10 +28,10 @@ inline Words paper_method() { return {"--optimizer", "adamw", "--slot-weights", 
 // control run does.
 inline constexpr double kControlFactor = 4;
 
-// Sets up a user's folder, with a tiny qwen3_5 model and 24 conversations.
+// Sets up a user's folder, with a tiny model from the fixtures and 24 conversations.
 class Project {
  public:
-  Project();
+  explicit Project(std::string_view model = "qwen3_5");
 
   std::filesystem::path target() const { return folder / "target"; }
   std::filesystem::path checkpoint(int step, std::string_view run = "run") const;

@@ -1,6 +1,7 @@
 // Writes what the models compute to safetensors files, for the conformance checks to compare with PyTorch.
 //   model_probe taps      --target DIR --batch FILE --taps 1,3   --device D --precision P --out FILE
 //   model_probe gradients --target DIR --batch FILE --drafter DIR --device D --precision P --out FILE
+//   model_probe weights   --target DIR --out FILE
 //   model_probe batches   FLAGS OF draftsmith train
 //   model_probe evaluate  FLAGS OF draftsmith train, whose run has ended; prints the held-out loss and acceptance
 //   length
@@ -33,10 +34,15 @@ TensorToWrite stored(std::string name, std::vector<T> values, std::vector<int64_
 void write_model_results(const std::string& command, cli::Arguments arguments, Log& log) {
   std::map<std::string, std::string> flags;
   for (size_t i = 0; i + 1 < arguments.size(); i += 2) flags[arguments[i]] = arguments[i + 1];
+  std::vector<TensorToWrite> tensors;
+  if (command == "weights") {
+    for (auto& [name, values] : loaded_weights(flags.at("--target")))
+      tensors.push_back(stored(name, std::move(values)));
+    return write_safetensors(flags.at("--out"), tensors);
+  }
   const auto device = open_device(flags.at("--device"), log, {.portable = flags["--kernels"] == "portable"});
   const Precision precision = Precision::named(flags.at("--precision"), *device);
   const Batch batch = read_batch(TensorFiles::open_file(flags.at("--batch")));
-  std::vector<TensorToWrite> tensors;
   if (command == "taps") {
     std::vector<int64_t> taps;
     std::istringstream list(flags.at("--taps"));

@@ -6,6 +6,15 @@ namespace {
 
 constexpr int kWarps = 8;
 
+// Asks for the whole 256 bytes around the load, which other lanes and warps are about to read.
+__device__ uint4 load_with_neighbours(const std::byte* from) {
+  uint4 value;
+  asm volatile("ld.global.nc.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "l"(from));
+  return value;
+}
+
 // A thread block reads 32 rows of one assignment's expert straight into registers, and its warps split the depth. It
 // serves every token that chose this expert, and the thread blocks of their later assignments leave at once.
 template <bool kGated, bool kFp8>
@@ -43,14 +52,14 @@ __global__ void __launch_bounds__(32 * kWarps)
   // A lane loads 16 consecutive bytes, which permutes the depth in the same way for both operands.
   Strip<kMaxDecodeTokens> strips[2] = {};
   constexpr int kInFlight = 4;
-  for (int first = 64 * warp_index(); first < view.depth; first += 64 * kWarps * kInFlight) {
+  for (int first = 128 * warp_index(); first < view.depth; first += 64 * kWarps * kInFlight) {
     uint4 a[kInFlight][4];
     uint4 b[kInFlight][2];
 #pragma unroll
     for (int step = 0; step < kInFlight; ++step) {
-      const int offset = first + 64 * kWarps * step + lane_index() % 4 * 16;
+      const int offset = first + 128 * kWarps * (step / 2) + 64 * (step % 2) + lane_index() % 4 * 16;
       const auto load = [&](const std::byte* row) {
-        return row != nullptr && offset < view.depth ? __ldg(reinterpret_cast<const uint4*>(row + offset)) : uint4{};
+        return row != nullptr && offset < view.depth ? load_with_neighbours(row + offset) : uint4{};
       };
 #pragma unroll
       for (int i = 0; i < 4; ++i) a[step][i] = load(weights[i]);

@@ -14,7 +14,8 @@ class ExpertsSublayer final : public Sublayer {
   ExpertsSublayer(const ExpertsSpec& spec, WeightBuilder& weights)
       : spec_(spec), input_norm_(weights.norm(spec.input_norm, weights.hidden())) {
     std::vector<WeightBuilder::Rows> gates{{std::format("{}.{}.weight", spec.module, spec.router), spec.experts}};
-    if (spec.shared_intermediate > 0) gates.push_back({spec.module + ".shared_expert_gate.weight", 1});
+    // The shared expert's gate is repeated, since cuBLASLt is much slower with an odd number of outputs.
+    if (spec.shared_intermediate > 0) gates.resize(1 + 8, {spec.module + ".shared_expert_gate.weight", 1});
     // Rounding can turn a near-tie into another choice of expert, so the router is never in FP8.
     router_ = weights.unquantised(gates);
 
