@@ -25,7 +25,7 @@ std::vector<Family> families(const KernelUse& use) {
       {"gated delta rule", {delta_rule({2, 128, 6, 128, 0, 0})}},
       {"norms and SwiGLU", {norms_and_swiglu(5120, false), norm_and_swiglu_backward(37, 5120, true)}},
       {"experts",
-       {routing(256, 8, true), routed_experts({331, 328, 136, 9, 3, true}), routed_experts({5, 328, 136, 9, 3})}},
+       {routing(256, 8, true), routed_experts({331, 328, 136, 9, 3, true}), routed_experts({3, 328, 136, 9, 3})}},
       {"RoPE", {rope(256, 64), rope(128, 128)}},
       {"loss", {cross_entropy(248320, false), mixed_loss(24835, {0.2F, 0.5F, 0.7F}, false)}},
       {"DFlash 2", {block_convolution(3, 16, 5120), top_candidates(248320, 16), selection(256, 16)}},
@@ -37,7 +37,7 @@ std::vector<Family> families(const KernelUse& use) {
     all.push_back({"FP8 rounding", {norms_and_swiglu(5120, true), cross_entropy(4112, true)}});
     all.push_back({.name = "FP8 experts",
                    .scenarios = {routed_experts({331, 336, 144, 9, 3, true, true}),
-                                 routed_experts({5, 336, 144, 9, 3, false, true})},
+                                 routed_experts({3, 336, 144, 9, 3, false, true})},
                    .reference = DType::kBF16});
     all.push_back({.name = "FP8 matmul",
                    .scenarios = {fp8_round_trip(), matmul_in_fp8(forward), matmul_in_fp8(to_weights)},

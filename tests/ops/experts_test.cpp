@@ -46,12 +46,12 @@ void compare_experts(Device& device, ExpertsCase shape) {
 
 // One expert gets every token, so these counts reach the decoding kernel and each width of tile.
 TEST_P(Experts, MatchTheReferenceAtEveryLoad) {
-  for (const int64_t tokens : {1, 8, 9, 16, 17, 48, 49, 80, 81, 112, 128, 129, 160, 161, 700})
+  for (const int64_t tokens : {1, 4, 5, 16, 17, 48, 49, 80, 81, 112, 128, 129, 160, 161, 700})
     compare_experts(device(), {tokens, 144, 48, 7, 2, tokens % 2 == 0});
 }
 
 TEST_P(Experts, MatchTheReferenceAtRaggedSizes) {
-  for (const int64_t tokens : {13, 301}) {
+  for (const int64_t tokens : {3, 301}) {
     for (const ExpertsCase& shape :
          {ExpertsCase{tokens, 24, 8, 2, 1}, {tokens, 1096, 264, 4, 3}, {tokens, 32, 16, 300, 10, true}})
       compare_experts(device(), shape);
@@ -61,7 +61,7 @@ TEST_P(Experts, MatchTheReferenceAtRaggedSizes) {
 // A thread block then takes many tiles, its pipeline wraps round, and the sort has several chunks.
 TEST_P(Experts, MatchTheReferenceAtATrueWidth) {
   if (!device().is_gpu()) GTEST_SKIP() << "the CPU has no tiles";
-  for (const int64_t tokens : {16, 4500}) compare_experts(device(), {tokens, 2048, 512, 20, 8, true});
+  for (const int64_t tokens : {4, 16, 4500}) compare_experts(device(), {tokens, 2048, 512, 20, 8, true});
 }
 
 }  // namespace

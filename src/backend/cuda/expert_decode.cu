@@ -5,6 +5,9 @@ namespace draftsmith::cuda {
 namespace {
 
 constexpr int kWarps = 8;
+// A token is one column of the narrowest mma.sync.
+constexpr int kColumns = 8;
+static_assert(kMaxDecodeTokens <= kColumns);
 
 // Asks for the whole 256 bytes around the load, which other lanes and warps are about to read.
 __device__ uint4 load_with_neighbours(const std::byte* from) {
@@ -20,10 +23,10 @@ __device__ uint4 load_with_neighbours(const std::byte* from) {
 template <bool kGated, bool kFp8>
 __global__ void __launch_bounds__(32 * kWarps)
     expert_decode_kernel(ExpertView view, const int32_t* experts, int top_k) {
-  __shared__ int assignment_of_token[kMaxDecodeTokens];
-  __shared__ float partial_sums[kWarps][32][kMaxDecodeTokens + 1];
+  __shared__ int assignment_of_token[kColumns];
+  __shared__ float partial_sums[kWarps][32][kColumns + 1];
   const int expert = experts[blockIdx.y];
-  if (threadIdx.x < kMaxDecodeTokens) assignment_of_token[threadIdx.x] = -1;
+  if (threadIdx.x < kColumns) assignment_of_token[threadIdx.x] = -1;
   __syncthreads();
   bool is_served_earlier = false;
   for (int assignment = threadIdx.x; assignment < gridDim.y; assignment += blockDim.x) {
@@ -39,22 +42,19 @@ __global__ void __launch_bounds__(32 * kWarps)
   };
   const auto x_row = [&](int token) { return kGated ? token : assignment_of_token[token]; };
   const std::byte* weights[4];
-  const std::byte* x[2];
+
 #pragma unroll
   for (int i = 0; i < 4; ++i)
     weights[i] = view.weights + weight_row(i / 2, i % 2 * 8 + lane_index() / 4) * view.weight_stride;
-#pragma unroll
-  for (int group = 0; group < 2; ++group) {
-    const int token = 8 * group + lane_index() / 4;
-    x[group] = assignment_of_token[token] >= 0 ? view.x + x_row(token) * view.x_stride : nullptr;
-  }
+  const int column = lane_index() / 4;
+  const std::byte* x = assignment_of_token[column] >= 0 ? view.x + x_row(column) * view.x_stride : nullptr;
 
   // A lane loads 16 consecutive bytes, which permutes the depth in the same way for both operands.
-  Strip<kMaxDecodeTokens> strips[2] = {};
+  Strip<kColumns> strips[2] = {};
   constexpr int kInFlight = 4;
   for (int first = 128 * warp_index(); first < view.depth; first += 64 * kWarps * kInFlight) {
     uint4 a[kInFlight][4];
-    uint4 b[kInFlight][2];
+    uint4 b[kInFlight];
 #pragma unroll
     for (int step = 0; step < kInFlight; ++step) {
       const int offset = first + 128 * kWarps * (step / 2) + 64 * (step % 2) + lane_index() % 4 * 16;
@@ -63,18 +63,16 @@ __global__ void __launch_bounds__(32 * kWarps)
       };
 #pragma unroll
       for (int i = 0; i < 4; ++i) a[step][i] = load(weights[i]);
-#pragma unroll
-      for (int group = 0; group < 2; ++group) b[step][group] = load(x[group]);
+      b[step] = load(x);
     }
 #pragma unroll
     for (int step = 0; step < kInFlight; ++step) {
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const uint4 upper = a[step][i / 2 * 2];
-        const uint4 lower = a[step][i / 2 * 2 + 1];
-        const uint4 tokens = b[step][i % 2];
-        multiply_add_tokens<kFp8>(strips[i / 2].sums[i % 2], {upper.x, lower.x, upper.y, lower.y}, tokens.x, tokens.y);
-        multiply_add_tokens<kFp8>(strips[i / 2].sums[i % 2], {upper.z, lower.z, upper.w, lower.w}, tokens.z, tokens.w);
+      for (int s = 0; s < 2; ++s) {
+        const uint4 upper = a[step][2 * s];
+        const uint4 lower = a[step][2 * s + 1];
+        multiply_add_tokens<kFp8>(strips[s].sums[0], {upper.x, lower.x, upper.y, lower.y}, b[step].x, b[step].y);
+        multiply_add_tokens<kFp8>(strips[s].sums[0], {upper.z, lower.z, upper.w, lower.w}, b[step].z, b[step].w);
       }
     }
   }
@@ -88,7 +86,7 @@ __global__ void __launch_bounds__(32 * kWarps)
 
   const int token = threadIdx.x / 16;
   const int row = threadIdx.x % 16;
-  if (assignment_of_token[token] < 0) return;
+  if (token >= kColumns || assignment_of_token[token] < 0) return;
   float sums[2] = {};
 #pragma unroll
   for (int s = 0; s < 2; ++s) {

@@ -34,7 +34,7 @@ ExpertKernel portable_expert_kernel();
 void run_routed_experts(CudaDevice& gpu, const ops::RoutedExperts& op, const ExpertKernel& kernel);
 
 // A decode step of at most this many tokens is not sorted: row a of `out` is assignment a, and there are no tiles.
-constexpr int kMaxDecodeTokens = 16;
+constexpr int kMaxDecodeTokens = 4;
 void decode_expert_matmul(CudaDevice& gpu, const ExpertMatmul& matmul, const Tensor& experts);
 
 }  // namespace draftsmith::cuda

@@ -21,7 +21,7 @@ namespace {
 constexpr int64_t kWorkspaceBytes = int64_t{64} << 20U;
 constexpr int kCandidates = 6;
 constexpr double kMinTunedFlops = 1e10;
-constexpr int64_t kMinTunedWeightBytes = int64_t{32} << 20U;
+constexpr int64_t kMinTunedWeightBytes = int64_t{8} << 20U;
 
 using cuda::check;
 void check(cublasStatus_t status) {

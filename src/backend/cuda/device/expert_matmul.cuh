@@ -46,6 +46,28 @@ struct ExpertView {
   }
 };
 
+// Walks a thread block's share of the work: pairs of a tile and kFeatures features. Neighbouring thread blocks work on
+// the same expert, so its weights and tokens are read from memory once and then from the L2 cache.
+template <int kFeatures>
+class ExpertWork {
+ public:
+  __device__ explicit ExpertWork(const ExpertView& view)
+      : per_tile_((view.features + kFeatures - 1) / kFeatures),
+        count_(*view.tile_count * per_tile_),
+        index_(blockIdx.x) {}
+
+  __device__ bool is_left() const { return index_ < count_; }
+  __device__ void advance() { index_ += gridDim.x; }
+  // Once no work is left, this returns the last tile.
+  __device__ ExpertTile tile(const ExpertView& view) const { return view.tiles[min(index_, count_ - 1) / per_tile_]; }
+  __device__ int first_feature() const { return index_ % per_tile_ * kFeatures; }
+
+ private:
+  int per_tile_;
+  int count_;
+  int index_;
+};
+
 // Expands to the instance of a kernel template<bool kGated, bool kFp8> that an ExpertMatmul needs.
 #define DS_EXPERT_KERNEL(kernel, op)                                                     \
   ((op).x.dtype == DType::kFP8 ? ((op).gated ? kernel<true, true> : kernel<false, true>) \

@@ -26,19 +26,16 @@ struct Stages {
   __device__ Ring<kStages> ring() const { return {staging(kConsumerWarps)}; }
 };
 
-// Calls body(tile, first feature) for this thread block's share of the work. Neighbouring thread blocks work on the
-// same expert, so its weights and tokens are read from memory once and then from the L2 cache.
+// Calls body(tile, first feature) for this thread block's share of the work. Each tile is loaded one turn early.
 template <bool kGated, typename Body>
 __device__ void for_each_own_tile(const ExpertView& view, Body body) {
-  constexpr int kFeatures = kGated ? 128 : 256;
-  const int column_tiles = (view.features + kFeatures - 1) / kFeatures;
-  const int count = *view.tile_count * column_tiles;
-  if (blockIdx.x >= count) return;
-  ExpertTile next = view.tiles[blockIdx.x / column_tiles];
-  for (int index = blockIdx.x; index < count; index += gridDim.x) {
+  ExpertWork<kGated ? 128 : 256> work(view);
+  for (ExpertTile next = work.tile(view); work.is_left();) {
     const ExpertTile tile = next;
-    next = view.tiles[min(index + static_cast<int>(gridDim.x), count - 1) / column_tiles];
-    body(tile, index % column_tiles * kFeatures);
+    const int feature = work.first_feature();
+    work.advance();
+    next = work.tile(view);
+    body(tile, feature);
   }
 }
 
