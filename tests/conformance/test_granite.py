@@ -19,11 +19,15 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def granite():
-    return Path(snapshot_download("ibm-granite/granite-3.1-1b-a400m-instruct", allow_patterns=["*.json", "*.safetensors"]))
+    return Path(
+        snapshot_download("ibm-granite/granite-3.1-1b-a400m-instruct", allow_patterns=["*.json", "*.safetensors"])
+    )
 
 
 def test_states_match_transformers(granite, tmp_path, report):
-    tokens = AutoTokenizer.from_pretrained(granite).apply_chat_template(read_conversations(EXAMPLES)[0], return_dict=False)
+    tokens = AutoTokenizer.from_pretrained(granite).apply_chat_template(
+        read_conversations(EXAMPLES)[0], return_dict=False
+    )
     batch = ragged_batch([len(tokens)], 2)
     batch.tokens[:] = torch.tensor(tokens)
     case = TapsCase(granite, batch, [1, 11, 21], tokens_alike=True)

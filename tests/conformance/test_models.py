@@ -50,7 +50,12 @@ MIXTURES = {
         shared_expert_intermediate_size=136,
     ),
     "qwen3_moe": target_config(
-        "qwen3_moe", **SIZES | EXPERTS, rope=plain_rope(1e6), num_experts=20, moe_intermediate_size=72, norm_topk_prob=True
+        "qwen3_moe",
+        **SIZES | EXPERTS,
+        rope=plain_rope(1e6),
+        num_experts=20,
+        moe_intermediate_size=72,
+        norm_topk_prob=True,
     ),
     "granitemoe": target_config(
         "granitemoe", **SIZES | EXPERTS, rope=plain_rope(1e5), num_local_experts=9, **GRANITE_CONSTANTS, **TIED

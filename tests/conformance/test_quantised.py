@@ -1,16 +1,28 @@
 """Every quantised format's weights equal what its makers' decoder gives, on files that their tools wrote."""
 
+import itertools
 import subprocess
 import sys
 
 import pytest
 import torch
-from programs import ROOT, run
+from batches import ragged_batch
+from chat_target import read_conversations
+from probe import probe
+from programs import EXAMPLES, ROOT, SMALL_RUN, run
 from quantisers import FORMATS
 from safetensors.torch import load_file
-from targets import plain_rope, save_random_target, target_config
+from targets import errors_by_tap, plain_rope, save_random_target, target_config
+from transformers import AutoTokenizer
 
-SIZES = {"vocabulary": 1024, "hidden": 256, "intermediate": 384, "layers": 2, "heads": (4, 1, 64), "rope": plain_rope(1e6)}
+SIZES = {
+    "vocabulary": 1024,
+    "hidden": 256,
+    "intermediate": 384,
+    "layers": 2,
+    "heads": (4, 1, 64),
+    "rope": plain_rope(1e6),
+}
 MODELS = {
     "dense": (target_config("qwen2", **SIZES), list(FORMATS)),
     # compressed-tensors leaves it to llm-compressor to take fused experts apart.
@@ -21,13 +33,18 @@ MODELS = {
 }
 
 
+def quantise(source, out, formats):
+    subprocess.run([sys.executable, ROOT / "tests" / "oracle" / "quantisers.py", source, out, *formats], check=True)
+
+
 @pytest.fixture(scope="module")
 def quantised(tmp_path_factory):
     folder = tmp_path_factory.mktemp("quantised")
     for model, (config, formats) in MODELS.items():
         save_random_target(folder / model / "source", config, original_format=True)
-        program = [sys.executable, ROOT / "tests" / "oracle" / "quantisers.py"]
-        subprocess.run([*program, folder / model / "source", folder / model, *formats], check=True)
+        # AutoRound's patches to the experts' classes break ModelOpt's, so the two run in separate processes.
+        for _, names in itertools.groupby(formats, key=lambda name: name.startswith("modelopt")):
+            quantise(folder / model / "source", folder / model, names)
     return folder
 
 
@@ -44,3 +61,22 @@ def test_weights_equal_the_makers(case, quantised, tmp_path, report):
         torch.testing.assert_close(actual, expected, rtol=2**-7 if is_rounded else 1e-6, atol=1e-7)
         worst = max(worst, ((actual - expected).norm() / expected.norm()).item())
     report(f"{len(decoded)} matrices, largest relative error {worst:.1e}")
+
+
+def test_fp8_used_as_stored_is_nearer_than_fp8_rounded_twice(smollm2, tmp_path, report):
+    """Each checkpoint's states in fp8-target, which also rounds the activations, against its own in FP32."""
+    formats, taps = ["ct-fp8-channel", "ct-fp8-block", "ct-int4"], SMALL_RUN["taps"]
+    quantise(smollm2, tmp_path, formats)
+    tokenizer = AutoTokenizer.from_pretrained(smollm2)
+    documents = tokenizer.apply_chat_template(read_conversations(EXAMPLES)[:4], return_dict=False)
+    batch = ragged_batch([len(tokens) for tokens in documents], len(tokenizer))
+    batch.tokens.copy_(torch.cat([torch.tensor(tokens) for tokens in documents]))
+    errors = {}
+    for name in formats:
+        rounded, exact = (
+            probe("taps", batch, tmp_path, target=tmp_path / name, taps=taps, device="cpu", precision=precision)
+            for precision in ("fp8-target", "fp32")
+        )
+        errors[name] = errors_by_tap(rounded["features"], exact["features"], len(taps), median=True)
+        report(f"{name}: median error of a token's state " + ", ".join(f"{error:.1%}" for error in errors[name]))
+    assert all(once < min(twice) for once, *twice in zip(*errors.values(), strict=True))

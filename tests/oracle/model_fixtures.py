@@ -56,7 +56,12 @@ TARGETS = {
     ),
 }
 
-QWEN3_MOE = SMALL | {"heads": (4, 2, 16), "rope": plain_rope(5e3), "moe_intermediate_size": 24, "num_experts_per_tok": 2}
+QWEN3_MOE = SMALL | {
+    "heads": (4, 2, 16),
+    "rope": plain_rope(5e3),
+    "moe_intermediate_size": 24,
+    "num_experts_per_tok": 2,
+}
 # The first three are laid out as the published checkpoints are.
 MIXTURES = {
     "qwen3_5_moe": target_config(

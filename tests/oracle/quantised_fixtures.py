@@ -9,7 +9,9 @@ from safetensors.torch import load_file, save_file
 from targets import plain_rope, save_random_target, target_config
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "quantised"
-CONFIG = target_config("llama", vocabulary=8, hidden=64, intermediate=64, layers=1, heads=(2, 1, 32), rope=plain_rope(1e4))
+CONFIG = target_config(
+    "llama", vocabulary=8, hidden=64, intermediate=64, layers=1, heads=(2, 1, 32), rope=plain_rope(1e4)
+)
 KEPT_FILES = {"config.json", "hf_quant_config.json", "model.safetensors", "decoded.safetensors"}
 
 

@@ -222,6 +222,8 @@ def quantise(name, source, out):
     out.parent.mkdir(parents=True, exist_ok=True)
     decoded = FORMATS[name](source, out)
     assert decoded, f"{name} quantised nothing"
+    for file in source.glob("tokenizer*.json"):
+        shutil.copyfile(file, out / file.name)
     save_file({name: weight.float().contiguous() for name, weight in decoded.items()}, out / "decoded.safetensors")
 
 

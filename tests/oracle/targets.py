@@ -14,7 +14,12 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 128,
 }
-GRANITE_CONSTANTS = {"embedding_multiplier": 3, "attention_multiplier": 0.15, "residual_multiplier": 0.7, "logits_scaling": 6}
+GRANITE_CONSTANTS = {
+    "embedding_multiplier": 3,
+    "attention_multiplier": 0.15,
+    "residual_multiplier": 0.7,
+    "logits_scaling": 6,
+}
 YARN_ROPE = {"rope_type": "yarn", "rope_theta": 2e4, "factor": 4.0, "original_max_position_embeddings": 512}
 
 
