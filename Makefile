@@ -106,8 +106,9 @@ conformance: configure ## Check against transformers, dflash, vLLM, llama.cpp an
 	  accelerate aiohttp datasets==5.1.0 loguru openai pydantic-settings \
 	  logbar ninja nvidia-ml-py omegaconf "pulp<4" py-cpuinfo pypcre scipy threadpoolctl
 	$(IN_ORACLE) python -m pip install --quiet --no-deps dflash==0.1.0 trl==1.20.0 peft==0.22.0 \
-	  speculators==0.9.0 hs-connectors==0.9.0 auto-round==0.16.0 autoawq==0.2.7.post3 \
-	  compressed-tensors==0.20.0 gptqmodel==7.7.0 nvidia-modelopt==0.47.0
+	  speculators==0.9.0 hs-connectors==0.9.0 auto-round==0.16.0 compressed-tensors==0.20.0 nvidia-modelopt==0.47.0
+	$(IN_ORACLE) python -m pip install --quiet --no-deps --upgrade --target .env/oracle/decoders \
+	  autoawq==0.2.7.post3 gptqmodel==7.7.0
 	JOBS=$(JOBS) $(IN_ENV) scripts/install-servers
 	DRAFTSMITH_BIN="$(CURDIR)/$(BUILD)/bin" $(IN_ORACLE) python -m pytest tests/conformance $(PYTEST_ARGS)
 

@@ -121,7 +121,7 @@ int run_bench(Arguments arguments, const Console& console) {
   const TargetConfig target =
       settings.target.empty()
           ? TargetConfig::preset(settings.preset)
-          : TargetConfig::read(locate_model(settings.target, ModelFiles::kWithoutWeights, console.hub, console.log));
+          : TargetConfig::read_shapes(locate_model(settings.target, ModelFiles::kWithoutWeights, console.hub, console.log));
   const Precision precision =
       settings.subject == "decode"
           ? choose_decoding_precision(

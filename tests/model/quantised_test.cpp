@@ -99,6 +99,8 @@ TEST(Quantised, TheConfigOfAnOlderToolIsFoundBesideConfigJson) {
   EXPECT_EQ(matrix_of(model.save()), expected);
   model.folder.write("model/hf_quant_config.json", R"({"quantization": {"quant_algo": "W4A8_AWQ"}})");
   EXPECT_THAT(opening(model), Refuses("hf_quant_config.json", "W4A8_AWQ", "BF16 release"));
+  for (const char* name : {"model/hf_quant_config.json", "model/quantize_config.json"}) fs::remove(model.folder / name);
+  EXPECT_THAT(opening(model), Refuses("no quantization_config"));
 }
 
 TEST(Quantised, WhatWouldBeMisreadIsRefusedFromTheConfigAlone) {
@@ -132,6 +134,18 @@ TEST(Quantised, WhatWouldBeMisreadIsRefusedFromTheConfigAlone) {
     const TempFolder folder;
     folder.write("config.json", config.dump());
     EXPECT_THAT([&] { TargetConfig::read(folder.path()); }, Refuses("config.json", named, "BF16 release")) << pointer;
+    EXPECT_EQ(TargetConfig::read_shapes(folder.path()).hidden, kWidth);
+  }
+}
+
+TEST(Quantised, OtherSpellingsOfAConfigGiveTheSameWeights) {
+  for (const auto& [name, spelling] : {std::pair{"auto-round", R"({"quant_method": "auto-round", "packing_format": "auto_round:gptq"})"},
+                                       {"modelopt-nvfp4", R"({"quantization": {"quant_algo": "NVFP4"}})"},
+                                       {"modelopt-nvfp4", R"({"quant_method": "modelopt_fp4"})"}}) {
+    EditedModel model(std::string("quantised/") + name);
+    const std::vector<float> expected = matrix_of(model.save());
+    model.config["quantization_config"] = Json::parse(spelling);
+    EXPECT_EQ(matrix_of(model.save()), expected) << spelling;
   }
 }
 
@@ -147,7 +161,7 @@ TEST(Quantised, MlxAndGgufAreRefusedByName) {
 
 TEST(Quantised, AMissingOrUnknownTensorIsRefusedByName) {
   for (const auto& [name, tensor] : {std::pair{"awq", "qzeros"},
-                                     {"gptq", "scales"},
+                                     {"gptq", "scales"}, {"gptq-v2-reordered", "g_idx"}, {"ct-int4-asymmetric", "weight_zero_point"},
                                      {"ct-int4", "weight_scale"},
                                      {"ct-int8", "weight_scale"},
                                      {"ct-nvfp4", "weight_global_scale"},

@@ -13,12 +13,15 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 TOKENIZER = Path(__file__).resolve().parents[1] / "fixtures" / "text" / "qwen-kind"
+# AutoAWQ and GPTQModel are installed apart, since PEFT and transformers try to use them wherever they find them.
+DECODERS = Path(sys.prefix) / "decoders"
 
 
 def load(source):
@@ -41,10 +44,11 @@ def edit_quantization_config(folder, change):
 
 def import_alone(name, *packages):
     """Imports a module without the __init__.py of `packages`, which would need every kernel library."""
-    for package in packages:
-        if package not in sys.modules:
-            sys.modules[package] = importlib.util.module_from_spec(importlib.util.find_spec(package))
-    return importlib.import_module(name)
+    with mock.patch.object(sys, "path", [*sys.path, str(DECODERS)]):
+        for package in packages:
+            if package not in sys.modules:
+                sys.modules[package] = importlib.util.module_from_spec(importlib.util.find_spec(package))
+        return importlib.import_module(name)
 
 
 def extremes(weight, settings):

@@ -42,15 +42,15 @@ TargetConfig read_any_family(const ConfigReader& file) {
   const Family& family = family_of(file);
   if (file.has("dflash_config"))
     file.refuse("dflash_config", "so this is a drafter", "pass the model that it drafts for as --target");
-  const Quantisation quantisation = Quantisation::read(file);
+  
   TargetConfig target = family.read(file.has("text_config") ? file.section("text_config") : file);
   target.model_type = family.model_type;
-  target.quantisation = quantisation;
+  
   target.tied_head = target.nominal.tied_head = file.flag("tie_word_embeddings", target.tied_head);
   return target;
 }
 
-TargetConfig TargetConfig::read(const std::filesystem::path& folder) {
+TargetConfig TargetConfig::read_shapes(const std::filesystem::path& folder) {
   if (!is_present(folder / "config.json") && is_present(folder / kAdapterConfigName)) {
     throw UserError(
         folder.string(), "is an adapter, not a whole model",
@@ -59,7 +59,12 @@ TargetConfig TargetConfig::read(const std::filesystem::path& folder) {
             ConfigReader::open(folder / kAdapterConfigName).text("base_model_name_or_path", "not named in it")));
   }
   if (!is_present(folder / "config.json")) refuse_gguf_in(folder);
-  TargetConfig target = read_any_family(ConfigReader::open(folder / "config.json"));
+  return read_any_family(ConfigReader::open(folder / "config.json"));
+}
+
+TargetConfig TargetConfig::read(const std::filesystem::path& folder) {
+  TargetConfig target = read_shapes(folder);
+  target.quantisation = Quantisation::read(ConfigReader::open(folder / "config.json"));
   if (target.quantisation.method.empty()) target.quantisation = Quantisation::read_beside_config(folder);
   return target;
 }

@@ -1,5 +1,8 @@
 // Reads GPTQ (Frantar et al., 2022, arXiv:2210.17323), whose tensors are all transposed: 4-bit or 8-bit integers,
 // packed along the inputs. AutoRound (Cheng et al., 2023, arXiv:2309.05516) writes this layout or AWQ's.
+#include <format>
+
+#include "core/error.h"
 #include "model/formats/quantised_weight.h"
 
 namespace draftsmith {
@@ -56,6 +59,12 @@ class GptqWeight final : public QuantisedWeight {
 std::unique_ptr<StoredWeight> open_gptq(const StoredModule& module) {
   const StoredTensor* words = module.find_matrix("qweight", "I32");
   if (words == nullptr) return nullptr;
+  if (module.quantisation().method.empty()) {
+    throw UserError(words->file.string(),
+                    std::format("tensor {} is GPTQ's, but no quantization_config says which of its two formats it has",
+                                words->name),
+                    "restore the config.json or quantize_config.json that was saved with these weights");
+  }
   module.refuse_all_but({"qweight", "qzeros", "scales", "g_idx"});
   const std::vector<int64_t>& scales = module.beside(*words, "scales").shape;
   return std::make_unique<GptqWeight>(module, *words, words->shape[0] * 4 == module.cols() ? 8 : 4,

@@ -41,6 +41,10 @@ void refuse_rotation(const ConfigReader& config, std::string_view key) {
     config.refuse(key, "which rotates the activations at run time, and that is not supported", kUseOtherRelease);
 }
 
+[[noreturn]] void refuse_mlx(const ConfigReader& config, std::string_view key) {
+  config.refuse(key, "so the weights are in MLX's format, which is not supported", kUseOtherRelease);
+}
+
 // A size of −1 stands for one group.
 void note_group_size(const ConfigReader& config, Quantisation& quantisation) {
   if (config.is_size("group_size")) quantisation.group_sizes.insert(config.size("group_size"));
@@ -65,12 +69,16 @@ void read_compressed_tensors(const ConfigReader& config, Quantisation& quantisat
                       "pack-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mixed-precision"};
   one_of(config, "format", formats);
   one_of(config.section("sparsity_config"), "format", {"dense"});
-  for (const ConfigReader& group : entries_of(config.section("config_groups"))) {
+  const std::vector<ConfigReader> groups = entries_of(config.section("config_groups"));
+  quantisation.has_zero_points = quantisation.has_group_index = !groups.empty();
+  for (const ConfigReader& group : groups) {
     one_of(group, "format", formats);
     const ConfigReader weights = group.section("weights");
     check_bits(weights, "num_bits", {4, 8, 16});
     check_blocks(weights, "block_structure");
     note_group_size(weights, quantisation);
+    quantisation.has_zero_points &= !weights.flag("symmetric", true);
+    quantisation.has_group_index &= weights.is_text("actorder") && weights.text("actorder") == "group";
     if (weights.size("num_bits", 4) == 8 && weights.text("scale_dtype", "").ends_with("uint8"))
       weights.refuse("scale_dtype", "so this is MXFP8, which is not supported", kUseOtherRelease);
   }
@@ -107,16 +115,18 @@ void read_gptq(const ConfigReader& config, Quantisation& quantisation) {
   refuse_rotation(config, "rotation");
   std::vector<ConfigReader> settings = entries_of(config.section("dynamic"));
   settings.push_back(config);
+  quantisation.has_group_index = config.is_set("desc_act");
   for (const ConfigReader& setting : settings) {
     check_bits(setting, "bits", {4, 8});
     note_group_size(setting, quantisation);
+    if (setting.has("desc_act") && !setting.is_set("desc_act")) quantisation.has_group_index = false;
   }
 }
 
 void read_auto_round(const ConfigReader& config, Quantisation& quantisation) {
   const std::string packing = one_of(
-      config, "packing_format", {"auto_round:auto_gptq", "auto_round", "auto_round:gptqmodel", "auto_round:auto_awq"});
-  quantisation.zero_point_offset = packing == "auto_round:auto_gptq" ? 1 : 0;
+      config, "packing_format", {"auto_round:auto_gptq", "auto_round", "auto_round:gptq", "auto_round:gptqmodel", "auto_round:auto_awq", "auto_round:awq"});
+  quantisation.zero_point_offset = packing.ends_with("gptq") ? 1 : 0;
   one_of(config, "data_type", {"int"});
   for (const std::string_view key : {"rotation_config", "spinquant_config"}) refuse_rotation(config, key);
   std::vector<ConfigReader> settings = entries_of(config.section("extra_config"));
@@ -133,7 +143,8 @@ struct QuantMethod {
 };
 constexpr std::array kQuantMethods{
     QuantMethod{"fp8", read_fp8},           QuantMethod{"compressed-tensors", read_compressed_tensors},
-    QuantMethod{"modelopt", read_modelopt}, QuantMethod{"awq", read_awq},
+    QuantMethod{"modelopt", read_modelopt},
+ QuantMethod{"modelopt_fp4", read_modelopt}, QuantMethod{"awq", read_awq},
     QuantMethod{"gptq", read_gptq},         QuantMethod{"auto-round", read_auto_round}};
 
 // `usual_method` applies if the config has no quant_method.
@@ -154,12 +165,13 @@ Quantisation read_method(const ConfigReader& config, const std::string& usual_me
 
 Quantisation Quantisation::read(const ConfigReader& config) {
   if (config.is_section("quantization") && config.section("quantization").has("bits"))
-    config.refuse("quantization", "so the weights are in MLX's format, which is not supported", kUseOtherRelease);
+    refuse_mlx(config, "quantization");
   for (const ConfigReader& place : {config, config.section("text_config")}) {
     for (const std::string_view key : {"quantization_config", "compression_config"}) {
       if (!place.is_set(key)) continue;
       const ConfigReader section = place.section(key);
-      return read_method(section, section.has("quant_algo") ? "modelopt" : "");
+      if (section.has("mode") && !section.has("quant_method")) refuse_mlx(place, key);
+      return read_method(section, section.has("quant_algo") || section.has("quantization") ? "modelopt" : "");
     }
   }
   return {};

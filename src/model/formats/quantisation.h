@@ -16,6 +16,9 @@ struct Quantisation {
   int zero_point_offset = 1;
   // A matrix's shape alone does not give the size of its groups where the last group is short.
   std::set<int64_t> group_sizes;
+  // These are set where the config promises every quantised matrix a tensor that its format could do without.
+  bool has_zero_points = false;
+  bool has_group_index = false;
 
   // Both functions refuse by name what the formats would misread, so that no weight is downloaded for it.
   static Quantisation read(const ConfigReader& config);

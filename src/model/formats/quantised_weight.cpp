@@ -31,7 +31,7 @@ void expect_stored_type(const StoredTensor& tensor, std::string_view dtype) {
 }  // namespace
 
 void refuse_stored(const StoredTensor& tensor, std::string_view problem) {
-  throw UserError(tensor.file.string(), std::format("tensor {} {}", tensor.name, problem), kUseOtherRelease);
+  throw UserError(tensor.file.string(), std::format("tensor {} {}", tensor.name, problem), std::format("download the model again; if the fault stays, {}", kUseOtherRelease));
 }
 
 void expect_stored_shape(const StoredTensor& tensor, const std::vector<int64_t>& shape) {
@@ -116,8 +116,8 @@ std::vector<float> QuantisedWeight::dequantise(int64_t first, int64_t count) con
 ColumnGroups::ColumnGroups(const StoredModule& module, const StoredTensor& scales, int64_t groups,
                            std::string_view index_name)
     : cols_(module.cols()), groups_(groups), index_(module.find(index_name)) {
-  if (index_ != nullptr) {
-    module.beside(scales, index_name, "I32", {cols_});
+  if (index_ != nullptr || (module.quantisation().has_group_index && groups > 1)) {
+ module.beside(scales, index_name, "I32", {cols_});
   } else {
     size_ = module.group_size(scales, groups);
   }

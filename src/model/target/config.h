@@ -57,8 +57,10 @@ struct TargetConfig {
   // Returns the first mixture of experts among the layers, or null for a dense model.
   const ExpertsSpec* experts() const;
 
-  // Reads the folder's config.json, and refuses a model that no family describes.
+  // Reads the folder's config.json, and refuses a model that no family describes or whose weights no format reads.
   static TargetConfig read(const std::filesystem::path& folder);
+  // Works as read() does, for a command that reads no weights, and so takes any quantisation.
+  static TargetConfig read_shapes(const std::filesystem::path& folder);
   // Returns the shapes of a published model, by one of preset_names().
   static TargetConfig preset(std::string_view name);
   static std::vector<std::string> preset_names();
