@@ -8,6 +8,7 @@
 #include "core/stopwatch.h"
 #include "data/inspect.h"
 #include "data/rows.h"
+#include "data/schemas/schemas.h"
 #include "data/text_files.h"
 #include "io/files.h"
 #include "job/job_data.h"
@@ -58,6 +59,14 @@ void refuse_dump_over_input(const PrepareSettings& settings, const std::filesyst
   check(settings.config_file, "--config");
 }
 
+Json rows_by_logged_model(const DataSummary& summary) {
+  Json counts = Json::object();
+  for (const auto& [remark, rows] : summary.remarks) {
+    if (remark.starts_with(kLoggedModelRemark)) counts[remark.substr(kLoggedModelRemark.size())] = rows;
+  }
+  return counts;
+}
+
 Json statistics(const DataSummary& summary) {
   return {{"rows", summary.rows},
           {"kept", summary.kept},
@@ -73,6 +82,7 @@ Json statistics(const DataSummary& summary) {
             {"max", summary.length_at(1)}}},
           {"answers", summary.answers},
           {"answers_without_reasoning", summary.answers - summary.answers_with_reasoning},
+          {"logged_models", rows_by_logged_model(summary)},
           {"remarks", summary.remarks}};
 }
 
@@ -116,7 +126,7 @@ SettingTable table_of(PrepareSettings& settings) {
 PrepareReport prepare(const PrepareSettings& settings, const CommandContext& context) {
   const std::filesystem::path model =
       locate_model(settings.target, ModelFiles::kWithoutWeights, context.hub, context.log);
-  const int64_t vocabulary = TargetConfig::read(model).vocabulary;
+  const int64_t vocabulary = TargetConfig::read_shapes(model).vocabulary;
   refuse_dump_over_input(settings, model);
   const auto [tokenizer, chat_template] = TextFiles::load(model, {}, settings, context.log);
   Preparation preparation{JobData::options(settings, settings.dump, vocabulary, context.log), tokenizer, chat_template};

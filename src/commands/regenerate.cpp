@@ -90,10 +90,11 @@ SettingTable table_of(RegenerateSettings& settings) {
       .between(0, kNoLimit);
   add_machine_settings(table, settings.machine);
 
-  // The output file records these four settings differently from a training run's config.toml.
+  // The output file records these five settings differently from a training run's config.toml.
   table.at("random-weights").implied("false");
   table.at("max-length").stored_if(endpoint.url.empty());
   table.at("map-role").resume(kFree);
+  table.at("logged-model").resume(kFree);
   table.at("precision").resume(kFree);
   return table;
 }

@@ -185,7 +185,8 @@ jinja::List ChatFormat::template_messages(const Conversation& conversation) cons
 }
 
 std::string ChatFormat::render_prompt(const Conversation& conversation) const {
-  return template_.render({Value::list(template_messages(conversation)), conversation.tools, true});
+  return template_.render(
+      {Value::list(template_messages(conversation)), conversation.tools, true, {}, conversation.template_variables});
 }
 
 void ChatFormat::check_for_stop_markers(const Message& message) const {
@@ -199,8 +200,10 @@ void ChatFormat::check_for_stop_markers(const Message& message) const {
   }
 }
 
-void ChatFormat::remark_on_reasoning(const Message& message, bool rendered, Remarks& remarks) const {
-  const Value& served_thinking = template_.variable("enable_thinking");
+void ChatFormat::remark_on_reasoning(const Conversation& conversation, const Message& message, bool rendered,
+                                     Remarks& remarks) const {
+  Value served_thinking = Value::dict(conversation.template_variables)["enable_thinking"];
+  if (!served_thinking.is_defined()) served_thinking = template_.variable("enable_thinking");
   if (message.reasoning.empty()) {
     if (!prompt_opens_think_ && reasoning_field_.empty()) return;
     if (served_thinking.is_defined() && !served_thinking.truthy()) return;
@@ -221,7 +224,8 @@ Turn ChatFormat::render_turn(const Conversation& conversation, const jinja::List
   const bool thinks = !message.reasoning.empty();
   jinja::List shown(messages.begin(), messages.begin() + static_cast<ptrdiff_t>(index));
   const auto render = [&](bool add_generation_prompt) {
-    return template_.render({Value::list(shown), conversation.tools, add_generation_prompt, thinks});
+    return template_.render(
+        {Value::list(shown), conversation.tools, add_generation_prompt, thinks, conversation.template_variables});
   };
   Turn turn = {.prompt = render(true)};
   const PromptEnd end = end_of_prompt(turn.prompt);
@@ -249,7 +253,7 @@ Turn ChatFormat::render_turn(const Conversation& conversation, const jinja::List
     turn.prompt += turn.answer.substr(0, block);
     turn.answer.erase(0, block);
   }
-  remark_on_reasoning(message, holds(turn.answer, message.reasoning), remarks);
+  remark_on_reasoning(conversation, message, holds(turn.answer, message.reasoning), remarks);
 
   std::string_view answer = turn.answer;
   remove_suffix(answer, after_end_marker_);

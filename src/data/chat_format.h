@@ -50,7 +50,8 @@ class ChatFormat {
 
   jinja::Value template_message(const Message& message) const;
   void check_for_stop_markers(const Message& message) const;
-  void remark_on_reasoning(const Message& message, bool rendered, Remarks& remarks) const;
+  void remark_on_reasoning(const Conversation& conversation, const Message& message, bool rendered,
+                           Remarks& remarks) const;
 
   ChatTemplate template_;
   std::string answer_header_;  // the generation prompt, without a think block

@@ -65,4 +65,32 @@ Value unpack_json(const Value& field, std::string_view name, const std::string& 
   }
 }
 
+Value parsed_if_json(const Value& value) try {
+  const std::string_view text = value.is_string() ? trim(value.text()) : "";
+  return text.starts_with('{') || text.starts_with('[') ? jinja::parse_json(text) : value;
+} catch (const jinja::JsonError&) {
+  return value;
+}
+
+Value with_fields(const Value& object, const jinja::Dict& fields) {
+  jinja::Dict entries = object.is_dict() ? object.entries() : jinja::Dict();
+  for (const auto& field : fields) {
+    if (field.second.is_defined()) {
+      entries.push_back(field);
+    } else {
+      std::erase_if(entries, [&](const auto& entry) { return entry.first == field.first; });
+    }
+  }
+  return Value::dict(std::move(entries));
+}
+
+const jinja::List& items_of(const Value& value) {
+  static const jinja::List none;
+  return value.is_list() ? value.items() : none;
+}
+
+bool is_text_among(const Value& value, std::initializer_list<std::string_view> texts) {
+  return value.is_string() && std::ranges::count(texts, value.text()) > 0;
+}
+
 }  // namespace draftsmith

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <map>
 #include <stdexcept>
 #include <string>
@@ -51,6 +52,14 @@ struct Message {
 struct Conversation {
   std::vector<Message> messages;
   jinja::Value tools = jinja::Value::none();
+  // These hold for this conversation alone, and override --template-arg.
+  jinja::Dict template_variables;
+  // This is set if the last answer was stored apart from the messages before it.
+  bool has_reply_apart = false;
+  // A log may name the model that answered, and then the name that was asked for.
+  std::vector<std::string> logged_models;
+  // If the row's answer is missing for a known reason, this says why.
+  std::string why_no_answer;
 };
 
 // Maps the role names that data sets use to roles.
@@ -72,5 +81,17 @@ inline bool holds(std::string_view text, std::string_view part) { return text.fi
 
 // Returns the field, parsed if it is stored as a string of JSON. Throws SkipRow with `cause` if the JSON is invalid.
 jinja::Value unpack_json(const jinja::Value& field, std::string_view name, const std::string& cause);
+
+// Returns a JSON object or list that is stored as a string, parsed. Any other value is returned as it is.
+jinja::Value parsed_if_json(const jinja::Value& value);
+
+// Returns a copy of an object, with these fields added or replaced. An undefined value removes its field.
+jinja::Value with_fields(const jinja::Value& object, const jinja::Dict& fields);
+
+// Returns a list's items, and none for any other value.
+const jinja::List& items_of(const jinja::Value& value);
+
+// Returns whether a value is a string, and one of these.
+bool is_text_among(const jinja::Value& value, std::initializer_list<std::string_view> texts);
 
 }  // namespace draftsmith

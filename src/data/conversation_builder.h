@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 
 #include "data/conversation.h"
 
@@ -14,6 +15,9 @@ jinja::Value field(const jinja::Value& object, Names names);
 // Returns the text of a field. `name` names the field in the error message.
 std::string text_of(const jinja::Value& value, std::string_view name);
 
+// Returns whether a list of turns or items starts a value, which may be stored as a string of JSON.
+bool is_turn_list(const jinja::Value& value);
+
 class ConversationBuilder {
  public:
   ConversationBuilder(const jinja::Value& row, const RoleNames& roles, Remarks& remarks, int rules_version);
@@ -25,10 +29,24 @@ class ConversationBuilder {
   Message& add(Role role, const jinja::Value& content);
   // Adds an assistant's message and separates its inline reasoning. A missing answer adds nothing.
   void add_answer(const jinja::Value& content);
-  // Adds a list of messages in the OpenAI or ShareGPT form, which may be stored as a string of JSON.
-  void add_turns(const jinja::Value& given);
+  // Adds a list of messages, which may be stored as a string of JSON. The optional `mask` has a flag for each.
+  void add_turns(const jinja::Value& given, const jinja::Value& mask = {});
+  // Adds pairs of a question and its answer, as in LLaMA-Factory's `history`.
+  void add_history(const jinja::Value& given);
+  // Ends the prompt, and adds a reply in any form that read_reply() takes.
+  void add_reply(const jinja::Value& stored);
+  // Adds an answer from a column of a table, with any reasoning from another column.
+  void add_answer_column(const jinja::Value& stored);
   // Marks every message so far as part of the prompt, so that none is trained on.
   void end_prompt();
+  // Removes the last message and returns it, if it is the assistant's.
+  std::optional<Message> take_last_answer();
+  bool ends_in_answer() const {
+    return !conversation_.messages.empty() && conversation_.messages.back().role == Role::kAssistant;
+  }
+  // Returns whether the forms that came with version 3 of the rules are read. A row that `regenerate` wrote has none of
+  // them, whatever its text and metadata look like.
+  bool reads_logs() const { return reads_logs_; }
   void remark(std::string text) { remarks_.push_back(std::move(text)); }
 
   // Applies the row's own system prompt and finish_reason.
@@ -36,13 +54,17 @@ class ConversationBuilder {
 
  private:
   void add_turn(const jinja::Value& turn);
+  void add_reply_turns(const jinja::Value& stored);
+  void join_last_two_turns();
   void add_system_column(std::string text);
 
   const jinja::Value& row_;
   const RoleNames& roles_;
   Remarks& remarks_;
   int rules_version_;
+  bool reads_logs_;
   Conversation conversation_;
+  size_t prompt_size_ = 0;
 };
 
 }  // namespace draftsmith

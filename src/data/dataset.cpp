@@ -49,7 +49,7 @@ void for_each_row(const DatasetOptions& options, const Tokenizer& tokenizer, con
   const size_t threads = options.threads > 0 ? options.threads : std::min(usable_cores(), kMaxThreads);
   std::deque<SampleMaker> makers;
   makers.emplace_back(options, tokenizer, chat_template);
-  Rows rows(options.files);
+  Rows rows(options.files, {}, options.rules_version >= 3);
   std::deque<std::future<std::vector<RowResult>>> running;
   for (size_t started = 0;; ++started) {
     std::vector<Row> chunk = read_chunk(rows);

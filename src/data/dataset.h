@@ -15,7 +15,8 @@ namespace draftsmith {
 // The version of the rules by which rows become samples, which is part of every token cache's key. Raise it whenever
 // the same rows would give other samples, and keep the old rule under its number: resuming an older run needs it.
 //   2: `input` and `output` beside `prompt` are read, and so are `attention_mask` and −100 in every mask.
-constexpr int kRulesVersion = 2;
+//   3: logs, other APIs' turns and more columns are read, and a request is merged into one that continues it.
+constexpr int kRulesVersion = 3;
 
 struct DatasetOptions {
   std::vector<std::filesystem::path> files;
@@ -24,6 +25,9 @@ struct DatasetOptions {
   int64_t vocabulary_size = 0;
   // The values of --map-role, each NAME=ROLE.
   std::vector<std::string> role_map;
+  // The values of --map-column, each FIELD=COLUMN, and of --logged-model.
+  std::vector<std::string> column_map;
+  std::vector<std::string> logged_models;
   // If set, an answer that was cut at the token limit serves as context only.
   bool drop_cut = false;
   int rules_version = kRulesVersion;
@@ -38,6 +42,9 @@ struct RowResult {
   std::vector<Sample> samples;
   int64_t answers = 0;  // how many of a conversation's answers are trained on
   int64_t answers_with_reasoning = 0;
+  // Each of a conversation's answers has a hash of the conversation up to its end. Requests are linked by these.
+  std::vector<uint64_t> answer_keys;
+  bool is_request = false;  // The row is one request, whose reply is stored apart and is alone supervised.
   std::string skip;
   std::string detail;
   // Remarks tell the user how the row was read. Each is worded to follow "N rows".

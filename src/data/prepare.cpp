@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/stopwatch.h"
 #include "data/rows.h"
+#include "data/sessions.h"
 #include "io/environment.h"
 
 namespace draftsmith {
@@ -38,9 +39,13 @@ std::optional<std::string> digest_files(const std::vector<fs::path>& files, Log&
 
 std::string key_of(const Preparation& preparation, std::string_view content, int rules_version) {
   const DatasetOptions& options = preparation.options;
+  std::string later_flags;
+  for (const std::string& entry : options.column_map) later_flags += "\n--map-column " + entry;
+  for (const std::string& model : options.logged_models) later_flags += "\n--logged-model " + model;
   return digest(std::format("{} {} {} {} {} {} {} {}", rules_version, content, preparation.tokenizer.fingerprint(),
                             preparation.chat_template.fingerprint(), options.max_length, options.vocabulary_size,
-                            options.drop_cut, join(options.role_map, "\n")));
+                            options.drop_cut, join(options.role_map, "\n")) +
+                later_flags);
 }
 
 std::vector<fs::file_time_type> times_written(const std::vector<fs::path>& files) {
@@ -62,19 +67,24 @@ DataSummary make_cache(const Preparation& preparation, const fs::path& file, Log
   const DatasetOptions& options = preparation.options;
   TokenCacheWriter writer(file);
   DataSummary summary;
+  Sessions sessions;
   Skips skips(log);
   const Stopwatch watch;
   for_each_row(options, preparation.tokenizer, preparation.chat_template, [&](const RowResult& row) {
     summary.add(row);
     if (!row.skip.empty()) skips.add(row.place, {row.skip, row.detail});
     write_cache([&] { writer.add(row); });
+    sessions.add(row);
     if (preparation.visit) preparation.visit(row);
     if (summary.rows % 10'000 != 0) return;
     log.progress(std::format("data: {} rows read  {:.1f} M tokens/s", summary.rows,
                              static_cast<double>(summary.tokens()) / watch.seconds() / 1e6));
   });
   if (summary.kept == 0) skips.refuse_empty(options.files, "no supervised text");
-  write_cache([&] { writer.commit(summary); });
+  write_cache([&] {
+    writer.commit(summary);
+    sessions.merge(file, summary);
+  });
   return summary;
 }
 

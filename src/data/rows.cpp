@@ -21,6 +21,10 @@ std::string list_causes(const std::map<std::string, int64_t>& by_cause) {
 jinja::Value Row::parse() const try {
   if (text.too_long) throw SkipRow("row_too_long", std::format("it is longer than {} MiB", kMaxRowBytes >> 20U));
   if (!text.csv_fault.empty()) throw SkipRow("invalid_csv", text.csv_fault);
+  if (has_ambiguous_batch_id) {
+    throw SkipRow("ambiguous_batch_id",
+                  "several lines have its custom_id, so its reply is not known; give each batch ids of its own");
+  }
   jinja::Value row = jinja::parse_json(text.json);
   if (!row.is_dict()) throw SkipRow("unknown_form", "the row is " + row.type_name() + ", not an object");
   return row;
@@ -36,8 +40,8 @@ jinja::Value Row::parse() const try {
   throw SkipRow(half_character ? "invalid_unicode" : "invalid_json", error.what());
 }
 
-Rows::Rows(std::vector<std::filesystem::path> files, std::optional<int64_t> limit)
-    : files_(std::move(files)), limit_(limit.value_or(INT64_MAX)) {
+Rows::Rows(std::vector<std::filesystem::path> files, std::optional<int64_t> limit, bool joins_batches)
+    : files_(std::move(files)), limit_(limit.value_or(INT64_MAX)), joins_batches_(joins_batches) {
   // Every file is opened now, so that a mistake in the last one's name does not wait for the others to be read. Pipes
   // are left out, since they can be opened only once.
   for (const std::filesystem::path& file : files_) {
@@ -46,12 +50,19 @@ Rows::Rows(std::vector<std::filesystem::path> files, std::optional<int64_t> limi
 }
 
 std::optional<Row> Rows::next() {
-  for (; count_ < limit_ && file_ < std::ssize(files_); ++file_, reader_.reset()) {
+  if (joins_batches_ && !batches_) batches_.emplace(files_);
+  while (count_ < limit_ && file_ < std::ssize(files_)) {
     if (!reader_) reader_.emplace(files_[file_]);
-    if (std::optional<RowText> text = reader_->next()) {
-      std::string place = std::format("{}:{}", files_[file_].string(), text->line);
-      return Row{std::move(*text), ++count_, file_, std::move(place)};
+    std::optional<RowText> text = reader_->next();
+    if (!text) {
+      ++file_;
+      reader_.reset();
+      continue;
     }
+    const BatchJoin::Line line = batches_ ? batches_->join(file_, *text) : BatchJoin::Line::kRow;
+    if (line == BatchJoin::Line::kJoined) continue;
+    std::string place = std::format("{}:{}", files_[file_].string(), text->line);
+    return Row{std::move(*text), ++count_, file_, std::move(place), line == BatchJoin::Line::kAmbiguous};
   }
   return std::nullopt;
 }

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/log.h"
+#include "data/batch_join.h"
 #include "data/conversation.h"
 #include "data/row_reader.h"
 
@@ -15,15 +16,16 @@ struct Row {
   int64_t number = 0;  // from 1, over all files
   int64_t file = 0;
   std::string place;  // file:line
+  bool has_ambiguous_batch_id = false;
 
   // Parses the row, which must be a JSON object. Throws SkipRow.
   jinja::Value parse() const;
 };
 
-// The rows of several files, in order.
+// The rows of several files, in order. A line of a batch's output becomes part of its input's row.
 class Rows {
  public:
-  explicit Rows(std::vector<std::filesystem::path> files, std::optional<int64_t> limit = {});
+  explicit Rows(std::vector<std::filesystem::path> files, std::optional<int64_t> limit = {}, bool joins_batches = true);
 
   std::optional<Row> next();
 
@@ -33,6 +35,8 @@ class Rows {
   int64_t file_ = 0;
   int64_t count_ = 0;
   std::optional<RowReader> reader_;
+  bool joins_batches_;
+  std::optional<BatchJoin> batches_;
 };
 
 // Runs `work`, and returns why it skipped its row, if it did.

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/error.h"
+#include "io/digest.h"
 #include "text/jinja/json.h"
 #include "text/unicode.h"
 
@@ -33,7 +34,23 @@ bool is_empty(const Message& answer) {
   return trim(answer.content).empty() && answer.tool_calls.empty() && !(answer.cut && !answer.reasoning.empty());
 }
 
-std::vector<size_t> turns_to_train(const std::vector<Message>& messages) {
+// Clients drop the reasoning of earlier answers, and agents change their system prompt and tools as they go. So these
+// hashes leave all three out.
+std::vector<uint64_t> keys_of_answers(const std::vector<Message>& messages) {
+  std::vector<uint64_t> keys;
+  Digest so_far;
+  for (const Message& message : messages) {
+    if (message.role == Role::kSystem) continue;
+    so_far.add(name_of(message.role)).add(trim(message.content));
+    for (const ToolCall& call : message.tool_calls)
+      so_far.add(call.name).add(to_json(call.arguments, {.sort_keys = true}));
+    if (message.role == Role::kAssistant) keys.push_back(so_far.value());
+  }
+  return keys;
+}
+
+std::vector<size_t> turns_to_train(const Conversation& conversation) {
+  const std::vector<Message>& messages = conversation.messages;
   if (messages.empty()) throw SkipRow("empty_conversation", "it has no messages");
   const auto first_question = std::ranges::find(messages, Role::kUser, &Message::role);
   if (first_question == messages.end()) throw SkipRow("no_user_turn", "no message is the user's");
@@ -46,6 +63,8 @@ std::vector<size_t> turns_to_train(const std::vector<Message>& messages) {
     any_wanted = any_wanted || message->train;
     if (message->train && !is_empty(*message)) turns.push_back(message - messages.begin());
   }
+  if (!any_wanted && !conversation.why_no_answer.empty())
+    throw SkipRow("no_assistant_turn", conversation.why_no_answer);
   if (!any_answer) throw SkipRow("no_assistant_turn", "no answer follows a user's message");
   if (!any_wanted) throw SkipRow("no_assistant_turn", "every answer is switched off or part of the prompt");
   if (turns.empty()) throw SkipRow("empty_answer", "the answer has neither text nor a tool call");
@@ -58,18 +77,17 @@ SampleMaker::SampleMaker(const DatasetOptions& options, const Tokenizer& tokeniz
     : max_length_(options.max_length),
       vocabulary_size_(options.vocabulary_size),
       drop_cut_(options.drop_cut),
-      rules_version_(options.rules_version),
-      roles_(options.role_map),
+      row_options_(RowOptions::of(options)),
       tokenizer_(tokenizer),
       encoder_(tokenizer),
       format_(chat_template) {
   DS_CHECK(options.max_length > 0 && options.vocabulary_size > 0);
+  row_options_.rules_version = options.rules_version;
 }
 
 RowResult SampleMaker::make(const Value& row) {
   RowResult result;
-  std::visit([&](const auto& content) { add_samples(content, result); },
-             schema_of(row).read(row, {roles_, result.remarks, rules_version_}));
+  std::visit([&](const auto& content) { add_samples(content, result); }, read_row(row, row_options_, result.remarks));
   clip(result.samples, result.remarks);
   for (const Sample& sample : result.samples) check_vocabulary(sample.tokens, tokenizer_, vocabulary_size_);
   return result;
@@ -78,7 +96,7 @@ RowResult SampleMaker::make(const Value& row) {
 void SampleMaker::add_samples(const Conversation& conversation, RowResult& result) {
   std::vector<Sample>& samples = result.samples;
   Remarks& remarks = result.remarks;
-  std::vector<size_t> turns = turns_to_train(conversation.messages);
+  std::vector<size_t> turns = turns_to_train(conversation);
   if (drop_cut_ && std::erase_if(turns, [&](size_t index) { return conversation.messages[index].cut; }) > 0) {
     if (turns.empty())
       throw SkipRow("answer_was_cut", "its answer was cut at the token limit, and --drop-cut is given");
@@ -101,6 +119,8 @@ void SampleMaker::add_samples(const Conversation& conversation, RowResult& resul
   }
   const uint64_t hash = hash_conversation(conversation);
   for (Sample& sample : samples) sample.conversation = hash;
+  result.is_request = conversation.has_reply_apart;
+  result.answer_keys = keys_of_answers(conversation.messages);
 }
 
 // Adds a turn to the samples. Returns false if the prompt leaves no room for the answer.

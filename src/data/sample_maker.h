@@ -40,8 +40,7 @@ class SampleMaker {
   size_t max_length_;
   int64_t vocabulary_size_;
   bool drop_cut_;
-  int rules_version_;
-  RoleNames roles_;
+  RowOptions row_options_;
   Tokenizer tokenizer_;
   Encoder encoder_;
   ChatFormat format_;

@@ -1,11 +1,14 @@
 #include "data/token_cache.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cstring>
 #include <format>
 #include <nlohmann/json.hpp>
 
 #include "core/tensor.h"
+#include "io/descriptor.h"
 
 namespace draftsmith {
 namespace {
@@ -103,6 +106,26 @@ TokenCache::TokenCache(const std::filesystem::path& file, int64_t vocabulary_siz
   require(!samples_.empty() && summary_.lengths == lengths, "its summary is not of its samples");
 }
 
+void for_each_cached_sample(const std::filesystem::path& file, int64_t count,
+                            const std::function<void(const SampleView&)>& visit) {
+  const Descriptor in(file, O_RDONLY);
+  int64_t offset = sizeof(FileStart);
+  std::vector<int32_t> body;
+  for (int64_t number = 0; number < count; ++number) {
+    SampleStart head{};
+    in.read_at(offset, std::as_writable_bytes(std::span(&head, 1)));
+    body.resize(padded_bytes(head.length) / sizeof(int32_t));
+    in.read_at(offset + int64_t{sizeof(head)}, std::as_writable_bytes(std::span(body)));
+    offset += static_cast<int64_t>(sizeof(head) + padded_bytes(head.length));
+    const auto* mask = reinterpret_cast<const uint8_t*>(&body[head.length]);
+    SampleView sample{std::span(body).first(head.length), std::span(mask, head.length), head.conversation};
+    sample.number = number;
+    sample.file = head.file;
+    sample.line = head.line;
+    visit(sample);
+  }
+}
+
 TokenCacheWriter::TokenCacheWriter(std::filesystem::path file) : out_(std::move(file)) {
   put<FileStart>(std::array{FileStart{}});
 }
@@ -119,13 +142,15 @@ void TokenCacheWriter::flush() {
 }
 
 void TokenCacheWriter::add(const RowResult& row) {
-  for (const Sample& sample : row.samples) {
-    const auto length = static_cast<int32_t>(sample.tokens.size());
-    put<SampleStart>(std::array{SampleStart{sample.conversation, row.line, static_cast<int32_t>(row.file), length}});
-    put<int32_t>(sample.tokens);
-    put<uint8_t>(sample.loss_mask);
-    buffer_.append(padded_bytes(length) - 5 * sample.tokens.size(), '\0');
-  }
+  for (const Sample& sample : row.samples) add(sample, row.file, row.line);
+}
+
+void TokenCacheWriter::add(const Sample& sample, int64_t file, int64_t line) {
+  const auto length = static_cast<int32_t>(sample.tokens.size());
+  put<SampleStart>(std::array{SampleStart{sample.conversation, line, static_cast<int32_t>(file), length}});
+  put<int32_t>(sample.tokens);
+  put<uint8_t>(sample.loss_mask);
+  buffer_.append(padded_bytes(length) - 5 * sample.tokens.size(), '\0');
   if (buffer_.size() >= size_t{4} << 20U) flush();
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "data/summary.h"
 #include "io/digest.h"
 #include "io/files.h"
@@ -26,12 +28,17 @@ class TokenCache {
   std::string fingerprint_;
 };
 
+// Calls `visit` for the first `count` samples of a file that this process wrote, without keeping an index of them.
+void for_each_cached_sample(const std::filesystem::path& file, int64_t count,
+                            const std::function<void(const SampleView&)>& visit);
+
 // Streams samples to the file, and keeps only a buffer in memory however many there are.
 class TokenCacheWriter {
  public:
   explicit TokenCacheWriter(std::filesystem::path file);
 
   void add(const RowResult& row);
+  void add(const Sample& sample, int64_t file, int64_t line);
   // The file appears under its name only when this is called.
   void commit(const DataSummary& summary);
 

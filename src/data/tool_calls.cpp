@@ -76,6 +76,18 @@ Value read_tools(const Value& field) {
   return tools.empty() ? Value::none() : Value::list(std::move(tools));
 }
 
+Value nest_flat_tools(const Value& field) {
+  jinja::List tools = objects_in(field, "tools", "bad_tools_json");
+  for (Value& tool : tools) {
+    const bool has_schema = !tool["input_schema"].is_missing();
+    if (!tool["function"].is_missing() || !(has_schema || is_text_among(tool["type"], {"function"}))) continue;
+    tool = with_fields({}, {{"name", tool["name"]},
+                            {"description", tool["description"]},
+                            {"parameters", tool[has_schema ? "input_schema" : "parameters"]}});
+  }
+  return read_tools(Value::list(std::move(tools)));
+}
+
 std::vector<ToolCall> read_tool_calls(const Value& field, const Value& tools) {
   std::vector<ToolCall> calls;
   for (const Value& call : objects_in(field, "tool_calls", "bad_tool_call")) {

@@ -16,14 +16,15 @@ std::vector<int32_t> prompt_of(const SampleView& sample) {
 }
 
 std::vector<std::vector<int32_t>> read_prompts(const DecodeSettings& settings, const ChatModel& model, Log& log) {
-  const RoleNames roles(settings.role_map);
+  const RowOptions options = RowOptions::of(settings);
   Encoder encoder(model.tokenizer());
   SampleMaker maker({.max_length = settings.max_length, .vocabulary_size = model.config().vocabulary},
                     model.tokenizer(), model.chat_template());
   const auto prompt_in = [&](const jinja::Value& row) {
-    if (!schema_of(row).is_conversation) return prompt_of(maker.make(row).samples.back());
+    if (const jinja::Value mapped = options.columns.apply(row); !schema_of(mapped).is_conversation)
+      return prompt_of(maker.make(mapped).samples.back());
     Remarks unused;
-    Conversation conversation = read_conversation(row, roles, unused);
+    Conversation conversation = read_conversation(row, options, unused);
     std::vector<Message>& messages = conversation.messages;
     while (!messages.empty() && messages.back().role != Role::kUser) messages.pop_back();
     if (messages.empty()) throw SkipRow("no_user_turn", "no message is the user's");

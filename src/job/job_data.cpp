@@ -13,6 +13,8 @@ DatasetOptions JobData::options(const DataSettings& settings, const std::filesys
           .max_length = settings.max_length,
           .vocabulary_size = vocabulary_size,
           .role_map = settings.role_map,
+          .column_map = settings.column_map,
+          .logged_models = settings.logged_models,
           .drop_cut = settings.drop_cut};
 }
 

@@ -10,7 +10,7 @@ Backlog::Backlog(const DecodeSettings& settings, RegeneratedFile& output, Log& l
     : settings_(settings),
       output_(output),
       log_(log),
-      roles_(settings.role_map),
+      row_options_(RowOptions::of(settings)),
       rows_(settings.data, settings.limit),
       skips_(log),
       earlier_(std::ssize(output.entries())) {
@@ -65,7 +65,7 @@ std::optional<Rewrite> Backlog::take() {
     const std::optional<Row> row = rows_.next();
     if (!row) break;
     if (!output_.entries().contains(row->number))
-      skips_.unless_skipped(row->place, [&] { rewrite.emplace(*row, roles_); });
+      skips_.unless_skipped(row->place, [&] { rewrite.emplace(*row, row_options_); });
   }
   return rewrite;
 }

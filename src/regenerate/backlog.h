@@ -40,7 +40,7 @@ class Backlog {
   const DecodeSettings& settings_;
   RegeneratedFile& output_;
   Log& log_;
-  RoleNames roles_;
+  RowOptions row_options_;
   std::mutex mutex_;
   Rows rows_;
   Skips skips_;

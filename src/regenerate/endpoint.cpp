@@ -29,6 +29,10 @@ jinja::Dict common_request_fields(const EndpointSettings& endpoint, const Decode
 jinja::Value ask(ServerConnection& server, jinja::Dict fields, const Conversation& conversation, uint64_t key) {
   fields.emplace_back("seed", jinja::Value::integer(static_cast<int64_t>(key >> 33U)));
   fields.emplace_back("messages", messages_for_server(conversation));
+  if (!conversation.template_variables.empty()) {
+    const jinja::Value common = jinja::Value::dict(fields)["chat_template_kwargs"];
+    fields.emplace_back("chat_template_kwargs", with_fields(common, conversation.template_variables));
+  }
   if (!conversation.tools.is_missing()) fields.emplace_back("tools", conversation.tools);
   try {
     return server.call("/chat/completions", to_json(jinja::Value::dict(fields)));
@@ -92,7 +96,10 @@ void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, 
           const jinja::Value reply = ask(server, common, rewrite->so_far(), rewrite->key(settings.machine.seed));
           if (const jinja::Value& tokens = reply["usage"]["completion_tokens"]; tokens.is_integral())
             backlog.count_tokens(tokens.as_int());
-          rewrite->add_answer(think_block.repair(answer_in(reply, rewrite->so_far().tools), probe));
+          const Message answer = answer_in(reply, rewrite->so_far().tools);
+          // A row that switches thinking off has no open think block, whatever the server's other prompts have.
+          const jinja::Value thinking = jinja::Value::dict(rewrite->so_far().template_variables)["enable_thinking"];
+          rewrite->add_answer(thinking.is_defined() && !thinking.truthy() ? answer : think_block.repair(answer, probe));
         }
       });
       if (!skip) {

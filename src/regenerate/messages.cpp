@@ -83,8 +83,9 @@ Message read_answer(const Value& message, const Value& tools) {
   jinja::Dict fields = message.entries();
   fields.emplace_back("role", Value::string("assistant"));
   Remarks unused;
+  // A new answer's text is the target's own, so no other API's tags in it are read.
   return read_conversation(Value::dict({{"messages", Value::list({Value::dict(std::move(fields))})}, {"tools", tools}}),
-                           RoleNames({}), unused)
+                           {.rules_version = 2}, unused)
       .messages.front();
 }
 

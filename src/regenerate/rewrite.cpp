@@ -3,22 +3,23 @@
 #include <algorithm>
 
 #include "core/random.h"
-#include "data/schemas/schemas.h"
 #include "io/digest.h"
 #include "regenerate/messages.h"
 
 namespace draftsmith {
 
-Rewrite::Rewrite(const Row& row, const RoleNames& roles)
+Rewrite::Rewrite(const Row& row, const RowOptions& options)
     : number_(row.number), place_(row.place), input_digest_(digest_of(row)), row_(row.parse()) {
   Remarks unused;
-  original_ = read_conversation(row_, roles, unused);
+  original_ = read_conversation(row_, options, unused);
+  row_ = options.columns.apply(row_);
   if (std::ranges::count(original_.messages, Role::kUser, &Message::role) == 0)
     throw SkipRow("no_user_turn", "no message is the user's");
   // A conversation that ends with a user's message or a tool's result gets a new final answer too.
   if (const Role last = original_.messages.back().role; last == Role::kUser || last == Role::kTool)
     original_.messages.push_back({.role = Role::kAssistant});
   rewritten_.tools = original_.tools;
+  rewritten_.template_variables = original_.template_variables;
   copy_up_to_next_answer();
   if (!wants_answer()) throw SkipRow("no_assistant_turn", "every answer is switched off or part of the prompt");
 }
@@ -71,7 +72,9 @@ jinja::Dict Rewrite::fields() const {
                 [&](const auto& entry) { return entry.first == "regenerated" || is_text_key(row_, entry.first); });
   fields.emplace_back("messages", messages_for_file(rewritten_));
   if (!rewritten_.tools.is_missing()) fields.emplace_back("tools", rewritten_.tools);
-  return fields;
+  if (!rewritten_.template_variables.empty())
+    fields.emplace_back("chat_template_kwargs", jinja::Value::dict(rewritten_.template_variables));
+  return jinja::Value::dict(std::move(fields)).entries();
 }
 
 std::string digest_of(const Row& row) { return digest(row.text.json); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "data/rows.h"
+#include "data/schemas/schemas.h"
 
 namespace draftsmith {
 
@@ -12,7 +13,7 @@ class Rewrite {
   static constexpr std::string_view kCut = "cut";
 
   // Throws SkipRow if the row is malformed or has no answer to regenerate.
-  Rewrite(const Row& row, const RoleNames& roles);
+  Rewrite(const Row& row, const RowOptions& options);
 
   bool wants_answer() const { return ending_.empty(); }
   // Returns the conversation up to the next answer.

@@ -36,6 +36,10 @@ void add_data_settings(SettingTable& table, DataSettings& settings) {
       .spelled(Setting::Syntax::kOnePerFlag)
       .resume(kFixed);
   table.add("map-role", &settings.role_map, "NAME=ROLE, for data with role names of its own").resume(kFixed);
+  table.add("map-column", &settings.column_map, "FIELD=COLUMN, such as answer=reply, for columns of your own")
+      .resume(kFixed);
+  table.add("logged-model", &settings.logged_models, "Skip the rows that were logged for any other model")
+      .resume(kFixed);
 }
 
 void add_training_data_settings(SettingTable& table, DataSettings& settings) {

@@ -20,6 +20,8 @@ struct DataSettings {
   std::filesystem::path chat_template;
   std::vector<std::string> template_arguments;
   std::vector<std::string> role_map;
+  std::vector<std::string> column_map;
+  std::vector<std::string> logged_models;
   bool drop_cut = false;
 };
 

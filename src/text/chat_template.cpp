@@ -146,6 +146,7 @@ ChatTemplate ChatTemplate::load(const std::filesystem::path& model_folder, const
 
 std::string ChatTemplate::render(const ChatRequest& request) const {
   jinja::Dict variables = parts_->variables.entries();
+  variables.insert(variables.end(), request.variables.begin(), request.variables.end());
   variables.emplace_back("messages", request.messages);
   variables.emplace_back("tools", request.tools);
   variables.emplace_back("add_generation_prompt", Value::boolean(request.add_generation_prompt));

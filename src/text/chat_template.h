@@ -17,6 +17,8 @@ struct ChatRequest {
   bool add_generation_prompt = false;
   // If given, this sets `enable_thinking` and overrides any template argument of that name.
   std::optional<bool> thinking;
+  // These override the template arguments.
+  jinja::Dict variables;
 };
 
 // Each argument is KEY=VALUE. A malformed one is a UserError.

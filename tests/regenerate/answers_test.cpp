@@ -28,12 +28,12 @@ class Answers : public ::testing::Test {
     Remarks remarks;
     Conversation conversation = read_conversation(jinja::parse_json(R"({"prompt": "Tide?", "tools": [{"name": "tide",
         "parameters": {"properties": {"port": {"type": "string"}, "days": {"type": "integer"}}}}]})"),
-                                                  RoleNames({}), remarks);
+                                                  {}, remarks);
     const std::string prompt = format.render_prompt(conversation);
     conversation.messages.push_back(parse_answer(format, conversation, prompt, text, cut));
     const jinja::Value messages = messages_for_file(conversation);
-    const Conversation back = read_conversation(
-        jinja::Value::dict({{"messages", messages}, {"tools", conversation.tools}}), RoleNames({}), remarks);
+    const Conversation back =
+        read_conversation(jinja::Value::dict({{"messages", messages}, {"tools", conversation.tools}}), {}, remarks);
     const Turn turn = format.render_turn(back, format.template_messages(back), 1, remarks);
     EXPECT_EQ(turn.prompt + turn.answer, prompt + text + (cut ? "" : format.end_marker()));
     return Json::parse(to_json(messages.items().back()));

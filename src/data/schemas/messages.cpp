@@ -1,4 +1,4 @@
-// Reads OpenAI's chat messages and ShareGPT's conversations.
+// Reads the messages of OpenAI's and Anthropic's APIs and ShareGPT's conversations, with any reply beside them.
 #include "data/conversation_builder.h"
 #include "data/schemas/schemas.h"
 
@@ -7,7 +7,16 @@ namespace {
 
 RowContent read_messages_row(const jinja::Value& row, const RowContext& context) {
   ConversationBuilder builder(row, context.roles, context.remarks, context.rules_version);
-  builder.add_turns(field(row, {"messages", "conversations", "conversation"}));
+  const jinja::Value turns = field(row, {"messages", "conversations", "conversation"});
+  if (!builder.reads_logs()) {
+    builder.add_turns(turns);
+    return builder.finish();
+  }
+  // Beside token ids, a mask has one entry for each token.
+  const bool has_tokens = !field(row, {"input_ids", "tokens", "token_ids"}).is_missing();
+  builder.add_turns(turns, has_tokens ? jinja::Value() : parsed_if_json(row["loss_mask"]));
+  if (const jinja::Value reply = reply_column(row); reply.truthy() && !builder.ends_in_answer())
+    builder.add_reply(reply);
   return builder.finish();
 }
 

@@ -33,11 +33,22 @@ jinja::Value with_input(const jinja::Value& prompt, const jinja::Value& row) {
 
 RowContent read_prompt_row(const jinja::Value& row, const RowContext& context) {
   ConversationBuilder builder(row, context.roles, context.remarks, context.rules_version);
-  if (const jinja::Value prompt = as_turns(row["prompt"]); prompt.is_list()) {
+  if (builder.reads_logs()) builder.add_history(row["history"]);
+  const jinja::Value prompt = as_turns(row["prompt"]);
+  if (prompt.is_list()) {
     builder.add_turns(prompt);
   } else {
     builder.add(Role::kUser, context.rules_version >= 2 ? with_input(prompt, row) : prompt);
     builder.remark("are a prompt and a completion, read as a user turn and an assistant turn");
+  }
+  if (builder.reads_logs()) {
+    // Beside a list of turns, `answer` and `solution` are for grading a reply, and are not one.
+    if (prompt.is_list()) {
+      builder.add_reply(reply_column(row));
+    } else {
+      builder.add_answer_column(answer_column(row));
+    }
+    return builder.finish();
   }
   builder.end_prompt();
   if (const jinja::Value answer = as_turns(context.rules_version >= 2 ? field(row, {"completion", "response", "output"})
@@ -55,7 +66,7 @@ RowContent read_prompt_row(const jinja::Value& row, const RowContext& context) {
 RowSchema prompt_completion_schema() {
   return {.markers = {"prompt"},
           .text_keys = {"completion", "response", "output"},
-          .ambiguous_keys = {"input"},
+          .ambiguous_keys = {"input", "history"},
           .read = read_prompt_row};
 }
 
