@@ -50,9 +50,13 @@ std::vector<std::string> first_notes(std::string version, const ServedTarget& ta
   return notes;
 }
 
-ServingCommand if_supported(const ServedTarget& target, ServingCommand serving) {
-  if (std::ranges::count(target.config.unsupported_servers, serving.server) == 0) return serving;
-  return {serving.server, "", {std::format("cannot serve a drafter for a {} target.", target.config.model_type)}};
+ServingCommand for_family(const ServedTarget& target, ServingCommand serving) {
+  const auto first = target.config.first_server_releases.find(serving.server);
+  if (first == target.config.first_server_releases.end()) return serving;
+  if (first->second.empty())
+    return {serving.server, "", {std::format("cannot serve a drafter for a {} target.", target.config.model_type)}};
+  serving.notes.front() = first->second + " or newer";
+  return serving;
 }
 
 // A server keeps each linear-attention layer's state in FP32, once for every token of a block that it verifies.
@@ -88,17 +92,17 @@ ServingCommand vllm_command(const ServedTarget& target, const std::filesystem::p
         std::format("Each request keeps {} of linear-attention state; raise --max-num-seqs if the card has room.",
                     format_bytes(static_cast<double>(bytes))));
   }
-  return if_supported(target, vllm);
+  return for_family(target, vllm);
 }
 
 ServingCommand sglang_command(const ServedTarget& target, const std::filesystem::path& drafter,
                               const DrafterConfig& config) {
-  return if_supported(target,
-                      {"SGLang",
-                       std::format("python -m sglang.launch_server --model-path {} --speculative-algorithm DFLASH "
-                                   "--speculative-draft-model-path {} --speculative-num-draft-tokens {}",
-                                   model_words(target), shell_word(drafter), config.block_size),
-                       first_notes(std::format("{} or newer", config.architecture->kind().first_sglang), target)});
+  return for_family(target,
+                    {"SGLang",
+                     std::format("python -m sglang.launch_server --model-path {} --speculative-algorithm DFLASH "
+                                 "--speculative-draft-model-path {} --speculative-num-draft-tokens {}",
+                                 model_words(target), shell_word(drafter), config.block_size),
+                     first_notes(std::format("{} or newer", config.architecture->kind().first_sglang), target)});
 }
 
 ServingCommand llama_cpp_command(const ServedTarget& target, const std::filesystem::path& gguf,
@@ -109,7 +113,7 @@ ServingCommand llama_cpp_command(const ServedTarget& target, const std::filesyst
                                        model, shell_word(gguf), config.block_size - 1),
                            first_notes("as in llama-cpp-python 0.3.36, or newer", target)};
   llama_cpp.notes.push_back(model + ".gguf is the served model, as convert_hf_to_gguf.py writes it.");
-  return if_supported(target, llama_cpp);
+  return for_family(target, llama_cpp);
 }
 
 std::string as_script(const std::vector<ServingCommand>& commands) {

@@ -19,7 +19,7 @@ TargetConfig read_granitemoe(const ConfigReader& config) {
   target.layers.assign(read_layer_types(config).size(), {attention, experts});
 
   size_drafter_for_experts(target);
-  target.unsupported_servers = {"SGLang"};
+  target.first_server_releases = {{"vLLM", "0.33.0"}, {"SGLang", ""}, {"llama.cpp", "as in llama-cpp-python 0.3.38,"}};
   return target;
 }
 

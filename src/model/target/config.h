@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -49,8 +50,9 @@ struct TargetConfig {
   TargetScales scales;
   std::vector<LayerSpec> layers;
   Quantisation quantisation;
-  // These servers cannot give a drafter this family's hidden states.
-  std::vector<std::string> unsupported_servers;
+  // Holds, by server, the first release that gives a drafter this family's hidden states, where that is later than
+  // every drafter needs. An empty text means that none does.
+  std::map<std::string, std::string> first_server_releases;
   NominalSizes nominal;
   DrafterDefaults drafter;
 
