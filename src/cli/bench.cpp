@@ -118,10 +118,10 @@ int run_bench(Arguments arguments, const Console& console) {
   if (!output) return 0;
   const std::unique_ptr<Device> device = open_machine(settings.machine, console, console.log);
   check_kernels(*device, settings.machine, settings.subject != "decode", console, console.log);
-  const TargetConfig target =
-      settings.target.empty()
-          ? TargetConfig::preset(settings.preset)
-          : TargetConfig::read_shapes(locate_model(settings.target, ModelFiles::kWithoutWeights, console.hub, console.log));
+  const TargetConfig target = settings.target.empty()
+                                  ? TargetConfig::preset(settings.preset)
+                                  : TargetConfig::read_shapes(locate_model(settings.target, ModelFiles::kWithoutWeights,
+                                                                           console.hub, console.log));
   const Precision precision =
       settings.subject == "decode"
           ? choose_decoding_precision(

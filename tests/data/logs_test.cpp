@@ -70,6 +70,7 @@ TEST_F(Logs, AReplyIsTextUnlessItHasTheShapeOfAResponse) {
   EXPECT_EQ(outcome_of_reply(R"("data: {\"size\": 3}")"), R"(data: {"size": 3}<|im_end|>)");
   EXPECT_EQ(outcome_of_reply(R"("data: {\"choices\": [{\"delta\": {\"content\": \"Broken of\"}}]}\n\ndata: {\"cho")"),
             "Broken of");
+  EXPECT_EQ(outcome_of_reply(R"({"type": "text", "text": "A"})"), "A<|im_end|>");
   EXPECT_EQ(outcome_of_reply(R"({"data": [0.5]})"), "bad_message");
 }
 

@@ -139,9 +139,10 @@ TEST(Quantised, WhatWouldBeMisreadIsRefusedFromTheConfigAlone) {
 }
 
 TEST(Quantised, OtherSpellingsOfAConfigGiveTheSameWeights) {
-  for (const auto& [name, spelling] : {std::pair{"auto-round", R"({"quant_method": "auto-round", "packing_format": "auto_round:gptq"})"},
-                                       {"modelopt-nvfp4", R"({"quantization": {"quant_algo": "NVFP4"}})"},
-                                       {"modelopt-nvfp4", R"({"quant_method": "modelopt_fp4"})"}}) {
+  for (const auto& [name, spelling] :
+       {std::pair{"auto-round", R"({"quant_method": "auto-round", "packing_format": "auto_round:gptq"})"},
+        {"modelopt-nvfp4", R"({"quantization": {"quant_algo": "NVFP4"}})"},
+        {"modelopt-nvfp4", R"({"quant_method": "modelopt_fp4"})"}}) {
     EditedModel model(std::string("quantised/") + name);
     const std::vector<float> expected = matrix_of(model.save());
     model.config["quantization_config"] = Json::parse(spelling);
@@ -161,7 +162,9 @@ TEST(Quantised, MlxAndGgufAreRefusedByName) {
 
 TEST(Quantised, AMissingOrUnknownTensorIsRefusedByName) {
   for (const auto& [name, tensor] : {std::pair{"awq", "qzeros"},
-                                     {"gptq", "scales"}, {"gptq-v2-reordered", "g_idx"}, {"ct-int4-asymmetric", "weight_zero_point"},
+                                     {"gptq", "scales"},
+                                     {"gptq-v2-reordered", "g_idx"},
+                                     {"ct-int4-asymmetric", "weight_zero_point"},
                                      {"ct-int4", "weight_scale"},
                                      {"ct-int8", "weight_scale"},
                                      {"ct-nvfp4", "weight_global_scale"},

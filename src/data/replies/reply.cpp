@@ -92,6 +92,7 @@ Reply read_reply_object(const Value& body) {
   if (const Value inner = field(body, {"body", "body_raw", "events", "message", "output"}); !inner.is_missing())
     return read_reply(parsed_if_json(inner));
   if (field(body, {"content", "tool_calls"}).is_defined()) return {{turn_of("assistant", body.entries())}};
+  if (body["text"].is_string()) return {{turn_of("assistant", {{"content", body}})}};
   if (!body.truthy() || body["status_code"].is_defined()) return {};
   throw SkipRow("bad_message", "the reply is no message, and no response of a chat API: " + excerpt(to_json(body)));
 }

@@ -82,7 +82,7 @@ struct RowOptions {
 };
 
 // Reads a row of any schema. Throws SkipRow if it is malformed, or from a model that is not wanted.
-RowContent read_row(const jinja::Value& row, const RowOptions& options, Remarks& remarks);
+RowContent read_row(const jinja::Value& given, const RowOptions& options, Remarks& remarks);
 // Also throws SkipRow if the row holds rendered text or token ids.
 Conversation read_conversation(const jinja::Value& row, const RowOptions& options, Remarks& remarks);
 

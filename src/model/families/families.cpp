@@ -42,10 +42,10 @@ TargetConfig read_any_family(const ConfigReader& file) {
   const Family& family = family_of(file);
   if (file.has("dflash_config"))
     file.refuse("dflash_config", "so this is a drafter", "pass the model that it drafts for as --target");
-  
+
   TargetConfig target = family.read(file.has("text_config") ? file.section("text_config") : file);
   target.model_type = family.model_type;
-  
+
   target.tied_head = target.nominal.tied_head = file.flag("tie_word_embeddings", target.tied_head);
   return target;
 }

@@ -14,7 +14,8 @@ class PackedIntegerWeight final : public QuantisedWeight {
         zero_points_(module.find("weight_zero_point")),
         groups_(module, scales_, groups, "weight_g_idx") {
     expect_stored_shape(words, {module.rows(), module.cols() * bits / 32});
-    if (zero_points_ != nullptr || module.quantisation().has_zero_points) module.beside(words, "weight_zero_point", "I32", {ceil_div(module.rows() * bits, 32), groups});
+    if (zero_points_ != nullptr || module.quantisation().has_zero_points)
+      module.beside(words, "weight_zero_point", "I32", {ceil_div(module.rows() * bits, 32), groups});
   }
 
  private:

@@ -124,8 +124,9 @@ void read_gptq(const ConfigReader& config, Quantisation& quantisation) {
 }
 
 void read_auto_round(const ConfigReader& config, Quantisation& quantisation) {
-  const std::string packing = one_of(
-      config, "packing_format", {"auto_round:auto_gptq", "auto_round", "auto_round:gptq", "auto_round:gptqmodel", "auto_round:auto_awq", "auto_round:awq"});
+  const std::string packing = one_of(config, "packing_format",
+                                     {"auto_round:auto_gptq", "auto_round", "auto_round:gptq", "auto_round:gptqmodel",
+                                      "auto_round:auto_awq", "auto_round:awq"});
   quantisation.zero_point_offset = packing.ends_with("gptq") ? 1 : 0;
   one_of(config, "data_type", {"int"});
   for (const std::string_view key : {"rotation_config", "spinquant_config"}) refuse_rotation(config, key);
@@ -141,11 +142,13 @@ struct QuantMethod {
   std::string_view name;
   void (*read)(const ConfigReader& config, Quantisation& quantisation);
 };
-constexpr std::array kQuantMethods{
-    QuantMethod{"fp8", read_fp8},           QuantMethod{"compressed-tensors", read_compressed_tensors},
-    QuantMethod{"modelopt", read_modelopt},
- QuantMethod{"modelopt_fp4", read_modelopt}, QuantMethod{"awq", read_awq},
-    QuantMethod{"gptq", read_gptq},         QuantMethod{"auto-round", read_auto_round}};
+constexpr std::array kQuantMethods{QuantMethod{"fp8", read_fp8},
+                                   QuantMethod{"compressed-tensors", read_compressed_tensors},
+                                   QuantMethod{"modelopt", read_modelopt},
+                                   QuantMethod{"modelopt_fp4", read_modelopt},
+                                   QuantMethod{"awq", read_awq},
+                                   QuantMethod{"gptq", read_gptq},
+                                   QuantMethod{"auto-round", read_auto_round}};
 
 // `usual_method` applies if the config has no quant_method.
 Quantisation read_method(const ConfigReader& config, const std::string& usual_method) {

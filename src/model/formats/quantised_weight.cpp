@@ -31,7 +31,8 @@ void expect_stored_type(const StoredTensor& tensor, std::string_view dtype) {
 }  // namespace
 
 void refuse_stored(const StoredTensor& tensor, std::string_view problem) {
-  throw UserError(tensor.file.string(), std::format("tensor {} {}", tensor.name, problem), std::format("download the model again; if the fault stays, {}", kUseOtherRelease));
+  throw UserError(tensor.file.string(), std::format("tensor {} {}", tensor.name, problem),
+                  std::format("download the model again; if the fault stays, {}", kUseOtherRelease));
 }
 
 void expect_stored_shape(const StoredTensor& tensor, const std::vector<int64_t>& shape) {
@@ -117,7 +118,7 @@ ColumnGroups::ColumnGroups(const StoredModule& module, const StoredTensor& scale
                            std::string_view index_name)
     : cols_(module.cols()), groups_(groups), index_(module.find(index_name)) {
   if (index_ != nullptr || (module.quantisation().has_group_index && groups > 1)) {
- module.beside(scales, index_name, "I32", {cols_});
+    module.beside(scales, index_name, "I32", {cols_});
   } else {
     size_ = module.group_size(scales, groups);
   }

@@ -45,7 +45,8 @@ class Scaled8BitWeight final : public QuantisedWeight {
         scales_(scales),
         zero_points_(module.find("weight_zero_point")),
         grid_(grid_of(module, scales)) {
-    if (zero_points_ != nullptr || module.quantisation().has_zero_points) module.beside(values, "weight_zero_point", values.dtype, scales.shape);
+    if (zero_points_ != nullptr || module.quantisation().has_zero_points)
+      module.beside(values, "weight_zero_point", values.dtype, scales.shape);
   }
 
   bool read_fp8_rows(int64_t first_row, std::span<std::byte> values, std::span<float> scales) const override {
@@ -93,7 +94,11 @@ std::unique_ptr<StoredWeight> open_scaled_8_bit(const StoredModule& module) {
   if (values == nullptr) values = module.find_matrix("weight", "I8");
   if (values == nullptr) return nullptr;
   // Despite its name, weight_scale_inv multiplies the values too.
-  const std::string_view scales = module.find("weight_scale_inv") != nullptr || (module.find("weight_scale") == nullptr && module.quantisation().method == "fp8") ? "weight_scale_inv" : "weight_scale";
+  const std::string_view scales =
+      module.find("weight_scale_inv") != nullptr ||
+              (module.find("weight_scale") == nullptr && module.quantisation().method == "fp8")
+          ? "weight_scale_inv"
+          : "weight_scale";
   module.refuse_all_but({"weight", scales, "weight_zero_point"});
   expect_stored_shape(*values, {module.rows(), module.cols()});
   return std::make_unique<Scaled8BitWeight>(module, *values, module.beside(*values, scales));

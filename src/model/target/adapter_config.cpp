@@ -38,7 +38,8 @@ void refuse_other_methods(const ConfigReader& file) {
   if (file.is_text("init_lora_weights") && std::ranges::count(kLeaveTheBase, file.text("init_lora_weights")) == 0)
     file.refuse("init_lora_weights", "which also changes the base model's weights", kMergeWithPeft);
   if (file.is_set("target_parameters"))
-    file.refuse("target_parameters", "which PEFT sets to adapt fused experts, and that is not supported", kMergeWithPeft);
+    file.refuse("target_parameters", "which PEFT sets to adapt fused experts, and that is not supported",
+                kMergeWithPeft);
   file.refuse_unknown(
       {// These settings are implemented.
        "peft_type", "r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern", "use_dora",
