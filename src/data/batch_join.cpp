@@ -10,6 +10,9 @@ namespace {
 
 using jinja::Value;
 
+// A file that is no batch is not read twice beyond this many rows.
+constexpr int64_t kRowsToLookAt = 16;
+
 struct BatchLine {
   bool has_id = false;
   bool is_input = false;
@@ -32,10 +35,11 @@ BatchJoin::BatchJoin(std::span<const std::filesystem::path> files) : is_batch_fi
   for (size_t file = 0; file < files.size(); ++file) {
     if (std::error_code unseen; std::filesystem::is_other(files[file], unseen)) continue;
     RowReader reader(files[file]);
-    while (const std::optional<RowText> text = reader.next()) {
+    for (int64_t rows = 0; is_batch_file_[file] || rows < kRowsToLookAt; ++rows) {
+      const std::optional<RowText> text = reader.next();
+      if (!text) break;
       const BatchLine line = look_at(*text);
-      if (!is_batch_file_[file] && !line.has_id) break;
-      is_batch_file_[file] = true;
+      if (line.has_id) is_batch_file_[file] = true;
       if (line.is_input) input_ids_.push_back(line.id);
       if (!line.is_output) continue;
       if (!output_text_) output_text_.emplace();

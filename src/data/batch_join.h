@@ -20,7 +20,7 @@ class BatchJoin {
     kAmbiguous,  // Several input or output lines have its id.
   };
 
-  // Reads the files whose first row has a `custom_id`. Pipes are left out, since they can be read only once.
+  // Reads the files whose first rows have a `custom_id`. Pipes are left out, since they can be read only once.
   explicit BatchJoin(std::span<const std::filesystem::path> files);
 
   // If `row`, from the file with this index, is an input line that has an output line, this adds the output's fields.

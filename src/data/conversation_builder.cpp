@@ -123,6 +123,18 @@ jinja::Dict template_variables_of(const Value& row) {
   return Value::dict(std::move(variables)).entries();
 }
 
+// LangChain names a call's arguments `args`, and may keep the calls among a turn's `additional_kwargs`.
+Value with_langchain_calls(const Value& calls, const Value& turn) {
+  const Value all = calls.truthy() ? calls : turn["additional_kwargs"]["tool_calls"];
+  if (!all.is_list()) return all;
+  jinja::List renamed = all.items();
+  for (Value& call : renamed) {
+    if (call["args"].is_dict() && call["arguments"].is_missing())
+      call = with_fields(call, {{"arguments", call["args"]}});
+  }
+  return Value::list(std::move(renamed));
+}
+
 // A system prompt is text, or a list of text blocks.
 std::string system_text(const Value& system) {
   std::string text;
@@ -239,7 +251,8 @@ void ConversationBuilder::add_turn(const Value& turn) {
   const std::string reasoning = text_of(field(turn, {"reasoning_content", "reasoning", "thinking"}), "reasoning");
   message.reasoning = trim(reasoning.empty() ? message.reasoning : reasoning);
   separate_reasoning(message);
-  const Value calls = content_is_call ? content : field(turn, {"tool_calls", "function_call"});
+  Value calls = content_is_call ? content : field(turn, {"tool_calls", "function_call"});
+  if (reads_logs_) calls = with_langchain_calls(calls, turn);
   message.tool_calls = read_tool_calls(calls, conversation_.tools);
   message.train = !is_switched_off(turn, rules_version_);
   message.cut = was_cut(turn, rules_version_);

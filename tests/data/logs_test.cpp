@@ -81,6 +81,39 @@ TEST_F(Logs, ACallThatCannotBeLearnedIsSkippedByCause) {
   EXPECT_EQ(outcome(R"({"request": {"prompt": "<s>Q"}, "response": {"choices": [{"text": "A"}]}})"), "unknown_form");
 }
 
+TEST_F(Logs, AFailureOrAPlaceholderIsNeverAnAnswer) {
+  for (const char* status :
+       {R"("status": 500)", R"("statusCode": 429)", R"("status_code": "502")", R"("status": "error")"}) {
+    EXPECT_EQ(outcome_of_reply(std::format(R"({{{}, "body": "Bad Gateway"}})", status)), "no_assistant_turn") << status;
+    EXPECT_EQ(outcome_of_reply(std::format(R"("Bad Gateway", {})", status)), "no_assistant_turn") << status;
+  }
+  EXPECT_EQ(outcome_of_reply(R"("A", "status": 200)"), "A<|im_end|>");
+  EXPECT_EQ(outcome(R"({"messages": [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "Old"},
+                       {"role": "user", "content": "Q"}], "response": null, "error": "timeout"})"),
+            "no_assistant_turn");
+  EXPECT_EQ(outcome(R"({"call_type": "completion", "messages": "Q", "response": "redacted-by-litellm"})"),
+            "context_not_logged");
+}
+
+TEST_F(Logs, AStreamsEventsMayBeStoredInAnyWay) {
+  const std::string chunk = R"({"choices": [{"delta": {"content": "A"}, "finish_reason": "stop"}]})";
+  const auto as_string = [](const std::string& text) { return to_json(jinja::Value::string(text)); };
+  for (const std::string& reply :
+       {std::format(R"([{}, "data: [DONE]"])", as_string("data: " + chunk)), std::format("[{}]", as_string(chunk)),
+        std::format(R"([{{"event": "chunk", "data": {}}}])", chunk), as_string(chunk + "\n{}")})
+    EXPECT_EQ(outcome_of_reply(reply), "A<|im_end|>") << reply;
+}
+
+TEST_F(Logs, NoInstructionAndNoArgumentIsLost) {
+  const RowResult row =
+      read_text(R"({"request": {"instructions": "Brief.", "input": [{"role": "developer", "content": "Kind."}, )"
+                R"({"role": "user", "content": "Q"}]}, "response": {"role": "assistant", )"
+                R"("additional_kwargs": {"tool_calls": [{"name": "tide", "args": {"city": "Oslo"}}]}}})")
+          .at(0);
+  EXPECT_THAT(contexts(row), ::testing::ElementsAre(Says("system\nBrief.\n\nKind.<|im_end|>")));
+  EXPECT_THAT(answers(row), ::testing::ElementsAre(Says("Oslo")));
+}
+
 TEST_F(Logs, TagsThatAreQuotedOrInTheTargetsOwnFormStayText) {
   for (const std::string text :
        {"Write <tool_call>{}</tool_call> there.", "<tool_call><function=f></function></tool_call>"}) {
@@ -114,13 +147,13 @@ TEST_F(Logs, ABatchsFilesAreJoinedInAnyOrder) {
                        "\n",
                        id);
   };
-  options.files = {folder.write("out.jsonl", output("b") + output("lone") + output("a") + output("twice")),
+  options.files = {folder.write("out.jsonl", "{}\n" + output("b") + output("lone") + output("a") + output("twice")),
                    folder.write("in.jsonl", input("a") + input("b") + input("twice") + input("twice") + input("c"))};
   std::vector<std::string> outcomes;
   for_each_row(options, tokenizer, chat_template,
                [&](const RowResult& row) { outcomes.push_back(row.skip.empty() ? answers(row).at(0) : row.skip); });
-  EXPECT_THAT(outcomes, ::testing::ElementsAre("no_user_turn", "Aa<|im_end|>", "Ab<|im_end|>", "ambiguous_batch_id",
-                                               "ambiguous_batch_id", "no_assistant_turn"));
+  EXPECT_THAT(outcomes, ::testing::ElementsAre("unknown_form", "no_user_turn", "Aa<|im_end|>", "Ab<|im_end|>",
+                                               "ambiguous_batch_id", "ambiguous_batch_id", "no_assistant_turn"));
 }
 
 TEST_F(Logs, ARegeneratedRowKeepsThePromptAndNoneOfTheOldReply) {

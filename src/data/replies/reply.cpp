@@ -13,16 +13,30 @@ namespace {
 
 using jinja::Value;
 
-// Returns the JSON objects of a stream of server-sent events. A log may have cut the last one short.
+// Returns the JSON objects among server-sent events, or among lines of JSON. A log may have cut the last one short.
 jinja::List events_in(std::string_view text) {
   jinja::List events;
   text = trim(text);
-  if (!text.starts_with("data:") && !text.starts_with("event:") && !text.starts_with(':')) return events;
+  if (!text.starts_with("data:") && !text.starts_with("event:") && !text.starts_with(':') && !text.starts_with('{'))
+    return events;
   for (const auto range : std::views::split(text, '\n')) {
-    const std::string_view line(range.begin(), range.end());
-    if (!line.starts_with("data:")) continue;
-    if (Value event = parsed_if_json(Value::string(std::string(line.substr(5)))); event.is_dict())
+    std::string_view line(range.begin(), range.end());
+    if (line.starts_with("data:")) line.remove_prefix(5);
+    if (Value event = parsed_if_json(Value::string(std::string(line))); event.is_dict())
       events.push_back(std::move(event));
+  }
+  return events;
+}
+
+// A list may hold each event as an object, as its text, or as its name beside its data.
+jinja::List events_among(const jinja::List& list) {
+  jinja::List events;
+  for (const Value& item : list) {
+    if (item.is_string()) {
+      std::ranges::move(events_in(item.text()), std::back_inserter(events));
+    } else {
+      events.push_back(item["data"].is_missing() ? item : parsed_if_json(item["data"]));
+    }
   }
   return events;
 }
@@ -38,7 +52,9 @@ std::optional<Value> last_response(const jinja::List& events) {
 std::optional<Value> join_stream(const jinja::List& events) {
   if (const auto failure = std::ranges::find_if(events, [](const Value& event) { return event["error"].truthy(); });
       failure != events.end()) {
-    if (events.front()["choices"].is_list() || events.front()["type"].is_string()) return *failure;
+    if (events.front()["choices"].is_list() ||
+        is_text_among(events.front()["type"], {"error", "message_start", "response.created"}))
+      return *failure;
   }
   for (const auto join : {join_chat_chunks, join_message_events, last_response}) {
     if (std::optional<Value> body = join(events)) return body;
@@ -56,7 +72,8 @@ bool is_turn_or_item(const Value& value) {
 
 // A model may itself answer in JSON, so a string is unpacked only if it has the shape of a reply.
 bool is_structured_reply(const Value& value) {
-  if (value.is_list()) return value.truthy() && (is_turn_or_item(value.items().front()) || join_stream(value.items()));
+  if (value.is_list())
+    return value.truthy() && (is_turn_or_item(value.items().front()) || join_stream(events_among(value.items())));
   const jinja::List& choices = items_of(value["choices"]);
   return is_turn_or_item(value) || (!choices.empty() && choices.front()["message"].is_dict()) ||
          (value["output"].is_list() && is_structured_reply(value["output"])) ||
@@ -64,14 +81,15 @@ bool is_structured_reply(const Value& value) {
 }
 
 bool reports_failure(const Value& body) {
-  const Value& status = body["status_code"];
-  return body["error"].truthy() || (status.is_integral() && status.as_int() >= 400) ||
-         is_text_among(body["status"], {"failed", "cancelled", "queued", "in_progress"}) ||
+  const Value status = field(body, {"status_code", "statusCode", "status"});
+  const std::string code = to_text(status);
+  return body["error"].truthy() || (code.size() == 3 && (code.starts_with('4') || code.starts_with('5'))) ||
+         is_text_among(status, {"error", "failure", "failed", "cancelled", "queued", "in_progress"}) ||
          is_text_among(body["type"], {"errored", "expired", "canceled"}) || is_text_among(body["object"], {"error"});
 }
 
 Reply read_reply_list(const jinja::List& list) {
-  if (const std::optional<Value> body = join_stream(list)) return read_reply(*body);
+  if (const std::optional<Value> body = join_stream(events_among(list))) return read_reply(*body);
   if (list.empty()) return {};
   // A list of texts holds alternatives, and a list of blocks is the content of one turn.
   if (list.front().is_string() && !is_structured_reply(parsed_if_json(list.front())))

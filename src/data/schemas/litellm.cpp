@@ -2,6 +2,7 @@
 #include "data/conversation_builder.h"
 #include "data/schemas/logged_call.h"
 #include "data/schemas/schemas.h"
+#include "text/jinja/json.h"
 
 namespace draftsmith {
 namespace {
@@ -22,6 +23,9 @@ RowContent read_litellm_record(const Value& row, const RowContext& context) {
     request =
         with_fields(parsed_if_json(row["model_parameters"]), {{messages.is_string() ? "input" : "messages", messages}});
   }
+  const std::string text = to_text(request["messages"]) + to_text(request["input"]) + to_text(row["response"]);
+  if (holds(text, "redacted-by-litellm") || holds(text, "litellm_truncated"))
+    throw SkipRow("context_not_logged", "LiteLLM redacted or truncated its text");
   if (row["model"].truthy()) request = with_fields(request, {{"model", row["model"]}});
   const bool has_failed = is_text_among(row["status"], {"failure"}) || row["error_str"].truthy();
   return read_logged_call(request,

@@ -15,9 +15,10 @@ Value as_chat_request(const Value& stored) {
   const Value body = parsed_if_json(stored);
   if (body.is_list()) return Value::dict({{"messages", body}});
   if (body.is_string() && body.truthy()) return Value::dict({{"messages", one_question(body)}});
-  if (body["previous_response_id"].truthy() || (body["input"].truthy() && body["conversation"].truthy()))
+  if (body["previous_response_id"].truthy() || body["prompt"].is_dict() ||
+      (body["input"].truthy() && body["conversation"].truthy()))
     throw SkipRow("context_not_logged",
-                  "the request continues a response that the server stored, so the log lacks its context");
+                  "the request names a response or a prompt that the server stored, so the log lacks its context");
   const Value messages = parsed_if_json(field(body, {"messages", "input"}));
   if (!messages.truthy() && body["prompt"].truthy())
     throw SkipRow("unknown_form", "it is a call of the Completions API, whose prompt is not a conversation");
@@ -28,17 +29,32 @@ Value as_chat_request(const Value& stored) {
                             {"system", field(body, {"system", "instructions"})}});
 }
 
+// A request may give instructions in a field and in several turns, whereas most templates take one system message.
+void join_system_messages(std::vector<Message>& messages) {
+  while (messages.size() > 1 && messages[0].role == Role::kSystem && messages[1].role == Role::kSystem) {
+    std::string& text = messages[0].content;
+    if (!messages[1].content.empty() && messages[1].content != text)
+      text += (text.empty() ? "" : "\n\n") + messages[1].content;
+    messages.erase(messages.begin() + 1);
+  }
+}
+
 }  // namespace
 
 Conversation read_logged_call(const Value& request, const Value& reply, const RowContext& context) {
   const Value body = as_chat_request(request);
-  ConversationBuilder builder(body, context.roles, context.remarks, context.rules_version);
+  const Value without_system = with_fields(body, {{"system", {}}});
+  ConversationBuilder builder(without_system, context.roles, context.remarks, context.rules_version);
+  if (const Value& system = body["system"]; system.truthy())
+    builder.add_turns(Value::list({turn_of("system", {{system.is_list() ? "parts" : "content", system}})}));
   builder.add_turns(body["messages"]);
-  const std::optional<Message> prefill = builder.take_last_answer();
+  const std::optional<Message> prefill =
+      body["add_generation_prompt"].truthy() ? std::nullopt : builder.take_last_answer();
   // A failure's body may be stored as a string too, whereas an answer that is only JSON stays text.
   const Value parsed = parsed_if_json(reply);
   builder.add_reply(parsed["error"].is_dict() && parsed["error"]["message"].is_string() ? parsed : reply);
   Conversation conversation = builder.finish();
+  join_system_messages(conversation.messages);
 
   // A request that ends in the assistant's turn asks the model to go on from that text.
   if (prefill && conversation.has_reply_apart && !conversation.messages.back().content.starts_with(prefill->content)) {

@@ -15,7 +15,9 @@ RowContent read_messages_row(const jinja::Value& row, const RowContext& context)
   // Beside token ids, a mask has one entry for each token.
   const bool has_tokens = !field(row, {"input_ids", "tokens", "token_ids"}).is_missing();
   builder.add_turns(turns, has_tokens ? jinja::Value() : parsed_if_json(row["loss_mask"]));
-  if (const jinja::Value reply = reply_column(row); reply.truthy() && !builder.ends_in_answer())
+  // A null alone may be a table's padding, and is no sign of a failed request.
+  if (const jinja::Value reply = reply_column(row);
+      (!reply.is_missing() || row["error"].truthy()) && !builder.ends_in_answer())
     builder.add_reply(reply);
   return builder.finish();
 }

@@ -1,5 +1,6 @@
 // Reads a request beside its response, as proxies log them and as the lines of a batch's input and output hold them.
 #include "data/conversation_builder.h"
+#include "data/replies/reply.h"
 #include "data/schemas/logged_call.h"
 #include "data/schemas/schemas.h"
 #include "text/unicode.h"
@@ -33,11 +34,13 @@ RowContent read_request_and_response(const Value& row, const RowContext& context
                                       " is in the batch's input file; give both to --data, as files");
   }
   refuse_other_calls(field(request["url"].is_string() ? request : row, {"url", "path", "endpoint"}));
+  const Value outcome =
+      with_fields({}, {{"error", row["error"]}, {"status_code", field(row, {"status_code", "statusCode", "status"})}});
   const bool has_failed =
-      row["error"].truthy() || (row["status_code"].is_integral() && row["status_code"].as_int() >= 400);
+      outcome["error"].truthy() || (outcome["status_code"].truthy() && read_reply(outcome).has_failed);
   const Value body = body_of(request);
   return read_logged_call(
-      body.is_dict() && body["model"].is_missing() ? with_fields(body, {{"model", row["model"]}}) : body,
+      body.is_dict() && row["model"].truthy() ? with_fields(body, {{"model", row["model"]}}) : body,
       has_failed ? failed_reply() : field(row, {"response", "response_body", "result", "modelOutput"}), context);
 }
 
