@@ -125,7 +125,7 @@ jinja::Dict template_variables_of(const Value& row) {
 
 // LangChain names a call's arguments `args`, and may keep the calls among a turn's `additional_kwargs`.
 Value with_langchain_calls(const Value& calls, const Value& turn) {
-  const Value all = calls.truthy() ? calls : turn["additional_kwargs"]["tool_calls"];
+  Value all = calls.truthy() ? calls : turn["additional_kwargs"]["tool_calls"];
   if (!all.is_list()) return all;
   jinja::List renamed = all.items();
   for (Value& call : renamed) {

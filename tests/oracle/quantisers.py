@@ -154,9 +154,12 @@ def decode_with_gptqmodel(folder):
 
 @torch.no_grad()
 def decode_with_auto_round(folder):
-    """Its layers have no decoder apart from their forward pass, so each multiplies the identity."""
+    """Its layers have no decoder apart from their forward pass, so each multiplies the identity, without its bias."""
     model = AutoModelForCausalLM.from_pretrained(folder, device_map="cpu", dtype=torch.float16)
     layers = {module: model.get_submodule(module) for module in modules_with(tensors_of(folder), ".qweight")}
+    for layer in layers.values():
+        if layer.bias is not None:
+            layer.bias.zero_()
     return {f"{name}.weight": layer(torch.eye(layer.infeatures).half()).T for name, layer in layers.items()}
 
 
