@@ -10,6 +10,7 @@ dependencies:
   - onednn=3.*=omp*
   - nlohmann_json
   - cli11
+  - yaml-cpp
   - pcre2-static=10.47
   - libutf8proc
   - libcurl

@@ -12,7 +12,7 @@ endfunction()
 
 add_layer(ds_core core nlohmann_json::nlohmann_json Threads::Threads)
 target_include_directories(ds_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-add_layer(ds_io io ds_core CURL::libcurl Iconv::Iconv OpenSSL::Crypto PkgConfig::xxhash PkgConfig::zstd ZLIB::ZLIB ${CMAKE_DL_LIBS})
+add_layer(ds_io io ds_core CURL::libcurl Iconv::Iconv OpenSSL::Crypto PkgConfig::xxhash PkgConfig::zstd yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
 add_layer(ds_text text ds_io PkgConfig::pcre2 PkgConfig::utf8proc)
 add_layer(ds_data "data;settings" ds_text)
 add_layer(ds_tune tune ds_io)

@@ -30,7 +30,7 @@ class DryRunGpu final : public Device {
                                  ops::CrossEntropy, ops::CrossEntropyBackward, ops::Fill, ops::GatedHeadNorm,
                                  ops::GatherRows, ops::HeadNormRope, ops::HeadNormRopeBackward, ops::Quantise,
                                  ops::RmsNorm, ops::RmsNormBackward, ops::RopeTable, ops::RouteTokens, ops::Scale,
-                                 ops::SwiGlu, ops::SwiGluBackward>();
+                                 ops::ScatterRows, ops::SwiGlu, ops::SwiGluBackward>();
     register_with_little_scratch<ops::AddFromRows, ops::AddToRows, ops::BlockConv, ops::Descend, ops::MixedLoss,
                                  ops::Nesterov, ops::PaceWeights, ops::SelectorLoss, ops::ToUnitNorm, ops::TopK>();
     register_op<ops::BlockConvBackward>([this](const ops::BlockConvBackward& op) { alloc(512 * op.d_base.bytes()); });

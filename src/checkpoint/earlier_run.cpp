@@ -19,8 +19,11 @@ EarlierRun::EarlierRun(const RunFolder& folder, Log& log) : folder_(folder) {
 }
 
 void EarlierRun::resolve_defaults(TrainSettings& settings) const {
-  if (identity_) table_of(settings).inherit_from(*identity_);
-  if (identity_ && identity_->contains("precision") && settings.machine.precision == "auto" &&
+  if (!identity_) return;
+  table_of(settings).inherit_from(*identity_);
+  settings.whole_sessions = identity_->contains(kStepsKey);
+  if (settings.has_auto_length()) settings.max_length = std::stoll(identity_->at("max-length"));
+  if (identity_->contains("precision") && settings.machine.precision == "auto" &&
       std::ranges::count(settings.allowed_changes, "precision") == 0)
     settings.machine.precision = identity_->at("precision");
 }

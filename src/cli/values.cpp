@@ -76,7 +76,7 @@ std::string checked_number(const Setting& setting, const std::optional<Number>& 
         std::format("'{}' is not a plain decimal {}", text,
                     std::is_integral_v<Number> && setting.syntax != Setting::Syntax::kByteSize ? "integer that fits"
                                                                                                : "number"),
-        std::format("write it in the form of {}", example));
+        std::format("write it in the form of {}{}", example, setting.takes_auto ? ", or auto" : ""));
   }
   check_range(setting, static_cast<double>(*number), text, place);
   return std::format("{}", *number);
@@ -88,6 +88,7 @@ std::string checked_value(const Setting& setting, const std::string& text, const
   if (!setting.choices.empty() && std::ranges::count(setting.choices, text) == 0)
     throw UserError(place, std::format("'{}' is not one of its choices", text),
                     "give one of " + join(setting.choices, ", "));
+  if (setting.takes_auto && text == "auto") return std::to_string(Setting::kAuto);
   if (setting.syntax == Setting::Syntax::kByteSize) return checked_number(setting, byte_size(text), text, place);
   const auto check = [&]<typename Field>(Field*) {
     using Value = typename Element<Field>::Type;

@@ -11,6 +11,7 @@ SettingTable table_of(EvalSettings& settings) {
   add_decode_settings(table, settings, {.limit = "32", .sampling = "0", .batch = "1"});
   table.add("no-baseline", &settings.baseline, "Leave out plain decoding");
   add_machine_settings(table, settings.machine);
+  add_prefix_cache_setting(table, settings.machine);
   return table;
 }
 
@@ -18,7 +19,7 @@ DecodeEval evaluate(const EvalSettings& settings, const CommandContext& context)
   HubCommits commits;
   const HubSettings hub = context.hub.pinned_to(commits);
   const ChatModel model(settings, hub, context.log);
-  const std::vector<std::vector<int32_t>> prompts = read_prompts(settings, model, context.log);
+  const std::vector<std::vector<int32_t>> prompts = read_prompts(settings, model, hub, context.log);
   std::vector<DrafterFiles> drafters;
   drafters.reserve(settings.drafters.size());
   for (const std::string& name : settings.drafters)

@@ -47,6 +47,7 @@ SettingTable table_of(ExtractSettings& settings) {
   table.add("shard", &settings.shard, "I/N: make the I-th of N parts, counted from 0");
   table.add(of_train.at("micro-batch-tokens"));
   add_machine_settings(table, common.machine);
+  add_prefix_cache_setting(table, common.machine);
   return table;
 }
 

@@ -6,6 +6,7 @@
 
 #include "commands/prepare.h"
 #include "core/stopwatch.h"
+#include "data/data_files.h"
 #include "data/inspect.h"
 #include "data/rows.h"
 #include "data/schemas/schemas.h"
@@ -74,6 +75,8 @@ Json statistics(const DataSummary& summary) {
           {"samples", summary.samples()},
           {"tokens", summary.tokens()},
           {"supervised_tokens", summary.supervised_tokens},
+          {"clipped_supervised_tokens", summary.clipped_tokens},
+          {"needed_max_length", std::max(summary.needed_length, summary.length_at(1))},
           {"length",
            {{"min", summary.length_at(0)},
             {"median", summary.length_at(0.5)},
@@ -129,7 +132,9 @@ PrepareReport prepare(const PrepareSettings& settings, const CommandContext& con
   const int64_t vocabulary = TargetConfig::read_shapes(model).vocabulary;
   refuse_dump_over_input(settings, model);
   const auto [tokenizer, chat_template] = TextFiles::load(model, {}, settings, context.log);
-  Preparation preparation{JobData::options(settings, settings.dump, vocabulary, context.log), tokenizer, chat_template};
+  Preparation preparation{
+      JobData::options(settings, list_data_files(settings.data, settings.dump, context.hub, context.log), vocabulary),
+      tokenizer, chat_template};
   preparation.options.threads = settings.threads;
   const std::vector<std::filesystem::path>& files = preparation.options.files;
   Dump dump(settings.dump);

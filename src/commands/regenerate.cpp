@@ -43,6 +43,19 @@ void require_same_model(RegeneratedFile& output, const ChatModel& model, const R
   output.require_same("top-p", json_text(shortest(sampling.top_p)));
 }
 
+// Rows record penalties only where there are some. A file without that record therefore goes on without those of
+// generation_config.json, which release 0.1.0 did not read.
+void require_same_penalties(RegeneratedFile& output, const ChatModel& model, RegenerateSettings& settings, Log& log) {
+  const ops::Penalties penalties = settings.sampling(model.recommended_sampling()).penalties;
+  if (output.records("penalties") || (output.entries().empty() && penalties.any()))
+    return output.require_same("penalties", penalties.to_text());
+  if (!penalties.any()) return;
+  log.warn(std::format("{} was begun without the penalties in generation_config.json, and goes on without them",
+                       output.path().string()));
+  settings.repetition_penalty = 1;
+  settings.frequency_penalty = settings.presence_penalty = 0;
+}
+
 // A role that was not mapped before may be added, since its rows were skipped.
 void require_same_roles(RegeneratedFile& output, const RegenerateSettings& settings) {
   const RoleNames roles(settings.role_map);
@@ -72,10 +85,11 @@ SettingTable table_of(RegenerateSettings& settings) {
   table.at("target").is_required = false;
   table.at("target").help += "; not needed with --endpoint";
   table.add("out", &settings.out, "The JSONL file to write, or to resume").required();
-  add_decode_settings(table, settings,
-                      {.limit = "all",
-                       .sampling = "with top-k and top-p, as generation_config.json or the server has it",
-                       .batch = "128 on a GPU, else 32; fewer to fit"});
+  add_decode_settings(
+      table, settings,
+      {.limit = "all",
+       .sampling = "with top-k, top-p and the penalties, as generation_config.json or the server has it",
+       .batch = "128 on a GPU, else 32; fewer to fit"});
   add_devices_setting(table, settings.machine);
 
   table.start_group("A server in place of this machine");
@@ -89,6 +103,7 @@ SettingTable table_of(RegenerateSettings& settings) {
   table.add("retry-for", &endpoint.retry_seconds, "Seconds to wait for a server that is unreachable or busy")
       .between(0, kNoLimit);
   add_machine_settings(table, settings.machine);
+  add_prefix_cache_setting(table, settings.machine);
 
   // The output file records these five settings differently from a training run's config.toml.
   table.at("random-weights").implied("false");
@@ -104,7 +119,7 @@ Json regenerate(RegenerateSettings settings, const CommandContext& context) {
   if (settings.target.empty() && endpoint.url.empty())
     throw UserError("draftsmith regenerate", "--target or --endpoint is required",
                     "see `draftsmith regenerate --help`");
-  settings.data = list_data_files(settings.data, settings.out, context.log);
+  settings.data = list_data_files(settings.data, settings.out, context.hub, context.log);
   refuse_unusable_data(settings);
   if (!endpoint.url.empty()) {
     endpoint.api_key = variable({"OPENAI_API_KEY"});
@@ -116,7 +131,10 @@ Json regenerate(RegenerateSettings settings, const CommandContext& context) {
   require_same_roles(output, settings);
   const HubSettings hub = context.hub.pinned_to(output.commits());
   std::optional<ChatModel> model;
-  if (endpoint.url.empty()) require_same_model(output, model.emplace(settings, hub, context.log), settings);
+  if (endpoint.url.empty()) {
+    require_same_model(output, model.emplace(settings, hub, context.log), settings);
+    require_same_penalties(output, *model, settings, context.log);
+  }
   Backlog backlog(settings, output, context.log);
   if (model) {
     regenerate_on_devices(backlog, open_machines(settings.machine, context), settings, *model, hub, context.log);

@@ -1,8 +1,15 @@
 #include "data/batch.h"
 
+#include <algorithm>
 #include "core/random.h"
 
 namespace draftsmith {
+
+void BatchBounds::include(const BatchBounds& other) {
+  for (const auto field : {&BatchBounds::rows, &BatchBounds::documents, &BatchBounds::anchors, &BatchBounds::tree_rows,
+                           &BatchBounds::tree_documents, &BatchBounds::common_rows, &BatchBounds::common_segments})
+    this->*field = std::max(this->*field, other.*field);
+}
 
 void Batch::add(const SampleView& sample, std::span<const int32_t> document_anchors, uint64_t noise_key) {
   for (const int32_t position : document_anchors) anchors.push_back(document_offsets.back() + position);
@@ -13,6 +20,7 @@ void Batch::add(const SampleView& sample, std::span<const int32_t> document_anch
     noise_keys.push_back(random_key(noise_key, position));
   }
   samples.push_back(sample.number);
+  sources.push_back(sample.source);
   document_offsets.push_back(static_cast<int32_t>(rows()));
 }
 
@@ -22,6 +30,42 @@ int32_t Batch::answer_rows_after(int32_t row, int32_t limit) const {
     ++count;
   }
   return count;
+}
+
+void share_prefixes(std::span<Batch> batches, std::shared_ptr<const PrefixTree> common) {
+  std::vector<Tokens> documents;
+  for (const Batch& batch : batches) {
+    const std::vector<int32_t>& offsets = batch.document_offsets;
+    for (size_t next = 1; next < offsets.size(); ++next)
+      documents.push_back(Tokens(batch.tokens).first(offsets[next]).subspan(offsets[next - 1]));
+  }
+  std::vector<int32_t> ends;
+  const auto tree = std::make_shared<const PrefixTree>(PrefixTree::merge(documents, std::move(common), ends));
+  for (auto end = ends.begin(); Batch& batch : batches) {
+    batch.tree = tree;
+    while (std::ssize(batch.tree_rows) < batch.rows()) append_rows(tree->rows_up_to(*end++), batch.tree_rows);
+  }
+}
+
+int64_t target_tokens(std::span<const Batch> batches) {
+  int64_t tokens = 0;
+  for (const PrefixTree* last = nullptr; const Batch& batch : batches) {
+    if (!batch.tree) tokens += batch.rows();
+    if (batch.tree && batch.tree.get() != last) tokens += std::ssize(batch.tree->tokens);
+    last = batch.tree.get();
+  }
+  return tokens;
+}
+
+// All documents but the last have one token, so that one chunk holds as many as any can.
+Batch largest_batch(const BatchBounds& bounds, int64_t block_size) {
+  Batch batch;
+  const auto add = [&](int64_t rows, int64_t anchors) {
+    batch.add({std::vector<int32_t>(rows), std::vector<uint8_t>(rows, 1)}, std::vector<int32_t>(anchors));
+  };
+  while (batch.rows() + 1 < bounds.documents) add(1, 0);
+  add(std::max(bounds.rows - batch.rows(), block_size), bounds.anchors);
+  return batch;
 }
 
 }  // namespace draftsmith

@@ -10,14 +10,14 @@
 
 namespace draftsmith {
 
-void BatchBounds::include(const BatchBounds& other) {
-  rows = std::max(rows, other.rows);
-  documents = std::max(documents, other.documents);
-  anchors = std::max(anchors, other.anchors);
-}
-
 BatchPlan::BatchPlan(std::span<const SampleView> samples, const Settings& settings)
-    : samples_(samples), settings_(settings) {
+    : samples_(samples),
+      settings_(settings),
+      sessions_(samples, settings.whole_sessions, settings.batch_tokens),
+      order_(samples, sessions_, settings.source_weights, settings.seed),
+      common_(MicroBatcher::common_prefixes(samples, sessions_, settings.prefix_cache_tokens)),
+      micro_batcher_(samples, sessions_, common_,
+                     {settings.micro_batch_tokens, settings.data_shards, settings.prefix_cache_tokens}) {
   DS_CHECK(!samples.empty());
   anchors_.reserve(samples.size());
   for (const SampleView& sample : samples) anchors_.push_back(anchor_count(sample, settings.anchor_rate));
@@ -32,6 +32,7 @@ BatchPlan::BatchPlan(std::span<const SampleView> samples, const Settings& settin
   while (!is_complete() && (end.epoch < kMinPlannedEpochs || end.epoch * std::ssize(samples) < kMaxPlannedSamples)) {
     const Epoch& epoch = *first_epochs_.emplace_back(pack_epoch(end));
     for (const Step& step : epoch.steps) {
+      bounds_.include(micro_batcher_.bounds_of(step.micro_batches));
       for (const MicroBatchSamples& micro_batch : step.micro_batches) bounds_.include(bounds_of(micro_batch.samples));
     }
     end = epoch.end;
@@ -45,20 +46,13 @@ BatchPlan::BatchPlan(std::span<const SampleView> samples, const Settings& settin
 }
 
 std::shared_ptr<const BatchPlan::Epoch> BatchPlan::pack_epoch(const Position& start) const {
-  // On the reference workload, one draft block takes about as long as six of the target's tokens.
-  const auto cost = [&](int64_t index) { return std::ssize(samples_[index].tokens) + 6 * anchors_[index]; };
-  SampleIndices order(samples_.size());
-  std::iota(order.begin(), order.end(), 0);
-  const uint64_t key = random_key(settings_.seed, RandomStream::kOrder, start.epoch);
-  std::ranges::sort(order, {}, [key](int64_t index) { return mix(key + index); });
-
+  const auto drafter_cost = [&](int64_t index) { return kTokensPerBlock * anchors_[index]; };
   auto epoch = std::make_shared<Epoch>(Epoch{start, {start.epoch + 1, start.step, start.tokens}});
   Position& end = epoch->end;
-  for (StepPacker packer(samples_, order, settings_.batch_tokens);
+  for (StepPacker packer(sessions_.tokens(), order_.of_epoch(start.epoch), settings_.batch_tokens);
        !packer.done() && (settings_.steps == 0 || end.step < settings_.steps); ++end.step) {
-    const Step& step = epoch->steps.emplace_back(Step{
-        start.epoch, end.tokens,
-        assign_micro_batches(samples_, packer.take_step(), settings_.micro_batch_tokens, settings_.data_shards, cost)});
+    const Step& step = epoch->steps.emplace_back(
+        Step{start.epoch, end.tokens, micro_batcher_.divide(packer.take_step(), drafter_cost)});
     for (const MicroBatchSamples& micro_batch : step.micro_batches) end.tokens += bounds_of(micro_batch.samples).rows;
   }
   return epoch;
@@ -76,6 +70,11 @@ BatchBounds BatchPlan::bounds_of(const SampleIndices& micro_batch) const {
 // A micro-batch is one sample, or several within the capacity. Filling it with the shortest samples bounds its
 // documents, and filling it with those richest in anchors, one sample past the capacity, bounds its anchors.
 BatchBounds BatchPlan::bounds_of_any_packing() const {
+  if (settings_.prefix_cache_tokens > 0 || !settings_.source_weights.empty()) {
+    BatchBounds bounds = micro_batcher_.loosest_bounds();
+    bounds.anchors = bounds.documents + std::llround(settings_.anchor_rate * static_cast<double>(bounds.rows));
+    return bounds;
+  }
   const int64_t capacity = std::min(settings_.micro_batch_tokens, settings_.batch_tokens);
   const auto length = [&](int64_t index) { return std::ssize(samples_[index].tokens); };
   const auto fill_by = [&](const auto& rank) {
@@ -112,13 +111,6 @@ std::shared_ptr<const BatchPlan::Step> BatchPlan::step_at(int64_t step) const {
   return find_in(recent_epochs_);
 }
 
-std::vector<Batch> BatchPlan::micro_batches(int64_t step) const {
-  std::vector<Batch> batches;
-  for (const MicroBatchSamples& micro_batch : micro_batch_samples_of(step))
-    batches.push_back(batch_of(step, micro_batch));
-  return batches;
-}
-
 SampleIndices BatchPlan::samples_of(int64_t step) const {
   SampleIndices all;
   for (const MicroBatchSamples& micro_batch : micro_batch_samples_of(step))
@@ -127,15 +119,14 @@ SampleIndices BatchPlan::samples_of(int64_t step) const {
   return all;
 }
 
-Batch BatchPlan::batch_of(int64_t step, const MicroBatchSamples& micro_batch) const {
-  const int64_t epoch = epoch_of(step);
-  Batch batch{.data_shard = micro_batch.data_shard};
-  for (const int64_t index : micro_batch.samples) {
-    const uint64_t anchor_key = random_key(settings_.seed, RandomStream::kAnchors, epoch, index);
+std::vector<Batch> BatchPlan::batches_of(int64_t step, std::span<const MicroBatchSamples> micro_batches) const {
+  // With weights, an epoch may take a sample several times, and each use needs its own anchors.
+  const int64_t use = settings_.source_weights.empty() ? epoch_of(step) : step;
+  return micro_batcher_.build(micro_batches, [&](Batch& batch, int64_t index) {
+    const uint64_t anchor_key = random_key(settings_.seed, RandomStream::kAnchors, use, index);
     batch.add(samples_[index], draw_anchors(samples_[index], settings_.anchor_rate, anchor_key),
-              random_key(settings_.seed, RandomStream::kNoise, epoch, index));
-  }
-  return batch;
+              random_key(settings_.seed, RandomStream::kNoise, use, index));
+  });
 }
 
 }  // namespace draftsmith

@@ -7,19 +7,10 @@
 #include <span>
 #include <vector>
 
-#include "data/batch.h"
-#include "data/packing.h"
+#include "data/epoch_order.h"
+#include "data/micro_batcher.h"
 
 namespace draftsmith {
-
-// Upper bounds on a micro-batch, from which memory is sized.
-struct BatchBounds {
-  int64_t rows = 0;
-  int64_t documents = 0;
-  int64_t anchors = 0;
-
-  void include(const BatchBounds& other);
-};
 
 // Decides which samples each optimiser step holds. Any step can be built at any time, and always comes out the same.
 class BatchPlan {
@@ -31,7 +22,10 @@ class BatchPlan {
     int64_t steps = 0;  // 0: as many as the epochs take
     int64_t epochs = 0;
     uint64_t seed = 0;
-    int64_t data_shards = 1;  // changes how a step is divided, and not what it holds
+    int64_t data_shards = 1;             // changes how a step is divided, and not what it holds
+    int64_t prefix_cache_tokens = 0;     // likewise; see MicroBatcher
+    bool whole_sessions = false;         // see SessionIndex
+    std::vector<double> source_weights;  // see EpochOrder
   };
 
   // The plan keeps a view of the samples, so they must outlive it.
@@ -42,14 +36,16 @@ class BatchPlan {
   int64_t tokens() const { return tokens_; }
   int64_t tokens_before(int64_t step) const { return step < steps() ? step_at(step)->tokens_before : tokens_; }
   const BatchBounds& bounds() const { return bounds_; }
+  // Returns the prefixes that the prefix cache keeps from step to step, or null.
+  const std::shared_ptr<const PrefixTree>& common_prefixes() const { return common_; }
   // Steps and epochs count from 0.
   int64_t epoch_of(int64_t step) const { return step_at(step)->epoch; }
-  std::vector<Batch> micro_batches(int64_t step) const;
+  std::vector<Batch> micro_batches(int64_t step) const { return batches_of(step, step_at(step)->micro_batches); }
   std::vector<MicroBatchSamples> micro_batch_samples_of(int64_t step) const { return step_at(step)->micro_batches; }
   std::span<const SampleView> samples() const { return samples_; }
   SampleIndices samples_of(int64_t step) const;
-  // Builds a batch from some of a step's samples, with the anchors and the noise that they have in that step.
-  Batch batch_of(int64_t step, const MicroBatchSamples& micro_batch) const;
+  // Builds batches from some of a step's samples, with the anchors and the noise that they have in that step.
+  std::vector<Batch> batches_of(int64_t step, std::span<const MicroBatchSamples> micro_batches) const;
 
  private:
   struct Step {
@@ -77,6 +73,10 @@ class BatchPlan {
 
   std::span<const SampleView> samples_;
   Settings settings_;
+  SessionIndex sessions_;
+  EpochOrder order_;
+  std::shared_ptr<const PrefixTree> common_;
+  MicroBatcher micro_batcher_;
   std::vector<int64_t> anchors_;  // by sample
   std::vector<std::shared_ptr<const Epoch>> first_epochs_;
   // Later epochs are packed when they are reached, and only the latest few are kept.

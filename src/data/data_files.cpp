@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "io/hub_dataset.h"
 
 namespace draftsmith {
 namespace {
@@ -79,11 +80,14 @@ std::vector<fs::path> files_in(const fs::path& folder, const fs::path& output, L
 
 }  // namespace
 
-std::vector<fs::path> list_data_files(const std::vector<fs::path>& given, const fs::path& output, Log& log) {
+std::vector<fs::path> list_data_files(const std::vector<fs::path>& given, const fs::path& output,
+                                      const HubSettings& hub, Log& log) {
   std::vector<fs::path> files;
   for (const fs::path& path : given) {
     std::error_code reported_by_reading;
-    if (fs::is_directory(path, reported_by_reading)) {
+    if (path.native().starts_with("hf:")) {
+      std::ranges::move(locate_dataset(path, hub, log), std::back_inserter(files));
+    } else if (fs::is_directory(path, reported_by_reading)) {
       std::ranges::move(files_in(path, output, log), std::back_inserter(files));
     } else {
       files.push_back(path);

@@ -30,9 +30,7 @@ std::vector<RowResult> make_samples(SampleMaker& maker, const std::vector<Row>& 
   std::vector<RowResult> results;
   results.reserve(rows.size());
   for (const Row& row : rows) {
-    RowResult& result = results.emplace_back();
-    if (const auto skip = catch_skip([&] { result = maker.make(row.parse()); }))
-      result = {.skip = skip->cause, .detail = skip->what()};
+    RowResult& result = results.emplace_back(maker.account_for(row));
     result.file = row.file;
     result.line = row.text.line;
     result.place = row.place;

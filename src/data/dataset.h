@@ -45,6 +45,9 @@ struct RowResult {
   // Each of a conversation's answers has a hash of the conversation up to its end. Requests are linked by these.
   std::vector<uint64_t> answer_keys;
   bool is_request = false;  // The row is one request, whose reply is stored apart and is alone supervised.
+  // If --max-length clips the row, these are the supervised tokens that it loses and the length that keeps them.
+  int64_t clipped_tokens = 0;
+  int64_t needed_length = 0;
   std::string skip;
   std::string detail;
   // Remarks tell the user how the row was read. Each is worded to follow "N rows".

@@ -11,7 +11,6 @@ constexpr size_t kLookAhead = 256;
 // Estimates, in tokens, the fixed cost of a pass: reading the weights and accumulating the gradients.
 constexpr int64_t kCostPerPass = 256;
 
-using Cost = std::function<int64_t(int64_t)>;
 using DataShards = std::vector<std::vector<SampleIndices>>;
 
 int64_t total(const SampleIndices& micro_batch, const Cost& cost) {
@@ -29,23 +28,6 @@ std::vector<SampleIndices> balance_shards(SampleIndices items, int64_t data_shar
     shares[lightest - loads.begin()].push_back(item);
   }
   return shares;
-}
-
-std::vector<SampleIndices> first_fit_decreasing(SampleIndices chosen, int64_t capacity, const Cost& length) {
-  std::ranges::stable_sort(chosen, std::greater(), length);
-  std::vector<SampleIndices> micro_batches;
-  std::vector<int64_t> rooms;
-  for (const int64_t index : chosen) {
-    const int64_t needed = length(index);
-    const auto micro_batch = std::ranges::find_if(rooms, [&](int64_t room) { return room >= needed; }) - rooms.begin();
-    if (micro_batch == std::ssize(micro_batches)) {
-      micro_batches.emplace_back();
-      rooms.push_back(capacity);
-    }
-    micro_batches[micro_batch].push_back(index);
-    rooms[micro_batch] -= needed;
-  }
-  return micro_batches;
 }
 
 DataShards assign_whole(const std::vector<SampleIndices>& passes, int64_t data_shards, const Cost& cost) {
@@ -72,10 +54,34 @@ int64_t slowest(const DataShards& data_shards, const Cost& cost) {
 
 }  // namespace
 
-StepPacker::StepPacker(std::span<const SampleView> samples, const SampleIndices& order, int64_t step_tokens)
+std::vector<SampleIndices> first_fit_decreasing(SampleIndices chosen, int64_t capacity, const Cost& length) {
+  std::ranges::stable_sort(chosen, std::greater(), length);
+  std::vector<SampleIndices> micro_batches;
+  std::vector<int64_t> rooms;
+  for (const int64_t index : chosen) {
+    const int64_t needed = length(index);
+    const auto micro_batch = std::ranges::find_if(rooms, [&](int64_t room) { return room >= needed; }) - rooms.begin();
+    if (micro_batch == std::ssize(micro_batches)) {
+      micro_batches.emplace_back();
+      rooms.push_back(capacity);
+    }
+    micro_batches[micro_batch].push_back(index);
+    rooms[micro_batch] -= needed;
+  }
+  return micro_batches;
+}
+
+int64_t slowest_shard(const SampleIndices& documents, int64_t data_shards, const Cost& cost) {
+  int64_t max_load = 0;
+  for (const SampleIndices& share : balance_shards(documents, data_shards, cost))
+    max_load = std::max(max_load, total(share, cost));
+  return max_load;
+}
+
+StepPacker::StepPacker(std::span<const int64_t> lengths, const SampleIndices& order, int64_t step_tokens)
     : step_tokens_(step_tokens) {
   waiting_.reserve(order.size());
-  for (const int64_t index : order) waiting_.push_back({index, std::ssize(samples[index].tokens)});
+  for (const int64_t index : order) waiting_.push_back({index, lengths[index]});
 }
 
 // Moves `next_` past the documents that it takes.
@@ -125,10 +131,8 @@ std::vector<SampleIndices> StepPacker::take_step() {
   return passes;
 }
 
-std::vector<MicroBatchSamples> assign_micro_batches(std::span<const SampleView> samples,
-                                                    const std::vector<SampleIndices>& passes, int64_t capacity,
-                                                    int64_t data_shards, const Cost& cost) {
-  const Cost length = [&](int64_t index) { return std::ssize(samples[index].tokens); };
+std::vector<MicroBatchSamples> assign_micro_batches(const Cost& length, const std::vector<SampleIndices>& passes,
+                                                    int64_t capacity, int64_t data_shards, const Cost& cost) {
   SampleIndices all;
   for (const SampleIndices& pass : passes) all.insert(all.end(), pass.begin(), pass.end());
   DataShards assigned;

@@ -7,11 +7,13 @@
 #include <ostream>
 #include <random>
 
+#include <utility>
 #include "core/error.h"
 #include "core/stopwatch.h"
 #include "data/rows.h"
 #include "data/sessions.h"
 #include "io/environment.h"
+#include "settings/shared.h"
 
 namespace draftsmith {
 namespace {
@@ -48,6 +50,14 @@ std::string key_of(const Preparation& preparation, std::string_view content, int
                 later_flags);
 }
 
+// Returns the cache that `--max-length auto` made, if this length would clip none of its samples.
+Prepared find_unclipped(Preparation preparation, std::string_view content, const TokenCacheDir& cache_dir) {
+  const int64_t max_length = std::exchange(preparation.options.max_length, kLongestSample);
+  Prepared prepared{key_of(preparation, content, preparation.options.rules_version)};
+  prepared.reused = cache_dir.find(prepared.key, preparation.options.vocabulary_size);
+  return prepared.reused && prepared.reused->summary().length_at(1) <= max_length ? prepared : Prepared{};
+}
+
 std::vector<fs::file_time_type> times_written(const std::vector<fs::path>& files) {
   std::vector<fs::file_time_type> times;
   times.reserve(files.size());
@@ -80,7 +90,10 @@ DataSummary make_cache(const Preparation& preparation, const fs::path& file, Log
     log.progress(std::format("data: {} rows read  {:.1f} M tokens/s", summary.rows,
                              static_cast<double>(summary.tokens()) / watch.seconds() / 1e6));
   });
-  if (summary.kept == 0) skips.refuse_empty(options.files, "no supervised text");
+  if (summary.kept == 0) {
+    summary.warn_of_clipping(log);
+    skips.refuse_empty(options.files, "no supervised text");
+  }
   write_cache([&] {
     writer.commit(summary);
     sessions.merge(file, summary);
@@ -142,6 +155,10 @@ Prepared prepare_tokens(const Preparation& preparation, TokenCacheDir& cache_dir
   if (content && !prepared.reused) {
     prepared.key = key_of(preparation, *content, options.rules_version);
     if (!preparation.visit) prepared.reused = cache_dir.find(prepared.key, options.vocabulary_size);
+  }
+  if (content && !prepared.reused && !preparation.visit && options.max_length < kLongestSample) {
+    if (Prepared unclipped = find_unclipped(preparation, *content, cache_dir); unclipped.reused)
+      prepared = std::move(unclipped);
   }
   if (prepared.reused) {
     log.info(std::format("data: prepared already, in {}", cache_dir.file(prepared.key).string()));

@@ -25,6 +25,7 @@ struct SampleView {
   // These locate the sample's row: its line, and the index of its data file.
   int64_t line = 0;
   int32_t file = 0;
+  int32_t source = 0;  // which value of --data or --validation named that file
   int32_t supervised_tokens = 0;
   int32_t possible_anchors = 0;
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <span>
 
+#include <utility>
 #include "core/error.h"
 #include "io/digest.h"
+#include "settings/shared.h"
 #include "text/jinja/json.h"
 #include "text/unicode.h"
 
@@ -12,6 +14,14 @@ namespace draftsmith {
 namespace {
 
 using jinja::Value;
+
+constexpr std::string_view kClippedRemark = "were clipped at --max-length";
+
+int64_t supervised_tokens_of(const RowResult& row) {
+  int64_t tokens = 0;
+  for (const Sample& sample : row.samples) tokens += std::ranges::count(sample.loss_mask, 1);
+  return tokens;
+}
 
 // This hash is FNV-1a. Unlike std::hash, it is the same on every platform, as the held-out split must be.
 uint64_t hash_text(std::string_view text, uint64_t hash = 0xCBF29CE484222325U) {
@@ -93,6 +103,26 @@ RowResult SampleMaker::make(const Value& row) {
   return result;
 }
 
+RowResult SampleMaker::account_for(const Row& row) {
+  const auto make_within = [&](size_t length) {
+    RowResult result;
+    const size_t limit = std::exchange(max_length_, length);
+    if (const auto skip = catch_skip([&] { result = make(row.parse()); }))
+      result = {.skip = skip->cause, .detail = skip->what()};
+    max_length_ = limit;
+    return result;
+  };
+  RowResult result = make_within(max_length_);
+  const bool is_clipped =
+      result.skip == "prompt_fills_max_length" || std::ranges::count(result.remarks, kClippedRemark) > 0;
+  if (!is_clipped || max_length_ == kLongestSample) return result;
+  const RowResult whole = make_within(kLongestSample);
+  result.clipped_tokens = std::max<int64_t>(0, supervised_tokens_of(whole) - supervised_tokens_of(result));
+  for (const Sample& sample : whole.samples)
+    result.needed_length = std::max(result.needed_length, std::ssize(sample.tokens));
+  return result;
+}
+
 void SampleMaker::add_samples(const Conversation& conversation, RowResult& result) {
   std::vector<Sample>& samples = result.samples;
   Remarks& remarks = result.remarks;
@@ -111,7 +141,7 @@ void SampleMaker::add_samples(const Conversation& conversation, RowResult& resul
   for (const size_t index : turns) {
     if (index < first_to_try) continue;
     if (add_turn(format_.render_turn(conversation, messages, index, remarks), samples, progress)) continue;
-    remarks.emplace_back("were clipped at --max-length");
+    remarks.emplace_back(kClippedRemark);
     // A prompt can shrink only at a user's message, where templates drop earlier reasoning.
     if (conversation.messages[index - 1].role == Role::kUser) break;
     first_to_try = index;
@@ -185,7 +215,7 @@ void SampleMaker::clip(std::vector<Sample>& samples, Remarks& remarks) const {
     if (sample.tokens.size() <= max_length_) continue;
     sample.tokens.resize(max_length_);
     sample.loss_mask.resize(max_length_);
-    remarks.emplace_back("were clipped at --max-length");
+    remarks.emplace_back(kClippedRemark);
   }
   std::erase_if(samples, [](const Sample& sample) { return std::ranges::count(sample.loss_mask, 1) == 0; });
   if (samples.empty()) {

@@ -7,6 +7,7 @@
 #include "data/chat_format.h"
 #include "data/conversation.h"
 #include "data/dataset.h"
+#include "data/rows.h"
 #include "data/sample.h"
 #include "data/schemas/schemas.h"
 #include "text/tokenizer.h"
@@ -20,6 +21,8 @@ class SampleMaker {
 
   // Returns at least one sample. Throws SkipRow or jinja::TemplateError for a row that gives none.
   RowResult make(const jinja::Value& row);
+  // Works as make() does, but returns a skip as its result, and counts what the length limit takes from the row.
+  RowResult account_for(const Row& row);
 
  private:
   // Records the newest sample's text, and where its last turn began.

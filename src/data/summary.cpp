@@ -14,6 +14,8 @@ std::string DataSummary::SkippedRow::place(Files files) const {
 
 void DataSummary::add(const RowResult& row) {
   ++rows;
+  clipped_tokens += row.clipped_tokens;
+  needed_length = std::max(needed_length, row.needed_length);
   if (!row.skip.empty()) {
     if (++skipped[row.skip] <= Skips::kRowsNamedPerCause)
       examples.push_back({row.file, row.line, row.skip, row.detail});
@@ -54,10 +56,19 @@ void DataSummary::warn_of_examples(Files files, Log& log) const {
   for (const SkippedRow& row : examples) warn_of_skip(row.place(files), {row.cause, row.detail}, log);
 }
 
+void DataSummary::warn_of_clipping(Log& log) const {
+  const double percent =
+      100 * static_cast<double>(clipped_tokens) / static_cast<double>(clipped_tokens + supervised_tokens);
+  if (percent > 1)
+    log.warn(std::format("the length limit clips {:.{}f}% of the supervised tokens; --max-length {} would keep them",
+                         percent, percent < 10 ? 1 : 0, needed_length));
+}
+
 void DataSummary::log_totals(Log& log) const {
   log.info(std::format("data: {} rows, {} kept, {}; {} samples, {} tokens, {} supervised", rows, kept,
                        count_skips(skipped), samples(), tokens(), supervised_tokens));
   for (const auto& [remark, count] : remarks) log.info(std::format("data: {} of {} rows {}", count, kept, remark));
+  warn_of_clipping(log);
 }
 
 Json DataSummary::to_json() const {
@@ -71,7 +82,9 @@ Json DataSummary::to_json() const {
           {"skipped", skipped},
           {"remarks", remarks},
           {"examples", named},
-          {"lengths", lengths}};
+          {"lengths", lengths},
+          {"clipped_tokens", clipped_tokens},
+          {"needed_length", needed_length}};
 }
 
 DataSummary DataSummary::from_json(const Json& json) {
@@ -84,6 +97,8 @@ DataSummary DataSummary::from_json(const Json& json) {
                       json.at("remarks")};
   for (const Json& row : json.at("examples")) summary.examples.push_back({row.at(0), row.at(1), row.at(2), row.at(3)});
   json.at("lengths").get_to(summary.lengths);
+  summary.clipped_tokens = json.value("clipped_tokens", int64_t{0});
+  summary.needed_length = json.value("needed_length", int64_t{0});
   return summary;
 }
 

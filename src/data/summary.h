@@ -31,6 +31,9 @@ struct DataSummary {
   std::vector<SkippedRow> examples;        // the first few rows of each cause
   std::map<int64_t, int64_t> lengths;      // how many samples have each length
 
+  int64_t clipped_tokens = 0;  // the supervised tokens that --max-length takes away
+  int64_t needed_length = 0;   // the length that would keep them
+
   void add(const RowResult& row);
   int64_t samples() const;
   int64_t tokens() const;
@@ -38,6 +41,8 @@ struct DataSummary {
   int64_t length_at(double share) const;
 
   void warn_of_examples(Files files, Log& log) const;
+  // Warns if more than 1% of the supervised tokens are clipped.
+  void warn_of_clipping(Log& log) const;
   void log_totals(Log& log) const;
   Json to_json() const;
   // Throws the JSON library's exceptions.

@@ -34,7 +34,6 @@ void ChatModel::read_generation_settings() {
   if (const std::optional<int32_t> id = text_.tokenizer.find(to_text(text_.chat_template.variable("eos_token"))))
     stop_tokens_.insert(*id);
 
-  if (!generation["do_sample"].truthy()) return;
   const auto number = [&](const char* key, double fallback, double min_value, double max_value) {
     const jinja::Value& value = generation[key];
     if (value.is_missing()) return fallback;
@@ -43,9 +42,14 @@ void ChatModel::read_generation_settings() {
                     std::format("{} is {}, not a number from {} to {}", key, to_json(value), min_value, max_value),
                     "correct it");
   };
-  recommended_ = {.temperature = static_cast<float>(number("temperature", 1, 0, 100)),
-                  .top_k = std::max(0, static_cast<int32_t>(number("top_k", 0, -1, 1e9))),
-                  .top_p = static_cast<float>(number("top_p", 1, 1e-6, 1))};
+  // transformers and the servers apply the penalties in greedy decoding too.
+  recommended_.penalties = {.repetition = static_cast<float>(number("repetition_penalty", 1, 1e-2, 100)),
+                            .frequency = static_cast<float>(number("frequency_penalty", 0, -2, 2)),
+                            .presence = static_cast<float>(number("presence_penalty", 0, -2, 2))};
+  if (!generation["do_sample"].truthy()) return;
+  recommended_.temperature = static_cast<float>(number("temperature", 1, 0, 100));
+  recommended_.top_k = std::max(0, static_cast<int32_t>(number("top_k", 0, -1, 1e9)));
+  recommended_.top_p = static_cast<float>(number("top_p", 1, 1e-6, 1));
 }
 
 std::vector<int32_t> ChatModel::encode_prompt(const std::string& prompt, Encoder& encoder, int64_t max_length) const {

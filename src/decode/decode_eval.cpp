@@ -55,9 +55,10 @@ DecodeEval DecodeEval::run(Device& device, const Inputs& inputs, const HubSettin
   const int64_t longest = std::ssize(std::ranges::max(inputs.prompts, {}, &std::vector<int32_t>::size));
   const Generator::Settings decoding{
       .batch = std::min(settings.batch.value_or(1), std::ssize(inputs.prompts)),
-      .length = std::min(longest + settings.max_new_tokens, settings.max_length),
+      .length = std::min(longest + settings.max_new_tokens, settings.length_limit()),
       .sampling = settings.sampling({}),
-      .stops = [&](std::span<const int32_t> answer) { return inputs.model.stops(answer); }};
+      .stops = [&](std::span<const int32_t> answer) { return inputs.model.stops(answer); },
+      .prefix_cache = settings.machine.prefix_cache};
   std::vector<MakeProposer> proposers;
   for (const DrafterFiles& files : inputs.drafters) {
     proposers.push_back(ServedDrafter::maker(files.config));

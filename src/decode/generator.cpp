@@ -1,74 +1,59 @@
 #include "decode/generator.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/stopwatch.h"
 
 namespace draftsmith {
 
+// Every running conversation may want its last prompt kept, and a few system prompts come on top.
 Generator::Generator(Device& device, Target& target, Proposer* proposer, Settings settings)
     : settings_(std::move(settings)),
       passes_(device, target, proposer, settings_.sampling,
-              {settings_.batch, settings_.length, settings_.max_pages, settings_.draft_tokens}),
-      free_slots_(passes_.cache().size.slots),
-      free_pages_(passes_.cache().size.pages) {
-  std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
-  std::iota(free_pages_.rbegin(), free_pages_.rend(), 0);
-}
+              {settings_.batch, settings_.length, settings_.max_pages, settings_.draft_tokens,
+               settings_.prefix_cache ? settings_.batch + 4 : 0}),
+      pool_(passes_.cache().size) {}
 
 void Generator::submit(Request request) {
   const int64_t length = std::ssize(request.prompt);
   DS_CHECK(length > 0 && length < settings_.length && request.max_tokens > 0);
-  waiting_.push_back({.sequence = {.tokens = std::move(request.prompt), .key = request.key},
-                      .prompt_length = length,
-                      .max_length = std::min(settings_.length, length + request.max_tokens),
-                      .answer = {.id = request.id}});
-}
-
-int64_t Generator::pages_missing(const Entry& entry) const {
-  return passes_.pages_for(std::ssize(entry.sequence.tokens)) - std::ssize(entry.sequence.cached.pages);
-}
-
-void Generator::alloc_pages(Entry& entry) {
-  while (pages_missing(entry) > 0) {
-    entry.sequence.cached.pages.push_back(free_pages_.back());
-    free_pages_.pop_back();
-  }
-}
-
-void Generator::release(Entry& entry) {
-  CachedSequence& cached = entry.sequence.cached;
-  free_slots_.push_back(cached.sequence_slot.slot);
-  free_pages_.insert(free_pages_.end(), cached.pages.begin(), cached.pages.end());
-  cached = {};
+  Entry& entry = waiting_.emplace_back(Entry{.sequence = {.tokens = std::move(request.prompt), .key = request.key},
+                                             .prompt_length = length,
+                                             .max_length = std::min(settings_.length, length + request.max_tokens),
+                                             .answer = {.id = request.id},
+                                             .is_continued = request.is_continued});
+  if (settings_.prefix_cache) entry.page_hashes = pool_.note_prompt(entry.sequence.tokens);
+  if (!settings_.sampling.penalties.any()) return;
+  for (const int32_t token : entry.sequence.tokens) entry.sequence.counts.add(token, false);
 }
 
 size_t Generator::admit() {
-  // A prefill reads all the weights however few prompts it has, so it waits until enough sequence slots are free.
-  if (std::ssize(free_slots_) < batch() / 16) return 0;
+  // A prefill reads all the weights however few prompts it has, so it waits until there is room for several.
+  if (batch() - running() < batch() / 16) return 0;
   size_t count = 0;
-  for (int64_t rows = 0; !waiting_.empty() && !free_slots_.empty(); ++count) {
+  for (int64_t rows = 0; !waiting_.empty() && running() < batch(); ++count) {
     Entry& next = waiting_.front();
-    rows += std::ssize(next.sequence.tokens);
+    rows += std::ssize(next.sequence.tokens) - pool_.cached_tokens(next.page_hashes);
+    if (rows > passes_.max_prefill_rows()) break;
     // One free page is kept for each running sequence to grow into.
-    if (rows > passes_.max_prefill_rows() || pages_missing(next) + running() > std::ssize(free_pages_)) break;
-    next.sequence.cached.sequence_slot.slot = free_slots_.back();
-    free_slots_.pop_back();
-    alloc_pages(next);
+    std::optional<PrefillPlan> plan =
+        pool_.admit(next.sequence.cached, next.page_hashes, next.is_continued, pages_for(next), running());
+    if (!plan) break;
+    next.sequence.prefill = std::move(*plan);
     running_.push_back(std::move(next));
     waiting_.pop_front();
   }
+  pool_.finish_admitting();
   return count;
 }
 
 void Generator::preempt_until_all_fit() {
   for (size_t i = 0; i < running_.size();) {
-    if (pages_missing(running_[i]) <= std::ssize(free_pages_)) {
-      alloc_pages(running_[i++]);
+    if (pool_.grow(running_[i].sequence.cached, pages_for(running_[i]))) {
+      ++i;
       continue;
     }
-    release(running_.back());
+    pool_.release(running_.back().sequence.cached);
     waiting_.push_front(std::move(running_.back()));
     running_.pop_back();
     ++preemptions_;
@@ -89,6 +74,7 @@ void Generator::append(Entry& entry, int32_t token) {
   std::vector<int32_t>& tokens = entry.sequence.tokens;
   entry.sequence.cached.sequence_slot.length = static_cast<int32_t>(tokens.size());
   tokens.push_back(token);
+  if (settings_.sampling.penalties.any()) entry.sequence.counts.add(token, true);
   const bool stopped = settings_.stops(std::span(tokens).subspan(entry.prompt_length));
   entry.answer.cut = !stopped && std::ssize(tokens) == entry.max_length;
   entry.ended = stopped || entry.answer.cut;
@@ -101,7 +87,7 @@ void Generator::prefill(size_t count) {
     append(entry, next[i++]);
     ops::SequenceSlot& sequence_slot = entry.sequence.cached.sequence_slot;
     sequence_slot.state_length = sequence_slot.length;
-    prefill_work_.tokens += sequence_slot.length;
+    prefill_work_.tokens += sequence_slot.length - entry.sequence.prefill.start.position;
   }
   prefill_work_.seconds += watch.seconds();
 }
@@ -137,7 +123,7 @@ std::vector<Answer> Generator::advance() {
   std::vector<Answer> answers;
   for (Entry& entry : running_) {
     if (!entry.ended) continue;
-    release(entry);
+    pool_.release(entry.sequence.cached);
     entry.answer.tokens.assign(entry.sequence.tokens.begin() + entry.prompt_length, entry.sequence.tokens.end());
     answers.push_back(std::move(entry.answer));
   }

@@ -12,7 +12,8 @@ struct Request {
   int64_t id = 0;
   std::vector<int32_t> prompt;
   int64_t max_tokens = 0;
-  uint64_t key = 0;  // the random key for sampling
+  uint64_t key = 0;           // the random key for sampling
+  bool is_continued = false;  // whether a later prompt will start with this one
 };
 
 struct VerifyPass {
@@ -43,6 +44,7 @@ class Generator {
     std::function<bool(std::span<const int32_t>)> stops = [](std::span<const int32_t>) { return false; };
     int64_t max_pages = INT64_MAX;
     int32_t draft_tokens = INT32_MAX;  // an upper limit, lowered to the proposer's own
+    bool prefix_cache = false;
   };
   struct Work {
     int64_t tokens = 0;
@@ -61,7 +63,7 @@ class Generator {
   // Runs a prefill of waiting prompts, or else one decode step of all running sequences. Returns the finished answers.
   std::vector<Answer> advance();
 
-  int64_t batch() const { return passes_.cache().size.slots; }
+  int64_t batch() const { return passes_.batch(); }
   int64_t running() const { return std::ssize(running_); }
   // Returns how many times a sequence was preempted: its pages were freed, and it had to be prefilled again later.
   int64_t preemptions() const { return preemptions_; }
@@ -75,11 +77,11 @@ class Generator {
     int64_t max_length = 0;
     Answer answer;
     bool ended = false;
+    CachePool::PageHashes page_hashes;
+    bool is_continued = false;
   };
 
-  int64_t pages_missing(const Entry& entry) const;
-  void alloc_pages(Entry& entry);
-  void release(Entry& entry);
+  int64_t pages_for(const Entry& entry) const { return passes_.pages_for(std::ssize(entry.sequence.tokens)); }
   // Moves waiting entries to the end of the running list, and returns how many it moved.
   size_t admit();
   void preempt_until_all_fit();
@@ -90,8 +92,7 @@ class Generator {
 
   Settings settings_;
   DecodingPasses passes_;
-  std::vector<int32_t> free_slots_;
-  std::vector<int32_t> free_pages_;
+  CachePool pool_;
   std::deque<Entry> waiting_;
   std::vector<Entry> running_;  // the oldest first
   int64_t preemptions_ = 0;

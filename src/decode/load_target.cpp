@@ -51,6 +51,14 @@ Precision choose_decoding_precision(Device& device, std::string_view name, const
                   remedy);
 }
 
+int64_t longest_decoding_length(Device& device, const Precision& precision, const TargetConfig& config,
+                                int64_t length) {
+  while (2 * length <= kLongestSample &&
+         min_decoding_bytes(device, precision, config, nullptr, 2 * length) <= device.bytes_free())
+    length *= 2;
+  return length;
+}
+
 std::unique_ptr<Target> load_whole_target(Device& device, const DecodeSettings& settings, const TargetConfig& config,
                                           const std::optional<TargetCheckpoint>& checkpoint, const Precision& precision,
                                           Log& log) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 
+#include <map>
 #include "core/random.h"
 #include "ops/rows.h"
 
@@ -13,9 +14,43 @@ namespace {
 constexpr int64_t kUsualLength = 2048;
 // This much memory is left free for the kernels that the driver loads later.
 constexpr int64_t kSpareGpuBytes = 1'000'000'000;
+// With room for this many keys, a prefill's attention keeps a GPU busy even on short prompts after a long prefix.
+constexpr int64_t kMaxCopiedKeys = 65536;
 
 uint64_t key_at(const Sequence& sequence, int64_t position) {
   return random_key(sequence.key, RandomStream::kSampling, position);
+}
+
+// Cuts each sequence's prefill at its branch points. The segments are ordered so that each follows any that it
+// continues, and those that can run in parallel are neighbours. `last_rows` receives each sequence's last row.
+std::vector<ForwardPass::Segment> segments_of(DecodingPasses::Sequences sequences, std::vector<int32_t>& tokens,
+                                              std::vector<int32_t>& last_rows) {
+  std::map<int32_t, int> depth_of_slot;
+  std::multimap<int, std::pair<size_t, ForwardPass::Segment>> by_depth;
+  for (size_t index = 0; index < sequences.size(); ++index) {
+    const Sequence& sequence = *sequences[index];
+    std::vector<RowRange> pages;
+    for (const int32_t page : sequence.cached.pages) pages.push_back({page * ops::kPageRows, ops::kPageRows});
+    std::vector<PrefillPlan::Branch> ends = sequence.prefill.branches;
+    ends.push_back({static_cast<int32_t>(sequence.tokens.size()), sequence.cached.sequence_slot.slot});
+    for (PrefillPlan::Branch start = sequence.prefill.start; const PrefillPlan::Branch& end : ends) {
+      ForwardPass::Segment segment{start.position, end.position - start.position, pages, start.slot, end.slot};
+      const int depth = depth_of_slot[start.slot] + 1;
+      depth_of_slot[end.slot] = depth;
+      by_depth.emplace(depth, std::pair(index, std::move(segment)));
+      start = end;
+    }
+  }
+  std::vector<ForwardPass::Segment> segments;
+  last_rows.resize(sequences.size());
+  for (auto& [depth, entry] : by_depth) {
+    auto& [index, segment] = entry;
+    std::ranges::copy(std::span(sequences[index]->tokens).subspan(segment.position, segment.rows),
+                      std::back_inserter(tokens));
+    last_rows[index] = static_cast<int32_t>(tokens.size()) - 1;
+    segments.push_back(std::move(segment));
+  }
+  return segments;
 }
 
 }  // namespace
@@ -26,7 +61,8 @@ DecodingPasses::DecodingPasses(Device& device, Target& target, Proposer* propose
       target_(target),
       proposer_(proposer),
       sampling_(sampling),
-      rows_per_step_(proposer != nullptr ? 1 + std::min(limits.draft_tokens, proposer->max_draft_tokens()) : 1) {
+      rows_per_step_(proposer != nullptr ? 1 + std::min(limits.draft_tokens, proposer->max_draft_tokens()) : 1),
+      length_(limits.length) {
   if (device.in_dry_run()) {
     run_largest_passes(1, limits.length);
     device.allocate(cache_bytes(1, pages_for(limits.length)) + (device.is_gpu() ? kSpareGpuBytes : 0));
@@ -41,7 +77,14 @@ DecodingPasses::DecodingPasses(Device& device, Target& target, Proposer* propose
     device.reserve_arena(arena);
     break;
   }
-  const KvCache::Size size = fit_cache(fitting);
+  KvCache::Size size = fit_cache(fitting);
+  batch_ = size.slots;
+  if (limits.spare_slots > 0) {
+    // Cached prefixes get slots of their own only from memory that the batch is unlikely to need.
+    fitting.batch += limits.spare_slots;
+    if (const KvCache::Size larger = fit_cache(fitting); larger.slots > size.slots)
+      size = {larger.slots, std::min(larger.pages, size.pages + pages_for(limits.length))};
+  }
   memory_ = device.allocate_for([&](Arena& memory) { cache_ = allocate_in(size.slots, size.pages, memory); });
 }
 
@@ -100,7 +143,30 @@ Tensor DecodingPasses::run_target(const ForwardPass& pass, const std::vector<int
   return x;
 }
 
-std::vector<int32_t> DecodingPasses::sample(const Tensor& x, const std::vector<uint64_t>& keys) {
+// A draft token counts for the rows that follow it, since those matter only if it is accepted.
+void DecodingPasses::penalise(const Tensor& logits, Sequences sequences, std::span<const int32_t> given) {
+  const auto rows = static_cast<int32_t>(logits.rows / std::ssize(sequences));
+  std::vector<ops::Penalise::Occurrence> occurrences;
+  for (int32_t row = 0; const Sequence* sequence : sequences) {
+    sequence->counts.append_as_row(row++, occurrences);
+    for (TokenCounts counts = rows > 1 ? sequence->counts : TokenCounts(); row % rows != 0; ++row) {
+      counts.add(given[row], true);
+      counts.append_as_row(row, occurrences);
+    }
+  }
+  const int64_t most = logits.rows * std::min(length_ + rows, logits.cols);
+  device_.run(ops::Penalise{logits, sampling_.penalties,
+                            device_.in_dry_run()
+                                ? device_.arena().alloc(DType::kI32, most, 3)
+                                : device_.upload_async(occurrences, DType::kI32, std::ssize(occurrences))});
+}
+
+std::vector<int32_t> DecodingPasses::sample(const Tensor& x, Sequences sequences, std::span<const int32_t> given) {
+  std::vector<uint64_t> keys;
+  for (const Sequence* sequence : sequences) {
+    for (int64_t row = 0; row < x.rows / std::ssize(sequences); ++row)
+      keys.push_back(key_at(*sequence, std::ssize(sequence->tokens) + row));
+  }
   const Arena::Scope scope(device_.arena());
   const Tensor states = device_.arena().alloc_like(x);
   target_.final_norm(x, states);
@@ -108,26 +174,23 @@ std::vector<int32_t> DecodingPasses::sample(const Tensor& x, const std::vector<u
                        .sampling = sampling_,
                        .keys = sampling_.temperature > 0 ? device_.upload_async(keys, DType::kI32, x.rows) : Tensor{},
                        .tokens = device_.arena().alloc(DType::kI32, 1, x.rows)};
+  if (sampling_.penalties.any()) penalise(op.logits, sequences, given);
   device_.run(op);
   return device_.download<int32_t>(op.tokens);
 }
 
 std::vector<int32_t> DecodingPasses::prefill(Sequences sequences) {
-  std::vector<ForwardPass::Sequence> parts;
   std::vector<int32_t> tokens;
   std::vector<int32_t> last_rows;
-  std::vector<uint64_t> keys;
-  for (const Sequence* sequence : sequences) {
-    parts.push_back({&sequence->cached, static_cast<int32_t>(sequence->tokens.size())});
-    tokens.insert(tokens.end(), sequence->tokens.begin(), sequence->tokens.end());
-    last_rows.push_back(static_cast<int32_t>(tokens.size()) - 1);
-    keys.push_back(key_at(*sequence, std::ssize(sequence->tokens)));
-  }
+  const std::vector<ForwardPass::Segment> segments = segments_of(sequences, tokens, last_rows);
   const Arena::Scope scope(device_.arena());
-  const Tensor x = run_target(ForwardPass::prefill(device_, cache_, parts), tokens);
+  ForwardPass pass = ForwardPass::prefill(device_, segments, cache_.size.ring,
+                                          std::max(max_prefill_rows_, std::min(kMaxCopiedKeys, 8 * max_prefill_rows_)));
+  pass.cache = &cache_;
+  const Tensor x = run_target(pass, tokens);
   const Tensor last = device_.arena().alloc(x.dtype, std::ssize(sequences), x.cols);
   device_.run(ops::GatherRows{.table = x, .indices = device_.upload_async(last_rows, DType::kI32), .out = last});
-  return sample(last, keys);
+  return sample(last, sequences);
 }
 
 std::vector<int32_t> DecodingPasses::tokens_to_verify(Sequences sequences) {
@@ -150,17 +213,12 @@ std::vector<int32_t> DecodingPasses::tokens_to_verify(Sequences sequences) {
 
 DecodingPasses::Step DecodingPasses::decode_step(Sequences sequences) {
   std::vector<ForwardPass::Sequence> parts;
-  std::vector<uint64_t> keys;
-  for (const Sequence* sequence : sequences) {
-    parts.push_back({&sequence->cached, rows_per_step_});
-    for (int32_t row = 0; row < rows_per_step_; ++row)
-      keys.push_back(key_at(*sequence, std::ssize(sequence->tokens) + row));
-  }
+  for (const Sequence* sequence : sequences) parts.push_back({&sequence->cached, rows_per_step_});
   const Arena::Scope scope(device_.arena());
   // The pass's tables are uploaded first, so that the device does not idle between drafting and verification.
   const ForwardPass pass = ForwardPass::decode(device_, cache_, parts);
   Step step{.given = tokens_to_verify(sequences)};
-  step.next = sample(run_target(pass, step.given), keys);
+  step.next = sample(run_target(pass, step.given), sequences, step.given);
   return step;
 }
 

@@ -3,6 +3,8 @@
 #include <span>
 #include <vector>
 
+#include "decode/cache_pool.h"
+#include "decode/token_counts.h"
 #include "model/proposer.h"
 #include "model/target/target.h"
 #include "ops/sample.h"
@@ -13,6 +15,8 @@ struct Sequence {
   std::vector<int32_t> tokens;  // After the prefill, the KV cache holds all but the last token.
   uint64_t key = 0;
   CachedSequence cached;
+  PrefillPlan prefill;
+  TokenCounts counts;  // kept only if there are penalties
 };
 
 // Owns the KV cache, and runs prefills and decode steps on the device.
@@ -23,6 +27,7 @@ class DecodingPasses {
     int64_t length = 0;
     int64_t pages = INT64_MAX;
     int32_t draft_tokens = INT32_MAX;
+    int64_t spare_slots = 0;  // for cached prefixes, as far as memory is left
   };
   struct Step {
     std::vector<int32_t> given;  // by row: each sequence's last token, then its draft tokens
@@ -34,6 +39,7 @@ class DecodingPasses {
   DecodingPasses(Device& device, Target& target, Proposer* proposer, ops::Sampling sampling, const Limits& limits);
 
   const KvCache& cache() const { return cache_; }
+  int64_t batch() const { return batch_; }
   int64_t max_prefill_rows() const { return max_prefill_rows_; }
   // Returns the pages that a sequence of `tokens` tokens needs for its next decode step.
   int64_t pages_for(int64_t tokens) const { return ceil_div(tokens + rows_per_step_, ops::kPageRows); }
@@ -50,8 +56,9 @@ class DecodingPasses {
   KvCache::Size fit_cache(const Limits& limits) const;
   // Runs the target, and returns the residual stream in the arena.
   Tensor run_target(const ForwardPass& pass, const std::vector<int32_t>& tokens);
-  // Samples the next token for each row of the residual stream.
-  std::vector<int32_t> sample(const Tensor& x, const std::vector<uint64_t>& keys);
+  // Samples the next token for each row of the residual stream. `given` holds each row's token, in a decode step.
+  std::vector<int32_t> sample(const Tensor& x, Sequences sequences, std::span<const int32_t> given = {});
+  void penalise(const Tensor& logits, Sequences sequences, std::span<const int32_t> given);
   // Returns each sequence's last token, followed by its drafts.
   std::vector<int32_t> tokens_to_verify(Sequences sequences);
 
@@ -60,6 +67,8 @@ class DecodingPasses {
   Proposer* proposer_;
   ops::Sampling sampling_;
   int32_t rows_per_step_;
+  int64_t length_;
+  int64_t batch_ = 0;
   int64_t max_prefill_rows_ = 0;
   Memory memory_;
   KvCache cache_;

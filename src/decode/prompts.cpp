@@ -15,10 +15,11 @@ std::vector<int32_t> prompt_of(const SampleView& sample) {
   return {sample.tokens.begin(), sample.tokens.begin() + std::max<int64_t>(1, loss_mask.rend() - in_prompt)};
 }
 
-std::vector<std::vector<int32_t>> read_prompts(const DecodeSettings& settings, const ChatModel& model, Log& log) {
+std::vector<std::vector<int32_t>> read_prompts(const DecodeSettings& settings, const ChatModel& model,
+                                               const HubSettings& hub, Log& log) {
   const RowOptions options = RowOptions::of(settings);
   Encoder encoder(model.tokenizer());
-  SampleMaker maker({.max_length = settings.max_length, .vocabulary_size = model.config().vocabulary},
+  SampleMaker maker({.max_length = settings.length_limit(), .vocabulary_size = model.config().vocabulary},
                     model.tokenizer(), model.chat_template());
   const auto prompt_in = [&](const jinja::Value& row) {
     if (const jinja::Value mapped = options.columns.apply(row); !schema_of(mapped).is_conversation)
@@ -28,12 +29,12 @@ std::vector<std::vector<int32_t>> read_prompts(const DecodeSettings& settings, c
     std::vector<Message>& messages = conversation.messages;
     while (!messages.empty() && messages.back().role != Role::kUser) messages.pop_back();
     if (messages.empty()) throw SkipRow("no_user_turn", "no message is the user's");
-    return model.encode_prompt(model.format().render_prompt(conversation), encoder, settings.max_length);
+    return model.encode_prompt(model.format().render_prompt(conversation), encoder, settings.length_limit());
   };
 
   std::vector<std::vector<int32_t>> prompts;
   Skips skips(log);
-  Rows rows(list_data_files(settings.data, {}, log));
+  Rows rows(list_data_files(settings.data, {}, hub, log));
   while (const std::optional<Row> row = rows.next()) {
     if (row->number > settings.limit.value_or(INT64_MAX)) {
       log.info(std::format("data: only the first {} rows are used, and more follow; raise --limit to use those too",

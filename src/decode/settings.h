@@ -16,10 +16,18 @@ struct DecodeSettings : TargetSettings, DataSettings {
   std::optional<float> temperature;
   std::optional<int32_t> top_k;
   std::optional<float> top_p;
+  std::optional<float> repetition_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<float> presence_penalty;
   std::optional<int64_t> batch;
 
   ops::Sampling sampling(const ops::Sampling& defaults) const {
-    return {temperature.value_or(defaults.temperature), top_k.value_or(defaults.top_k), top_p.value_or(defaults.top_p)};
+    return {temperature.value_or(defaults.temperature),
+            top_k.value_or(defaults.top_k),
+            top_p.value_or(defaults.top_p),
+            {repetition_penalty.value_or(defaults.penalties.repetition),
+             frequency_penalty.value_or(defaults.penalties.frequency),
+             presence_penalty.value_or(defaults.penalties.presence)}};
   }
 };
 

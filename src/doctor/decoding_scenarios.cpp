@@ -100,6 +100,18 @@ Scenario delta_net_steps(const DeltaHeads& heads, int32_t rows_per_sequence) {
   };
 }
 
+Scenario penalties() {
+  return [](Workbench& w) {
+    constexpr int32_t kVocabulary = 1000;
+    std::vector<ops::Penalise::Occurrence> occurrences(700);
+    for (int32_t i = 0; i < std::ssize(occurrences); ++i) occurrences[i] = {i % 3, i * 7 % kVocabulary, i % 4};
+    const ops::Penalise op{
+        w.random(3, kVocabulary, 4), {1.3F, 0.4F, 1.5F}, w.table(occurrences, std::ssize(occurrences))};
+    w.run(op);
+    w.expect("logits", op.logits, kOneRounding);
+  };
+}
+
 Scenario sampling(int64_t vocabulary, const ops::Sampling& settings) {
   return [=](Workbench& w) {
     constexpr int64_t kRows = 9;

@@ -21,8 +21,8 @@ std::vector<Family> families(const KernelUse& use) {
       {"matmul", {matmul(forward), matmul({kInputGradient, 45, 112, 528}), matmul(to_weights)}},
       {"target attention", {causal_attention({6, 1, 256}, true), causal_attention({4, 2, 128}, false)}},
       {"drafter attention", {block_attention({4, 1, 128}, {16, 200, true, 12})}, true},
-      {"convolution", {convolution(1064)}},
-      {"gated delta rule", {delta_rule({2, 128, 6, 128, 0, 0})}},
+      {"convolution", {convolution(1064), convolution(1064, true)}},
+      {"gated delta rule", {delta_rule({2, 128, 6, 128, 0, 0}), delta_rule({1, 128, 3, 128, -4, 0}, true)}},
       {"norms and SwiGLU", {norms_and_swiglu(5120, false), norm_and_swiglu_backward(37, 5120, true)}},
       {"experts",
        {routing(256, 8, true), routed_experts({331, 328, 136, 9, 3, true}), routed_experts({3, 328, 136, 9, 3})}},
@@ -32,7 +32,7 @@ std::vector<Family> families(const KernelUse& use) {
       {"rows and noise", {gather_fill_and_noise()}},
       {"optimiser", {optimizer_step(), muon_parts()}, true},
       {"decoding", {paged_attention({6, 1, 256}, 3, 16, 999), delta_net_steps({1, 128, 3, 128, -3, 0}, 4)}},
-      {"sampling", {sampling(24835, {}), sampling(24835, {0.7F, 20, 0.95F})}}};
+      {"sampling", {sampling(24835, {}), sampling(24835, {0.7F, 20, 0.95F}), penalties()}}};
   if (use.fp8) {
     all.push_back({"FP8 rounding", {norms_and_swiglu(5120, true), cross_entropy(4112, true)}});
     all.push_back({.name = "FP8 experts",

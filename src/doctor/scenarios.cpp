@@ -121,35 +121,54 @@ Scenario block_attention(const Heads& heads, const BlockPattern& pattern) {
   };
 }
 
-Scenario convolution(int64_t channels) {
+Scenario convolution(int64_t channels, bool continues) {
   return [=](Workbench& w) {
     const Documents documents{1, 2, 28, 3, 63, 1, 1, 40};
-    const ops::CausalConv op{.x = w.random(documents.rows(), channels),
-                             .weight = w.table(w.draw(channels * ops::CausalConv::kTaps), channels),
-                             .positions = w.table(documents.positions),
-                             .out = w.output(documents.rows(), channels)};
+    ops::CausalConv op{.x = w.random(documents.rows(), channels),
+                       .weight = w.table(w.draw(channels * ops::CausalConv::kTaps), channels),
+                       .positions = w.table(documents.positions),
+                       .out = w.output(documents.rows(), channels)};
+    if (continues) {
+      // Every third document starts from zeros, and each of the others from three rows of its own.
+      std::vector<int32_t> history_rows;
+      for (int32_t document = -1; const int32_t position : documents.positions) {
+        document += position == 0 ? 1 : 0;
+        for (int32_t back = 1; back < ops::CausalConv::kTaps; ++back)
+          history_rows.push_back(back > position && document % 3 != 0 ? 3 * document + 3 + position - back : -1);
+      }
+      op.history = w.random(3 * std::ssize(documents.offsets), channels);
+      op.history_rows = w.table(history_rows, documents.rows());
+    }
     w.run(op);
     w.expect("out", op.out, kOneRounding);
   };
 }
 
 // The chunked form rounds the state, the residual, T, the update, P and the output.
-Scenario delta_rule(const DeltaHeads& heads) {
+Scenario delta_rule(const DeltaHeads& heads, bool continues) {
   return [=](Workbench& w) {
     const Documents documents{1, 64, 455, 63, 3, 129, 128, 37};
     const int64_t rows = documents.rows();
-    const ops::GatedDeltaRule op{.q = w.random(rows, heads.key_heads * heads.key_dim),
-                                 .k = w.matrix(w.draw(rows * heads.key_heads * heads.key_dim, 1, heads.key_mean), rows),
-                                 .v = w.random(rows, heads.value_heads * heads.value_dim),
-                                 .key_dim = heads.key_dim,
-                                 .a = w.random(rows, heads.value_heads, 3),
-                                 .b = w.random(rows, heads.value_heads, 2),
-                                 .a_log = w.table(w.draw(heads.value_heads, 0.5F, heads.a_log)),
-                                 .dt_bias = w.table(w.draw(heads.value_heads)),
-                                 .document_offsets = w.table(documents.offsets),
-                                 .out = w.output(rows, heads.value_heads * heads.value_dim)};
+    ops::GatedDeltaRule op{.q = w.random(rows, heads.key_heads * heads.key_dim),
+                           .k = w.matrix(w.draw(rows * heads.key_heads * heads.key_dim, 1, heads.key_mean), rows),
+                           .v = w.random(rows, heads.value_heads * heads.value_dim),
+                           .key_dim = heads.key_dim,
+                           .a = w.random(rows, heads.value_heads, 3),
+                           .b = w.random(rows, heads.value_heads, 2),
+                           .a_log = w.table(w.draw(heads.value_heads, 0.5F, heads.a_log)),
+                           .dt_bias = w.table(w.draw(heads.value_heads)),
+                           .document_offsets = w.table(documents.offsets),
+                           .out = w.output(rows, heads.value_heads * heads.value_dim)};
+    if (continues) {
+      const auto slots = [](int32_t from, int32_t to) { return ops::SequenceSlot{.slot = to, .initial_slot = from}; };
+      op.sequence_slots = w.table(std::vector{slots(0, 2), slots(-1, 3), slots(1, -1), slots(1, 4), slots(0, -1),
+                                              slots(-1, -1), slots(0, 5), slots(1, 6)},
+                                  op.documents());
+      op.states = w.table(w.draw(7 * op.v.cols * heads.key_dim, 0.3F), 7);
+    }
     w.run(op);
     w.expect("out", op.out, 6 * kOneRounding);
+    if (continues) w.expect("states", op.states, 6 * kOneRounding);
   };
 }
 

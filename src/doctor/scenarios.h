@@ -52,8 +52,8 @@ struct DeltaHeads {
   float a_log;     // 3 gives gates of −20 to −300 per token; −6 gives a memory of thousands of tokens
   float key_mean;  // a non-zero mean makes all keys alike, which is hardest for the inverse
 };
-Scenario convolution(int64_t channels);
-Scenario delta_rule(const DeltaHeads& heads);
+Scenario convolution(int64_t channels, bool continues = false);
+Scenario delta_rule(const DeltaHeads& heads, bool continues = false);
 
 Scenario norms_and_swiglu(int64_t cols, bool fp8);
 Scenario norm_and_swiglu_backward(int64_t rows, int64_t cols, bool residual);
@@ -90,5 +90,6 @@ Scenario paged_attention(const Heads& heads, int32_t sequences, int32_t rows_per
 Scenario delta_net_steps(const DeltaHeads& heads, int32_t rows_per_sequence);
 // In the first row, token 7 and the last token tie for the largest logit. The second row holds a NaN.
 Scenario sampling(int64_t vocabulary, const ops::Sampling& settings);
+Scenario penalties();
 
 }  // namespace draftsmith::doctor

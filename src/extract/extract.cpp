@@ -47,7 +47,7 @@ class Extraction {
 
   // Every check that can fail early runs before the weights are downloaded.
   Json run() {
-    job_.read_all_samples(common_, log_, folder_.earlier() ? folder_.earlier()->data : "");
+    job_.read_all_samples(common_, hub_, log_, folder_.earlier() ? folder_.earlier()->data : "");
     // The shards that are there belong to the samples that the folder holds.
     if (job_.data.is_read_differently) {
       log_.warn(
@@ -124,7 +124,7 @@ class Extraction {
       Target& target = extractors_[index]->target();
       job_.start_target(target, common_, log_);
       if (index == 0 && common_.check_target)
-        log_.info(check_target(device, target, common_, job_, passes_[index].bounds, log_));
+        log_.info(check_target(device, target, common_, job_, {passes_[index].bounds, passes_[index].tokens}, log_));
     });
   }
 
@@ -152,8 +152,10 @@ class Extraction {
       extractor.finish();
     });
     seconds_ = watch.seconds();
-    for (const auto& extractor : extractors_)
+    for (const auto& extractor : extractors_) {
       waiting_share_ += extractor->seconds_waited() / seconds_ / static_cast<double>(extractors_.size());
+      target_tokens_ += extractor->target_tokens();
+    }
     log_.info(std::format("{} tokens in {}: {:.0f} tokens/s, {:.1f} samples/s, {}/s", tokens_.load(),
                           format_duration(seconds_), rate(tokens_), rate(samples_),
                           format_bytes(rate(manifest_.shape.bytes(tokens_)))));
@@ -186,6 +188,7 @@ class Extraction {
             {"shards", manifest_.shards.size()},
             {"shards_written", settings_.dry_run ? 0 : wanted_.size()},
             {"shards_missing", shards_missing()},
+            {"target_tokens", target_tokens_},
             {"tokens_per_second", rate(tokens_)},
             {"samples_per_second", rate(samples_)},
             {"disk_wait_share", waiting_share_},
@@ -209,6 +212,7 @@ class Extraction {
   std::atomic<bool> failed_ = false;
   std::atomic<int64_t> samples_ = 0;
   std::atomic<int64_t> tokens_ = 0;
+  int64_t target_tokens_ = 0;
   double seconds_ = 0;
   double waiting_share_ = 0;
 };

@@ -3,8 +3,8 @@
 #include <format>
 #include <utility>
 
+#include <algorithm>
 #include "core/stopwatch.h"
-#include "features/online_features.h"
 #include "job/target_check.h"
 #include "ops/quantise.h"
 #include "plan/execution_plan.h"
@@ -36,17 +36,27 @@ Extractor::Passes Extractor::fit(Device& device, const TrainSettings& settings, 
   const Precision smallest = Precision::smallest(device, job.target);
   const Precision& last = precision == "auto" ? smallest : first;
   const int64_t bytes_available = usable_bytes(device, settings);
-  const auto plan = [&](const Precision& tried, int64_t tokens, int64_t max_length) {
-    Passes passes{tried, tokens, bounds_of_passes(job.data.tokens->samples(), tokens)};
+  const SampleRun all = job.data.tokens->samples();
+  const auto plan = [&](const Precision& tried, int64_t tokens, int64_t max_length, int64_t cache_tokens = 0) {
+    Passes passes{tried, tokens, bounds_of_passes(all, tokens), 0, std::make_shared<PrefixWindows>(all, cache_tokens)};
+    passes.bounds.include(passes.windows->bounds());
     passes.bounds.rows = std::min(passes.bounds.rows, std::max(tokens, max_length));
     const Device::Needs needs = device.measure([&] { Extractor(device, settings, job, shape, passes); });
     passes.bytes = device.measured_bytes() + needs.arena_bytes + kLibraryBytes;
     return passes;
   };
+  int64_t full_cache = MicroBatcher::full_cache(job.data.tokens->summary().length_at(1));
+  if (!settings.machine.prefix_cache || !MicroBatcher::gains_from_cache(all, SessionIndex(all, true), full_cache))
+    full_cache = 0;
+  const int64_t usual_tokens = settings.micro_batch_tokens.value_or(device.is_gpu() ? kUsualPassTokens : 2048);
   Passes passes;
   for (const Precision& tried : {first, last}) {
-    for (int64_t tokens = settings.micro_batch_tokens.value_or(device.is_gpu() ? kUsualPassTokens : 2048);;
-         tokens /= 2) {
+    for (int64_t cache_tokens = full_cache; cache_tokens > 0;
+         cache_tokens = MicroBatcher::smaller_cache(cache_tokens)) {
+      passes = plan(tried, usual_tokens, INT64_MAX, cache_tokens);
+      if (passes.bytes <= bytes_available) return passes;
+    }
+    for (int64_t tokens = usual_tokens;; tokens /= 2) {
       passes = plan(tried, tokens, INT64_MAX);
       if (passes.bytes <= bytes_available) return passes;
       if (settings.micro_batch_tokens || tokens <= kMinTokens) break;
@@ -58,8 +68,8 @@ Extractor::Passes Extractor::fit(Device& device, const TrainSettings& settings, 
     return plan(tried, tokens, max_length).bytes <= bytes_available;
   };
   std::string remedy = "free the device of other programs, or use a larger one";
-  for (int64_t length = kMinTokens; !is_resumed && length < settings.max_length && fits(last, passes.tokens, length);
-       length *= 2)
+  for (int64_t length = kMinTokens;
+       !is_resumed && length < settings.length_limit() && fits(last, passes.tokens, length); length *= 2)
     remedy = std::format("pass --max-length {}", length);
   if (!is_resumed && fits(smallest, passes.tokens, INT64_MAX))
     remedy = std::format("pass --precision {}", smallest.name);
@@ -77,8 +87,10 @@ Extractor::Extractor(Device& device, const TrainSettings& settings, const Job& j
       job_(job),
       shape_(shape),
       passes_(passes),
-      features_{job.drafter.taps, shape.states > std::ssize(job.drafter.taps)},
-      target_(device, job.target, passes.precision, features_) {
+      spec_{job.drafter.taps, shape.states > std::ssize(job.drafter.taps)},
+      target_(device, job.target, passes.precision, spec_),
+      features_(target_, spec_, passes.tokens, passes.bounds),
+      target_tokens_(passes.bounds.common_rows) {
   if (device.in_dry_run()) {
     run_largest_work();
     return;
@@ -88,7 +100,7 @@ Extractor::Extractor(Device& device, const TrainSettings& settings, const Job& j
 }
 
 void Extractor::run_largest_work() {
-  if (settings_.check_target) dry_run_target_check(device_, target_, job_.drafter, passes_.bounds);
+  if (settings_.check_target) dry_run_target_check(device_, target_, job_.drafter, {passes_.bounds, passes_.tokens});
   const Arena::Scope scope(device_.arena());
   compute(largest_batch(passes_.bounds, 1));
 }
@@ -96,7 +108,7 @@ void Extractor::run_largest_work() {
 Tensor Extractor::compute(const Batch& batch) {
   Arena& arena = device_.arena();
   const Tensor features = arena.alloc(passes_.precision.activations, batch.rows(), shape_.states * shape_.hidden);
-  OnlineFeatures(target_, features_).compute_features(batch, features);
+  features_.compute_features(batch, features);
   Tensor states = features.reshaped(batch.rows() * shape_.states, shape_.hidden);
   if (states.dtype == DType::kF32) {
     const Tensor wide = std::exchange(states, arena.alloc(DType::kBF16, states.rows, states.cols));
@@ -112,27 +124,33 @@ void Extractor::wait_for(const std::shared_future<void>& disk) {
   seconds_waited_ += watch.seconds();
 }
 
+void Extractor::write(const Batch& batch, const std::shared_ptr<ShardWriter>& writer) {
+  const Arena::Scope scope(device_.arena());
+  const Tensor states = compute(batch);
+  device_.record()->wait();
+  Buffer& buffer = buffers_[passes_run_++ % buffers_.size()];
+  wait_for(buffer.written);
+  const FeatureBytes bytes = FeatureBytes::in(buffer.memory.get(), shape_, batch.rows());
+  device_.download(states, bytes.values);
+  if (shape_.has_scales()) device_.download(ops::scales_of(states), bytes.scales);
+  // Each write drops its reference to the previous one, since the chain would otherwise keep every write alive.
+  buffer.written = last_write_ = std::async(std::launch::async, [earlier = last_write_, writer, bytes]() mutable {
+    if (earlier.valid()) std::exchange(earlier, {}).get();
+    writer->add(bytes);
+  });
+}
+
 void Extractor::extract(const FeatureManifest& manifest, size_t index, const std::function<void(SampleRun)>& done) {
   const SampleRun all = job_.data.tokens->samples();
   const FeatureManifest::Shard& shard = manifest.shards[index];
   const auto writer = std::make_shared<ShardWriter>(settings_.out, manifest, index, all);
-  for (const SampleRun pass : cut_into_passes(all.subspan(shard.first, shard.samples), passes_.tokens)) {
-    Batch batch;
-    for (const SampleView& sample : pass) batch.add(sample, {});
-    const Arena::Scope scope(device_.arena());
-    const Tensor states = compute(batch);
-    device_.record()->wait();
-    Buffer& buffer = buffers_[passes_run_++ % buffers_.size()];
-    wait_for(buffer.written);
-    const FeatureBytes bytes = FeatureBytes::in(buffer.memory.get(), shape_, batch.rows());
-    device_.download(states, bytes.values);
-    if (shape_.has_scales()) device_.download(ops::scales_of(states), bytes.scales);
-    // Each write drops its reference to the previous one, since the chain would otherwise keep every write alive.
-    buffer.written = last_write_ = std::async(std::launch::async, [earlier = last_write_, writer, bytes]() mutable {
-      if (earlier.valid()) std::exchange(earlier, {}).get();
-      writer->add(bytes);
-    });
-    done(pass);
+  for (SampleRun left = all.subspan(shard.first, shard.samples); !left.empty();) {
+    const std::vector<Batch> batches = passes_.windows->take(left, passes_.tokens);
+    target_tokens_ += draftsmith::target_tokens(batches);
+    for (const Batch& batch : batches) {
+      write(batch, writer);
+      done(all.subspan(batch.samples.front(), batch.samples.size()));
+    }
   }
   wait_for(last_commit_);
   last_commit_ = std::async(std::launch::async, [written = last_write_, writer] {

@@ -6,17 +6,19 @@
 
 namespace draftsmith {
 
+SampleRun first_pass(SampleRun samples, int64_t tokens) {
+  size_t count = 1;
+  for (int64_t taken = std::ssize(samples[0].tokens); count < samples.size(); ++count) {
+    taken += std::ssize(samples[count].tokens);
+    if (taken > tokens) break;
+  }
+  return samples.first(count);
+}
+
 std::vector<SampleRun> cut_into_passes(SampleRun samples, int64_t tokens) {
   std::vector<SampleRun> passes;
-  while (!samples.empty()) {
-    size_t count = 1;
-    for (int64_t taken = std::ssize(samples[0].tokens); count < samples.size(); ++count) {
-      taken += std::ssize(samples[count].tokens);
-      if (taken > tokens) break;
-    }
-    passes.push_back(samples.first(count));
-    samples = samples.subspan(count);
-  }
+  for (; !samples.empty(); samples = samples.subspan(passes.back().size()))
+    passes.push_back(first_pass(samples, tokens));
   return passes;
 }
 

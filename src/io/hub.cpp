@@ -1,20 +1,17 @@
 #include "io/hub.h"
 
-#include <sys/file.h>
-
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cerrno>
 #include <format>
 #include <optional>
 #include <vector>
 
 #include "core/error.h"
-#include "io/descriptor.h"
 #include "io/files.h"
 #include "io/hub_cache.h"
 #include "io/hub_client.h"
+#include "io/hub_download.h"
 #include "io/safetensors.h"
 #include "io/sha256.h"
 #include "io/shard_index.h"
@@ -62,140 +59,50 @@ std::optional<std::string> missing_from_cache(const HubCache& cache, const std::
   return std::nullopt;
 }
 
-int64_t size_or(const fs::path& file, int64_t otherwise) {
-  std::error_code error;
-  const auto size = static_cast<int64_t>(fs::file_size(file, error));
-  return error ? otherwise : size;
-}
-
 // Brings a revision's snapshot into the cache. Every file comes from that one commit.
-class SnapshotDownload {
- public:
-  SnapshotDownload(const std::string& model, const HubSettings& hub, Log& log)
-      : model_(model), cache_(hub.cache, model), client_(hub, model, log), log_(log) {}
-
-  fs::path run(const std::string& revision, ModelFiles files, int first_attempts) {
-    const RemoteFile config = client_.describe(revision, config_name(files), first_attempts);
-    if (config.state == State::kNotServed) client_.refuse_unknown_model();
-    if (config.state == State::kAbsent) {
-      throw UserError(model_, std::format("has no {} on the hub", config_name(files)),
-                      files == ModelFiles::kAdapter ? "name an adapter that PEFT saved; a merged model is a --target"
-                                                    : "name a model in the transformers layout, not a GGUF repository; "
-                                                      "an adapter goes in --adapter, beside its base model");
-    }
-    commit_ = config.commit;
-    const fs::path snapshot = cache_.snapshot(commit_);
-    if (!is_present(snapshot / config_name(files))) wanted_.push_back(config);
-    for (const char* name : kOptionalNames) want(name);
-    if (files == ModelFiles::kAdapter && !want(kAdapterWeightsName)) {
-      throw UserError(model_, std::format("has no {} on the hub", kAdapterWeightsName),
-                      "load the adapter with PEFT and save it again, which writes that file");
-    }
-    if (files == ModelFiles::kAll) {
-      const bool sharded = want(std::string(kShardIndexName));
-      fetch_wanted();
-      for (const std::string& name : weight_names(snapshot, files)) {
-        if (want(name)) continue;
-        if (sharded) {
-          throw UserError(model_, std::format("lacks {} on the hub, which its {} names", name, kShardIndexName),
-                          "wait for its upload to finish, or tell its owner");
-        }
-        throw UserError(
-            model_, std::format("has neither {} nor {} on the hub", kWeightsName, kShardIndexName),
-            "choose a copy with safetensors weights, not GGUF, or make one with transformers' save_pretrained");
+fs::path download_model(const HubId& id, ModelFiles files, int first_attempts, const HubSettings& hub, Log& log) {
+  const std::string& model = id.repository;
+  const HubCache cache(hub.cache, {model});
+  HubClient client(hub, {model}, log);
+  const RemoteFile config = client.describe(id.revision, config_name(files), first_attempts);
+  if (config.state == State::kNotServed) client.refuse_unknown_repository();
+  if (config.state == State::kAbsent) {
+    throw UserError(model, std::format("has no {} on the hub", config_name(files)),
+                    files == ModelFiles::kAdapter ? "name an adapter that PEFT saved; a merged model is a --target"
+                                                  : "name a model in the transformers layout, not a GGUF repository; "
+                                                    "an adapter goes in --adapter, beside its base model");
+  }
+  SnapshotDownload download(model, cache, client, config.commit, log);
+  const fs::path snapshot = cache.snapshot(config.commit);
+  download.want(config);
+  for (const char* name : kOptionalNames) download.want(name);
+  if (files == ModelFiles::kAdapter && !download.want(kAdapterWeightsName)) {
+    throw UserError(model, std::format("has no {} on the hub", kAdapterWeightsName),
+                    "load the adapter with PEFT and save it again, which writes that file");
+  }
+  if (files == ModelFiles::kAll) {
+    const bool sharded = download.want(std::string(kShardIndexName));
+    download.fetch_wanted();
+    for (const std::string& name : weight_names(snapshot, files)) {
+      if (download.want(name)) continue;
+      if (sharded) {
+        throw UserError(model, std::format("lacks {} on the hub, which its {} names", name, kShardIndexName),
+                        "wait for its upload to finish, or tell its owner");
       }
+      throw UserError(
+          model, std::format("has neither {} nor {} on the hub", kWeightsName, kShardIndexName),
+          "choose a copy with safetensors weights, not GGUF, or make one with transformers' save_pretrained");
     }
-    fetch_wanted();
-    // The ref is updated last, so that an interrupted update leaves the previous snapshot in use.
-    cache_.set_commit(revision, commit_);
-    return snapshot;
   }
-
- private:
-  // Queues the file for download unless it is cached, and returns whether the commit has it.
-  bool want(const std::string& name) {
-    if (is_present(cache_.snapshot(commit_) / name)) return true;
-    if (cache_.known_absent(commit_, name)) return false;
-    const RemoteFile file = client_.describe(commit_, name);
-    if (file.state == State::kAbsent) cache_.mark_absent(commit_, name);
-    if (file.state == State::kPresent) wanted_.push_back(file);
-    return file.state == State::kPresent;
-  }
-
-  fs::path partial_of(const RemoteFile& file) const { return cache_.blob(file.etag + ".incomplete"); }
-  bool has_blob(const RemoteFile& file) const { return size_or(cache_.blob(file.etag), -1) == file.size; }
-  int64_t bytes_held(const RemoteFile& file) const {
-    const int64_t partial = size_or(partial_of(file), 0);
-    if (has_blob(file)) return file.size;
-    return partial <= file.size ? partial : 0;
-  }
-
-  void fetch_wanted() {
-    if (wanted_.empty()) return;
-    cache_.make_download_folders();
-    double total = 0;
-    for (const RemoteFile& file : wanted_) total += static_cast<double>(file.size - bytes_held(file));
-    const fs::path blobs = cache_.blob("").parent_path();
-    if (const auto free = static_cast<double>(fs::space(blobs).available); total > free) {
-      throw UserError(blobs.string(),
-                      std::format("has {} free, but {} needs {} more", format_bytes(free), model_, format_bytes(total)),
-                      "free some space, or point HF_HOME at a larger disk");
-    }
-    if (total > 0)
-      log_.info(std::format("downloading {} of {} to {}", format_bytes(total), model_, blobs.parent_path().string()));
-
-    const auto began = std::chrono::steady_clock::now();
-    int64_t earlier_files = 0;
-    for (const RemoteFile& file : wanted_) {
-      const int64_t held = bytes_held(file);
-      fetch(file, [&](int64_t position) {
-        const auto done = static_cast<double>(earlier_files + position - held);
-        const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - began;
-        // The first packets say nothing about the rate.
-        if (done <= 0 || (done < total / 100 && elapsed.count() < 1)) return;
-        const double rate = done / elapsed.count();
-        log_.progress(std::format("{}: {} of {} in all, {}/s, {} left", file.name, format_bytes(done),
-                                  format_bytes(total), format_bytes(rate), format_duration((total - done) / rate)));
-      });
-      earlier_files += file.size - held;
-    }
-    wanted_.clear();
-  }
-
-  // The ETag of a file in LFS is its SHA-256. A bad copy is deleted, so that the next attempt starts afresh.
-  void check_sha256(const RemoteFile& file) const {
-    if (!is_hex(file.etag, 64) || sha256_of_file(partial_of(file)) == file.etag) return;
-    fs::remove(partial_of(file));
-    throw UserError(model_, std::format("the download of {} does not match its SHA-256, and was deleted", file.name),
-                    "run the same command again; if it keeps failing, check HF_ENDPOINT, any proxy, and the disk");
-  }
-
-  void fetch(const RemoteFile& file, const std::function<void(int64_t)>& progress) {
-    const Descriptor lock(cache_.lock(file.etag), O_RDWR | O_CREAT);
-    if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      log_.info(std::format("waiting for another process that is downloading {}", file.name));
-      while (flock(lock.get(), LOCK_EX) != 0 && errno == EINTR) {
-      }
-    }
-    if (!has_blob(file)) {
-      client_.download(file, partial_of(file), progress);
-      check_sha256(file);
-      fs::rename(partial_of(file), cache_.blob(file.etag));
-    }
-    cache_.link(commit_, file.name, file.etag);
-  }
-
-  std::string model_;
-  HubCache cache_;
-  HubClient client_;
-  Log& log_;
-  std::string commit_;
-  std::vector<RemoteFile> wanted_;
-};
+  download.fetch_wanted();
+  // The ref is updated last, so that an interrupted update leaves the previous snapshot in use.
+  cache.set_commit(id.revision, config.commit);
+  return snapshot;
+}
 
 fs::path locate_on_hub(const HubId& id, ModelFiles files, const HubSettings& hub, Log& log) {
   const std::string& model = id.repository;
-  const HubCache cache(hub.cache, model);
+  const HubCache cache(hub.cache, {model});
   const auto missing = missing_from_cache(cache, id.revision, files);
   fs::path cached = cache.snapshot(cache.commit_of(id.revision).value_or(""));
   if (hub.offline) {
@@ -207,7 +114,7 @@ fs::path locate_on_hub(const HubId& id, ModelFiles files, const HubSettings& hub
   }
   try {
     // If a complete copy is cached, it is not worth retrying a hub that is down.
-    return SnapshotDownload(model, hub, log).run(id.revision, files, missing ? HubClient::kAttempts : 1);
+    return download_model(id, files, missing ? HubClient::kAttempts : 1, hub, log);
   } catch (const HubError& error) {
     if (missing) throw;
     const std::string_view message = error.what();

@@ -23,6 +23,15 @@ struct HubId {
   static std::optional<HubId> parse(std::string_view text);
 };
 
+// A repository on the hub. A dataset's address and cache folder differ from those of a model with the same id.
+struct HubRepository {
+  std::string id;
+  bool is_dataset = false;
+
+  std::string path() const { return is_dataset ? "datasets/" + id : id; }
+  std::string kind() const { return is_dataset ? "dataset" : "model"; }
+};
+
 struct HubSettings {
   std::string endpoint;
   std::filesystem::path cache;

@@ -10,15 +10,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string folder_name(std::string model) {
-  if (const size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
-  return "models--" + model;
+constexpr const char* kListings = ".listings";
+
+std::string folder_name(const HubRepository& repository) {
+  std::string name = repository.id;
+  if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
+  return repository.kind() + "s--" + name;
 }
 
 }  // namespace
 
-HubCache::HubCache(const fs::path& cache, const std::string& model)
-    : folder_(cache / folder_name(model)), locks_(cache / ".locks" / folder_name(model)) {}
+HubCache::HubCache(const fs::path& cache, const HubRepository& repository)
+    : folder_(cache / folder_name(repository)), locks_(cache / ".locks" / folder_name(repository)) {}
 
 std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
   if (is_hex(revision, 40)) return revision;
@@ -29,6 +32,19 @@ std::optional<std::string> HubCache::commit_of(const std::string& revision) cons
 
 bool HubCache::known_absent(const std::string& commit, const std::string& name) const {
   return is_present(folder_ / ".no_exist" / commit / name);
+}
+
+std::optional<std::vector<std::string>> HubCache::listing(const std::string& commit) const {
+  std::ifstream in(folder_ / kListings / commit);
+  if (!in) return std::nullopt;
+  std::vector<std::string> names;
+  for (std::string name; std::getline(in, name);) names.push_back(name);
+  return names;
+}
+
+void HubCache::set_listing(const std::string& commit, const std::vector<std::string>& names) const {
+  fs::create_directories(folder_ / kListings);
+  write_text_file(folder_ / kListings / commit, join(names, "\n"));
 }
 
 void HubCache::make_download_folders() const {

@@ -3,10 +3,12 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
+#include "io/hub.h"
 
 namespace draftsmith {
 
-// One model's part of the cache that huggingface_hub keeps:
+// One repository's part of the cache that huggingface_hub keeps, where a dataset has "datasets" for "models":
 //   models--OWNER--NAME/blobs/ETAG               the content
 //                       snapshots/COMMIT/FILE    a link to it
 //                       .no_exist/COMMIT/FILE    the commit has no such file
@@ -14,7 +16,7 @@ namespace draftsmith {
 //   .locks/models--OWNER--NAME/ETAG.lock         held while a blob downloads
 class HubCache {
  public:
-  HubCache(const std::filesystem::path& cache, const std::string& model);
+  HubCache(const std::filesystem::path& cache, const HubRepository& repository);
 
   std::filesystem::path blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
   std::filesystem::path lock(const std::string& etag) const { return locks_ / (etag + ".lock"); }
@@ -23,8 +25,12 @@ class HubCache {
   std::optional<std::string> commit_of(const std::string& revision) const;
   bool known_absent(const std::string& commit, const std::string& name) const;
 
+  // Returns the names of a commit's files, if set_listing() has recorded them. huggingface_hub keeps no such list.
+  std::optional<std::vector<std::string>> listing(const std::string& commit) const;
+
   // These throw std::filesystem::filesystem_error or a UserError if the cache cannot be written.
   void make_download_folders() const;
+  void set_listing(const std::string& commit, const std::vector<std::string>& names) const;
   void link(const std::string& commit, const std::string& name, const std::string& etag) const;
   void set_commit(const std::string& revision, const std::string& commit) const;
   // The mark only saves a later request, so a read-only cache is not an error.

@@ -7,12 +7,14 @@
 #include <optional>
 #include <thread>
 
+#include <nlohmann/json.hpp>
 #include "io/descriptor.h"
 
 namespace draftsmith {
 namespace {
 
 constexpr int kMaxRedirects = 10;
+constexpr const char* kListing = "the list of its files";
 constexpr std::chrono::seconds kLongestRetryAfter = std::chrono::hours(1);
 
 bool succeeded(const HttpResponse& response) { return response.failure.empty() && response.status / 100 == 2; }
@@ -66,8 +68,11 @@ std::optional<int64_t> start_of_body(const HttpResponse& response, int64_t held,
 
 }  // namespace
 
-HubClient::HubClient(const HubSettings& settings, std::string model, Log& log)
-    : settings_(settings), model_(std::move(model)), log_(log), http_(settings.ca_bundle, settings.stall_timeout) {}
+HubClient::HubClient(const HubSettings& settings, HubRepository repository, Log& log)
+    : settings_(settings),
+      repository_(std::move(repository)),
+      log_(log),
+      http_(settings.ca_bundle, settings.stall_timeout) {}
 
 RemoteFile HubClient::describe(const std::string& revision, const std::string& name, int attempts) {
   for (int failures = 1;; ++failures) {
@@ -117,8 +122,58 @@ void HubClient::download(const RemoteFile& file, const std::filesystem::path& pa
   out.sync();
 }
 
+Json HubClient::ask_api(std::string& url, int attempts) {
+  for (int failures = 1;; ++failures) {
+    std::string body;
+    const HttpResponse response =
+        send({.url = url, .receive = [&](const HttpResponse&, std::span<const std::byte> bytes) {
+                body.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+              }});
+    if (succeeded(response)) {
+      // The next page is named as `<URL>; rel="next"`. A mirror names the hub there, so only the path is taken.
+      const std::string link = response.header("link");
+      const size_t end = link.find(R"(>; rel="next")");
+      const size_t start = link.rfind('<', end) + 1;
+      url = end == std::string::npos ? "" : link.substr(start, end - start);
+      if (const size_t path = url.find("/api/"); path != std::string::npos) url = settings_.endpoint + url.substr(path);
+      return Json::parse(body, nullptr, false);
+    }
+    pause_before_retry(kListing, response, failures, attempts);
+  }
+}
+
+std::string HubClient::commit_of(const std::string& revision, int attempts) {
+  // The card is asked first, as the `datasets` package does, so a mirror that serves that package serves this too.
+  if (const RemoteFile card = describe(revision, kCardName, attempts); card.state == RemoteFile::State::kPresent)
+    return card.commit;
+  std::string url = std::format("{}/api/{}s/{}/revision/{}", settings_.endpoint, repository_.kind(), repository_.id,
+                                escape_url_part(revision));
+  const Json info = ask_api(url, attempts);
+  if (!info.contains("sha") || !info["sha"].is_string() || !is_hash(info["sha"].get<std::string>()))
+    refuse_answer(kListing, "it names no commit");
+  return info["sha"];
+}
+
+std::vector<std::string> HubClient::list_files(const std::string& commit) try {
+  std::vector<std::string> names;
+  std::string url = std::format("{}/api/{}s/{}/tree/{}?recursive=true", settings_.endpoint, repository_.kind(),
+                                repository_.id, commit);
+  while (!url.empty()) {
+    for (const Json& entry : ask_api(url, kAttempts).get<std::vector<Json>>()) {
+      if (entry.at("type") != "file") continue;
+      // A name becomes a path in the cache, so it may not lead out of it.
+      const std::filesystem::path name = names.emplace_back(entry.at("path"));
+      if (name.is_absolute() || std::ranges::count(name, "..") > 0)
+        refuse_answer(kListing, "it names a file outside the repository");
+    }
+  }
+  return names;
+} catch (const Json::exception&) {
+  refuse_answer(kListing, "it is not a list of files");
+}
+
 std::string HubClient::url_of(const std::string& revision, const std::string& name) const {
-  return std::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, escape_url_part(revision),
+  return std::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_.path(), escape_url_part(revision),
                      escape_url_path(name));
 }
 
@@ -152,35 +207,38 @@ void HubClient::pause_before_retry(const std::string& name, const HttpResponse& 
 void HubClient::refuse(const std::string& name, const HttpResponse& response) const {
   const std::string code = response.header("x-error-code");
   if (code == "RevisionNotFound")
-    throw HubError(model_, "has no such revision on the hub", "check the branch, tag or commit after the @");
+    throw HubError(repository_.path(), "has no such revision on the hub",
+                   "check the branch, tag or commit after the @");
   if (code == "GatedRepo") {
     throw HubError(
-        model_,
+        repository_.path(),
         settings_.token.empty() ? "is gated, and no token is set" : "is gated, and your token has no access to it",
         std::format("accept its terms at {}/{}, and set HF_TOKEN to a token of that account", settings_.endpoint,
-                    model_));
+                    repository_.path()));
   }
   // The hub answers 401 for a model that does not exist, so as not to reveal private ones.
-  if (code == "RepoNotFound" || response.status == 401) refuse_unknown_model();
+  if (code == "RepoNotFound" || response.status == 401) refuse_unknown_repository();
   if (is_transient(response)) {
     throw HubError(
-        model_, std::format("cannot get {} from {}: {}", name, settings_.endpoint, cause_of(response)),
+        repository_.path(), std::format("cannot get {} from {}: {}", name, settings_.endpoint, cause_of(response)),
         "check the network and HF_ENDPOINT (behind a proxy, SSL_CERT_FILE too), then run again; downloads resume");
   }
-  throw HubError(model_,
-                 std::format("is no folder here, and {} refuses {}: {}", settings_.endpoint, name, cause_of(response)),
-                 "check the model's id, HF_TOKEN and HF_ENDPOINT");
+  throw HubError(repository_.path(),
+                 std::format("{}{} refuses {}: {}", repository_.is_dataset ? "" : "is no folder here, and ",
+                             settings_.endpoint, name, cause_of(response)),
+                 std::format("check the {}'s id, HF_TOKEN and HF_ENDPOINT", repository_.kind()));
 }
 
-void HubClient::refuse_unknown_model() const {
-  throw HubError(model_,
-                 std::format("is no folder here, and {} has no such model{}", settings_.endpoint,
-                             settings_.token.empty() ? "" : " that your token may read"),
-                 "check the spelling of the path or id; a private model needs a valid HF_TOKEN");
+void HubClient::refuse_unknown_repository() const {
+  throw HubError(
+      repository_.path(),
+      std::format("{}{} has no such {}{}", repository_.is_dataset ? "" : "is no folder here, and ", settings_.endpoint,
+                  repository_.kind(), settings_.token.empty() ? "" : " that your token may read"),
+      std::format("check the spelling of the path or id; a private {} needs a valid HF_TOKEN", repository_.kind()));
 }
 
 void HubClient::refuse_answer(const std::string& name, std::string_view problem) const {
-  throw HubError(model_, std::format("{} gave a bad answer for {}: {}", settings_.endpoint, name, problem),
+  throw HubError(repository_.path(), std::format("{} gave a bad answer for {}: {}", settings_.endpoint, name, problem),
                  "check HF_ENDPOINT, and that no proxy or login page answers in the hub's place");
 }
 

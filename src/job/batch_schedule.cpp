@@ -7,22 +7,25 @@
 
 namespace draftsmith {
 
-BatchSchedule::BatchSchedule(const TrainSettings& settings, const Job& job, int64_t micro_batch_tokens,
-                             int64_t data_shards)
-    : plan_(job.samples.train, job.batching(settings, micro_batch_tokens, data_shards)),
+BatchSchedule::BatchSchedule(const TrainSettings& settings, const Job& job, const MicroBatcher::Settings& division)
+    : plan_(job.samples.train, job.batching(settings, division)),
       bounds_(plan_.bounds()),
       eval_every_(settings.eval_every.value_or(std::max<int64_t>(200, ceil_div(plan_.steps(), 20)))),
       has_init_(!settings.init.empty()) {
   const std::vector<SampleView>& samples = job.samples.held_out;
-  SampleIndices all(samples.size());
+  const bool has_trees = division.prefix_cache_tokens > 0;
+  const SessionIndex sessions(samples, has_trees);
+  const MicroBatcher batcher(
+      samples, sessions, plan_.common_prefixes(),
+      {has_trees ? division.micro_batch_tokens : bounds_.rows, division.data_shards, division.prefix_cache_tokens});
+  SampleIndices all(sessions.size());
   std::iota(all.begin(), all.end(), 0);
-  const auto blocks = [&](int64_t index) { return samples[index].supervised_tokens; };
-  for (const MicroBatchSamples& micro_batch :
-       assign_micro_batches(samples, {std::move(all)}, plan_.bounds().rows, data_shards, blocks)) {
-    Batch& batch = held_out_.emplace_back(Batch{.data_shard = micro_batch.data_shard});
-    for (const int64_t index : micro_batch.samples) batch.add(samples[index], anchor_candidates(samples[index]));
-    bounds_.include({.rows = batch.rows(), .documents = std::ssize(micro_batch.samples)});
-  }
+  const std::vector<MicroBatchSamples> micro_batches = batcher.divide(
+      {std::move(all)}, [&](int64_t index) { return kTokensPerBlock * samples[index].possible_anchors; });
+  bounds_.include(batcher.bounds_of(micro_batches));
+  held_out_ = batcher.build(micro_batches, [&](Batch& batch, int64_t index) {
+    batch.add(samples[index], anchor_candidates(samples[index]));
+  });
 }
 
 bool BatchSchedule::evaluates_after(int64_t step) const {

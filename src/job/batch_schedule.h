@@ -9,7 +9,7 @@ namespace draftsmith {
 class BatchSchedule {
  public:
   // The schedule keeps a view of the job's samples, so the job must outlive it.
-  BatchSchedule(const TrainSettings& settings, const Job& job, int64_t micro_batch_tokens, int64_t data_shards);
+  BatchSchedule(const TrainSettings& settings, const Job& job, const MicroBatcher::Settings& division);
 
   const BatchPlan& plan() const { return plan_; }
   const std::vector<Batch>& held_out() const { return held_out_; }

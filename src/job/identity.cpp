@@ -75,6 +75,7 @@ Identity identity_of(const TrainSettings& settings, const Job& job, std::string_
   for (const Json values = table_of(whole).identity_values(content_fingerprints(job));
        const auto& [flag, value] : values.items())
     identity[flag] = setting_text(value);
+  if (job.has_sessions) identity[kStepsKey] = "sessions";
   return identity;
 }
 
@@ -100,7 +101,7 @@ bool check_changes(const Identity& earlier, const Identity& now, const TrainSett
     const auto value_in = [&](const Identity& identity) -> std::string {
       return table.with_implied_values(identity).emplace(flag, "not given").first->second;
     };
-    if (value_in(earlier) == value_in(now)) continue;
+    if (flag == kStepsKey || value_in(earlier) == value_in(now)) continue;
     const std::string change = std::format("--{} was {}, and is {}", flag, value_in(earlier), value_in(now));
     if (std::ranges::count(settings.allowed_changes, flag) > 0) {
       allowed.push_back(change);

@@ -8,6 +8,9 @@
 
 namespace draftsmith {
 
+// An identity has this key if steps take several samples as one session. No flag sets it, so a resumed run keeps it.
+inline constexpr const char* kStepsKey = "steps-take";
+
 // Returns the settings that decide the run's result. Models and data count by their content, and not by their paths.
 Identity identity_of(const TrainSettings& settings, const Job& job, std::string_view precision);
 // These two functions return the target's and the adapter's identity as a feature manifest stores it.

@@ -6,6 +6,7 @@
 #include <format>
 #include <nlohmann/json.hpp>
 
+#include <numeric>
 #include "data/mask_token.h"
 #include "data/text_files.h"
 #include "io/files.h"
@@ -17,9 +18,8 @@ namespace draftsmith {
 namespace {
 
 // Returns a batch size that keeps a GPU busy, but is small enough that a small data set still gives about 2,000 steps.
-int64_t default_batch_tokens(std::span<const SampleView> samples, int64_t epochs) {
-  uint64_t tokens = 0;
-  for (const SampleView& sample : samples) tokens += sample.tokens.size();
+int64_t default_batch_tokens(const SessionIndex& sessions, int64_t epochs) {
+  const uint64_t tokens = std::reduce(sessions.tokens().begin(), sessions.tokens().end());
   return static_cast<int64_t>(std::clamp<uint64_t>(std::bit_floor(tokens * epochs / 2000), 1024, 65536));
 }
 
@@ -78,13 +78,14 @@ JobData stored_data(const Job& job, const TrainSettings& settings, const JobData
   const FeatureManifest::Shard last = manifest.shards.empty() ? FeatureManifest::Shard{} : manifest.shards.back();
   if (data.tokens->fingerprint() != manifest.data || last.first + last.samples != data.tokens->summary().samples())
     throw UserError(file.string(), "belongs to another extraction", "run the same `draftsmith extract` again");
-  if (const int64_t longest = data.tokens->summary().length_at(1); longest > settings.max_length) {
+  if (const int64_t longest = data.tokens->summary().length_at(1); longest > settings.length_limit()) {
     throw UserError("--max-length",
                     std::format("is {}, and a stored sample has {} tokens", settings.max_length, longest),
                     "pass the --max-length that the features were extracted with");
   }
   if (!given.tokens) data.tokens->summary().log_totals(log);
-  return data;
+  // Only the given files tell which source each sample is from.
+  return given.tokens && !given.is_read_differently ? given : data;
 }
 
 }  // namespace
@@ -130,19 +131,19 @@ void Job::open_weights(const TrainSettings& settings, const HubSettings& hub, Lo
   target = weights->config;
 }
 
-void Job::read_data(const TrainSettings& settings, Log& log, const std::string& earlier_samples) {
+void Job::read_data(const TrainSettings& settings, const HubSettings& hub, Log& log,
+                    const std::string& earlier_samples) {
   std::function<bool(const TokenCache&)> is_earlier_data;
   if (!earlier_samples.empty() && !features) {
     is_earlier_data = [&](const TokenCache& tokens) {
-      return fingerprint_v1::of_samples(split_held_out(tokens.samples(), settings.held_out, settings.machine.seed)) ==
-             earlier_samples;
+      return fingerprint_v1::of_samples(data.sources.split(tokens.samples(), settings)) == earlier_samples;
     };
   }
   // Stored features hold their own samples, so --data only has to agree with them.
   if (features) is_earlier_data = [&](const TokenCache& tokens) { return tokens.fingerprint() == features->data; };
   const auto [tokenizer, chat_template] = TextFiles::load(model_folder, adapter_folder, settings, log);
-  if (!settings.data.empty())
-    data = JobData::prepare(settings, target.vocabulary, tokenizer, chat_template, is_earlier_data, log);
+  data = JobData::list(settings, hub, log);
+  if (!settings.data.empty()) data.prepare(settings, target.vocabulary, tokenizer, chat_template, is_earlier_data, log);
   if (features) data = stored_data(*this, settings, data, log);
   if (settings.mask_token) {
     drafter.mask_token = *settings.mask_token;
@@ -151,16 +152,21 @@ void Job::read_data(const TrainSettings& settings, Log& log, const std::string& 
                                            data.tokens->samples());
   }
   warn_if_data_holds_mask_token(*this, settings, log);
-  samples = split_held_out(data.tokens->samples(), settings.held_out, settings.machine.seed);
-  batch_tokens = settings.batch_tokens.value_or(default_batch_tokens(samples.train, settings.epochs));
+  samples = data.sources.split(data.tokens->samples(), settings);
+  const SessionIndex sessions(samples.train, settings.whole_sessions);
+  data.sources.describe(samples, sessions, settings, log);
+  has_sessions = sessions.groups_any();
+  batch_tokens = settings.batch_tokens.value_or(default_batch_tokens(sessions, settings.epochs));
 }
 
-void Job::read_all_samples(const TrainSettings& settings, Log& log, const std::string& earlier_tokens) {
+void Job::read_all_samples(const TrainSettings& settings, const HubSettings& hub, Log& log,
+                           const std::string& earlier_tokens) {
   std::function<bool(const TokenCache&)> is_earlier_data;
   if (!earlier_tokens.empty())
     is_earlier_data = [&](const TokenCache& tokens) { return tokens.fingerprint() == earlier_tokens; };
   const auto [tokenizer, chat_template] = TextFiles::load(model_folder, adapter_folder, settings, log);
-  data = JobData::prepare(settings, target.vocabulary, tokenizer, chat_template, is_earlier_data, log);
+  data = JobData::list(settings, hub, log);
+  data.prepare(settings, target.vocabulary, tokenizer, chat_template, is_earlier_data, log);
   samples = {.train = data.tokens->samples()};
 }
 
@@ -168,8 +174,9 @@ void Job::broadcast_data(Communicator& comm, const TrainSettings& settings, Log&
   if (comm.size() == 1) return;
   for (int64_t* number : {&drafter.mask_token, &batch_tokens})
     *number = std::stoll(comm.broadcast(std::to_string(*number)));
+  has_sessions = comm.broadcast(has_sessions ? "yes" : "no") == "yes";
   data.broadcast(comm, settings, target.vocabulary, log);
-  if (!comm.is_leader()) samples = split_held_out(data.tokens->samples(), settings.held_out, settings.machine.seed);
+  if (!comm.is_leader()) samples = data.sources.split(data.tokens->samples(), settings);
 }
 
 void Job::start_target(Target& model, const TrainSettings& settings, Log& log) const {
@@ -190,15 +197,17 @@ Method Job::method() const {
           objective.dpace ? "dpace" : "decay"};
 }
 
-BatchPlan::Settings Job::batching(const TrainSettings& settings, int64_t micro_batch_tokens,
-                                  int64_t data_shards) const {
+BatchPlan::Settings Job::batching(const TrainSettings& settings, const MicroBatcher::Settings& division) const {
   return {.batch_tokens = batch_tokens,
-          .micro_batch_tokens = micro_batch_tokens,
+          .micro_batch_tokens = division.micro_batch_tokens,
           .anchor_rate = settings.anchor_rate,
           .steps = settings.steps,
           .epochs = settings.epochs,
           .seed = settings.machine.seed,
-          .data_shards = data_shards};
+          .data_shards = division.data_shards,
+          .prefix_cache_tokens = division.prefix_cache_tokens,
+          .whole_sessions = has_sessions,
+          .source_weights = settings.data_weights};
 }
 
 std::string Job::row_of(const SampleView& sample) const {

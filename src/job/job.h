@@ -29,14 +29,17 @@ struct Job {
   JobData data;
   Split samples;
   int64_t batch_tokens = 0;
+  bool has_sessions = false;  // whether steps take several samples as one session
 
   static Job read_configs(const TrainSettings& settings, const HubSettings& hub, Log& log);
   // Downloads the weights if necessary, and reads their headers.
   void open_weights(const TrainSettings& settings, const HubSettings& hub, Log& log);
   // `earlier_samples` is the fingerprint of the data that a resumed run began with, or empty.
-  void read_data(const TrainSettings& settings, Log& log, const std::string& earlier_samples = "");
+  void read_data(const TrainSettings& settings, const HubSettings& hub, Log& log,
+                 const std::string& earlier_samples = "");
   // Reads the data as read_data() does, but drops no sample and holds none out.
-  void read_all_samples(const TrainSettings& settings, Log& log, const std::string& earlier_tokens);
+  void read_all_samples(const TrainSettings& settings, const HubSettings& hub, Log& log,
+                        const std::string& earlier_tokens);
   // Broadcasts the data that read_data() read on rank 0. This call is collective.
   void broadcast_data(Communicator& comm, const TrainSettings& settings, Log& log);
 
@@ -44,8 +47,7 @@ struct Job {
   // Initialises the drafter's weights for step 0.
   void start_drafter(DrafterParameters& parameters, const TrainSettings& settings, Log& log) const;
 
-  BatchPlan::Settings batching(const TrainSettings& settings, int64_t micro_batch_tokens,
-                               int64_t data_shards = 1) const;
+  BatchPlan::Settings batching(const TrainSettings& settings, const MicroBatcher::Settings& division) const;
   // Returns the sample's source as "file:line".
   std::string row_of(const SampleView& sample) const;
 

@@ -2,15 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "data/data_files.h"
 #include "data/feature_manifest.h"
 
 namespace draftsmith {
 
-DatasetOptions JobData::options(const DataSettings& settings, const std::filesystem::path& out, int64_t vocabulary_size,
-                                Log& log) {
-  return {.files = list_data_files(settings.data, out, log),
-          .max_length = settings.max_length,
+DatasetOptions JobData::options(const DataSettings& settings, std::vector<std::filesystem::path> files,
+                                int64_t vocabulary_size) {
+  return {.files = std::move(files),
+          .max_length = settings.length_limit(),
           .vocabulary_size = vocabulary_size,
           .role_map = settings.role_map,
           .column_map = settings.column_map,
@@ -18,25 +17,34 @@ DatasetOptions JobData::options(const DataSettings& settings, const std::filesys
           .drop_cut = settings.drop_cut};
 }
 
-JobData JobData::prepare(const TrainSettings& settings, int64_t vocabulary_size, const Tokenizer& tokenizer,
-                         const ChatTemplate& chat_template,
-                         const std::function<bool(const TokenCache&)>& is_earlier_data, Log& log) {
+JobData JobData::list(const TrainSettings& settings, const HubSettings& hub, Log& log) {
+  JobData data;
+  data.sources = DataSources::list(settings, hub, log, data.files);
+  return data;
+}
+
+void JobData::prepare(const TrainSettings& settings, int64_t vocabulary_size, const Tokenizer& tokenizer,
+                      const ChatTemplate& chat_template, const std::function<bool(const TokenCache&)>& is_earlier_data,
+                      Log& log) {
   const Preparation preparation{
-      options(settings, settings.out, vocabulary_size, log), tokenizer, chat_template, {}, is_earlier_data};
+      options(settings, files, vocabulary_size), tokenizer, chat_template, {}, is_earlier_data};
   TokenCacheDir cache_dir(settings.cache, log);
   const Prepared prepared = prepare_tokens(preparation, cache_dir, log);
-  JobData data{preparation.options.files, prepared.open(cache_dir, vocabulary_size), prepared.key};
-  data.is_read_differently =
-      is_earlier_data && !is_earlier_data(*data.tokens) && older_rules_give_earlier_data(preparation);
-  return data;
+  tokens = prepared.open(cache_dir, vocabulary_size);
+  key = prepared.key;
+  is_read_differently = is_earlier_data && !is_earlier_data(*tokens) && older_rules_give_earlier_data(preparation);
 }
 
 void JobData::broadcast(Communicator& comm, const TrainSettings& settings, int64_t vocabulary_size, Log& log) {
   constexpr size_t kBytesPerMessage = size_t{16} << 20U;
-  const Json leaders = Json::parse(
-      comm.broadcast(comm.is_leader() ? json_text({files, key, tokens->fingerprint(), tokens->bytes().size()}) : ""));
+  const Json leaders =
+      Json::parse(comm.broadcast(comm.is_leader() ? json_text({files, key, tokens->fingerprint(),
+                                                               tokens->bytes().size(), sources.names, sources.of_file})
+                                                  : ""));
   leaders[0].get_to(files);
   key = leaders[1];
+  leaders[4].get_to(sources.names);
+  leaders[5].get_to(sources.of_file);
   const size_t size = leaders[3];
   TokenCacheDir cache_dir(settings.cache, log);
   if (!comm.is_leader()) {

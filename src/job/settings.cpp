@@ -46,7 +46,9 @@ void add_schedule_settings(SettingTable& table, TrainSettings& settings) {
       .between(1, 1e4)
       .resume(kChangeable)
       .stored_if(!by_steps);
-  table.add("batch-tokens", &settings.batch_tokens, "Tokens per step [1,024 to 65,536, by the data's size]")
+  table
+      .add("batch-tokens", &settings.batch_tokens,
+           "Tokens per step, counting those that a session's samples share once [1,024 to 65,536, by the data's size]")
       .between(1, kNoLimit)
       .resume(kFixed);
   table
@@ -170,11 +172,23 @@ SettingTable table_of(TrainSettings& settings) {
   table.add("held-out", &settings.held_out, "Conversations kept for validation [1 in 32, at most 64]")
       .between(0, kNoLimit)
       .resume(kFixed);
+  table.add("validation", &settings.validation, "Data to validate on, in place of a part of --data")
+      .excludes({"held-out"})
+      .needs("data")
+      .resume(kFixed)
+      .by_content();
+  table
+      .add("data-weight", &settings.data_weights,
+           "For each value of --data, its share of the conversations drawn [by their sizes]")
+      .between(0, kNoLimit)
+      .needs("data")
+      .resume(kFixed);
   add_drafter_settings(table, settings);
   add_schedule_settings(table, settings);
   add_checkpoint_settings(table, settings);
   add_rank_settings(table, settings);
   add_machine_settings(table, settings.machine);
+  add_prefix_cache_setting(table, settings.machine);
   table.at("allow-change").one_of(table.changeable_flags());
   return table;
 }

@@ -21,6 +21,8 @@ struct TrainSettings : TargetSettings, DataSettings {
   std::filesystem::path out;
   std::filesystem::path features;
   std::optional<int64_t> held_out;
+  std::vector<std::filesystem::path> validation;
+  std::vector<double> data_weights;
 
   std::string init;
   DrafterChoices drafter;
@@ -51,6 +53,8 @@ struct TrainSettings : TargetSettings, DataSettings {
   double rank_timeout_seconds = 120;
 
   std::filesystem::path cache;  // Draftsmith's own cache folder, which no flag sets
+  // No flag sets this either. It is cleared for a run that began with steps of single samples.
+  bool whole_sessions = true;
 };
 
 SettingTable table_of(TrainSettings& settings);

@@ -79,14 +79,14 @@ std::optional<AnswerScores> score_answers(Device& device, const Tensor& head, co
 
 // Writes the tapped features and the final states. The layers after the last tap are not resident, so they are loaded
 // from the checkpoint one at a time.
-void run_whole_target(Target& target, const Batch& batch, const FeatureOutput& output, const Tensor& states,
-                      const TargetCheckpoint& checkpoint, Log& log) {
+void run_whole_target(Target& target, const Batch& batch, int64_t chunk_tokens, const FeatureOutput& output,
+                      const Tensor& states, const TargetCheckpoint& checkpoint, Log& log) {
   Device& device = target.device();
   const Arena::Scope scope(device.arena());
-  const ForwardPass pass = ForwardPass::packed(device, batch);
-  const Tensor x = target.forward(batch.tokens, pass, output);
+  const Chunks chunks = chunks_of(target, batch, chunk_tokens);
+  const Tensor x = target.forward(batch.tokens, chunks, output);
   CheckpointLayers rest(device, target.config(), target.formats(), checkpoint, log);
-  target.run_layers(rest, {target.resident_layers(), std::ssize(target.config().layers)}, x, pass);
+  target.run_layers(rest, {target.resident_layers(), std::ssize(target.config().layers)}, x, chunks);
   target.final_norm(x, states);
 }
 
@@ -113,17 +113,18 @@ void check_features(Device& device, const Tensor& features, const Probe& probe, 
 }  // namespace
 
 std::string check_target(Device& device, Target& target, const TrainSettings& settings, const Job& job,
-                         const BatchBounds& bounds, Log& log) {
-  const Probe probe = choose_samples(job.samples.train, bounds);
+                         const ProbeLimits& limits, Log& log) {
+  const Probe probe = choose_samples(job.samples.train, limits.bounds);
   if (probe.samples.empty()) return "target check: skipped, since no sample that it tried is short enough";
   const Arena::Scope scope(device.arena());
   const Tensor& head = target.embedding_and_head().head;
   const Tensor features = device.arena().alloc(head.dtype, probe.batch.rows(), job.drafter.feature_width());
   const Tensor states = device.arena().alloc(features.dtype, features.rows, job.drafter.hidden);
   if (job.weights) {
-    run_whole_target(target, probe.batch, {{job.drafter.taps}, features}, states, *job.weights, log);
+    run_whole_target(target, probe.batch, limits.chunk_tokens, {{job.drafter.taps}, features}, states, *job.weights,
+                     log);
   } else {
-    OnlineFeatures(target, {job.drafter.taps}).compute_features(probe.batch, features);
+    OnlineFeatures(target, {job.drafter.taps}, limits.chunk_tokens).compute_features(probe.batch, features);
   }
   check_features(device, features, probe, settings, job);
   const std::optional<AnswerScores> scores =
@@ -150,14 +151,14 @@ std::string check_target(Device& device, Target& target, const TrainSettings& se
       finding, agreement);
 }
 
-void dry_run_target_check(Device& device, Target& target, const DrafterConfig& drafter, const BatchBounds& bounds) {
+void dry_run_target_check(Device& device, Target& target, const DrafterConfig& drafter, const ProbeLimits& limits) {
   Log unused(std::cerr);
-  const Batch batch = largest_batch(bounds, drafter.block_size);
+  const Batch batch = largest_batch(limits.bounds, drafter.block_size);
   const Arena::Scope scope(device.arena());
   const Tensor& head = target.embedding_and_head().head;
   const Tensor features = device.arena().alloc(head.dtype, batch.rows(), drafter.feature_width());
   const Tensor states = device.arena().alloc(features.dtype, features.rows, drafter.hidden);
-  run_whole_target(target, batch, {{drafter.taps}, features}, states, {}, unused);
+  run_whole_target(target, batch, limits.chunk_tokens, {{drafter.taps}, features}, states, {}, unused);
   score_answers(device, head, batch, states);
 }
 

@@ -37,6 +37,10 @@ struct KvCache {
 struct CachedSequence {
   ops::SequenceSlot sequence_slot;
   std::vector<int32_t> pages;
+
+  int32_t cache_row(int32_t position) const {
+    return pages.at(position / ops::kPageRows) * ops::kPageRows + position % ops::kPageRows;
+  }
 };
 
 }  // namespace draftsmith

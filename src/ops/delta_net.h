@@ -10,9 +10,9 @@ namespace draftsmith::ops {
 struct alignas(16) SequenceSlot {
   static constexpr int32_t kStoreStateAfter = 4;
   int32_t slot = 0;
-  int32_t length = 0;        // tokens before this pass
-  int32_t state_length = 0;  // how many of those tokens the stored state S includes
-  int32_t unused = 0;
+  int32_t length = 0;         // tokens before this pass
+  int32_t state_length = 0;   // how many of those tokens the stored state S includes
+  int32_t initial_slot = -1;  // in a prefill, the slot whose state this pass continues; −1 starts from S = 0
 
   // Returns whether a decode step brings the stored S up to `length`.
   constexpr bool stores_state() const { return length - state_length >= kStoreStateAfter; }
@@ -29,9 +29,14 @@ struct CausalConv {
   Tensor weight;     // F32 [channels, kTaps]
   Tensor positions;  // I32 [1, rows], within the document
   Tensor out;
+  // These two are optional. With them, a document continues earlier inputs instead of zeros.
+  Tensor history;       // [any, channels]
+  Tensor history_rows;  // I32 [rows, kTaps − 1]: where x[t − 1 − j] is, if before the document; −1 stands for zeros
 
   void check() const {
     DS_CHECK(weight.is(DType::kF32, x.cols, kTaps) && positions.is(DType::kI32, 1, x.rows) && out.is_like(x));
+    DS_CHECK(!history ||
+             (history.is(x.dtype, history.rows, x.cols) && history_rows.is(DType::kI32, x.rows, kTaps - 1)));
   }
 };
 
@@ -51,7 +56,8 @@ struct GatedDeltaRule {
   Tensor dt_bias;           // as a_log
   Tensor document_offsets;  // I32 [1, documents + 1]
   Tensor out;               // as v
-  // These two are optional. With them, each document's final Sᵀ is written to its sequence slot's row of `states`.
+  // These two are optional. With them, each document starts from the Sᵀ of its initial slot, and writes its final Sᵀ to
+  // its own slot unless that is −1. No document may read a slot that another writes.
   Tensor sequence_slots;  // SequenceSlot as I32 [documents, 4]
   Tensor states;          // F32 [sequence slots, value_heads · value_dim · key_dim]
 

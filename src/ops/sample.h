@@ -7,12 +7,44 @@
 
 namespace draftsmith::ops {
 
-// The filters apply in the order of these fields. top_p is nucleus sampling (Holtzman et al., 2019, arXiv:1904.09751).
-// Tokens with equal logits are kept or dropped together.
+// Penalties lower the logits of tokens that have occurred, in the order of these fields and as vLLM applies them.
+struct Penalties {
+  // This divides a positive logit and multiplies a negative one, for tokens of the prompt too (Keskar et al., 2019,
+  // arXiv:1909.05858).
+  float repetition = 1;
+  float frequency = 0;  // subtracted for each time that the answer has the token
+  float presence = 0;   // subtracted once if the answer has the token
+
+  bool operator==(const Penalties&) const = default;
+  bool any() const { return *this != Penalties{}; }
+  constexpr float apply(float logit, int32_t times_in_answer) const {
+    return (logit > 0 ? logit / repetition : logit * repetition) - frequency * static_cast<float>(times_in_answer) -
+           (times_in_answer > 0 ? presence : 0);
+  }
+  std::string to_text() const;
+};
+
+struct Penalise {
+  static constexpr std::string_view kName = "penalise";
+  struct Occurrence {
+    int32_t row = 0;
+    int32_t token = 0;
+    int32_t times_in_answer = 0;
+  };
+  Tensor logits;
+  Penalties penalties;
+  Tensor occurrences;  // Occurrence as I32 [any, 3], with no pair of row and token twice
+
+  void check() const { DS_CHECK(occurrences.is(DType::kI32, occurrences.rows, 3) && occurrences.contiguous()); }
+};
+
+// The penalties come first, and then the filters in the order of their fields. top_p is nucleus sampling (Holtzman et
+// al., 2019, arXiv:1904.09751). Tokens with equal logits are kept or dropped together.
 struct Sampling {
   float temperature = 0;  // 0 is greedy, with ties going to the lowest id
   int32_t top_k = 0;      // 0 keeps all
   float top_p = 1;
+  Penalties penalties;  // for Penalise, which runs before Sample
 
   std::string to_text() const;
 };

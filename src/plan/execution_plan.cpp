@@ -4,6 +4,7 @@
 #include <format>
 #include <nlohmann/json.hpp>
 
+#include <ranges>
 #include "plan/memory_plan.h"
 #include "plan/remedies.h"
 
@@ -13,6 +14,19 @@ namespace {
 // Below these sizes, a micro-batch is too small to keep a device busy.
 constexpr int64_t kMinTokens = 256;
 constexpr int64_t kMinAnchors = 32;
+// Each pass of the drafter reads its context again, so with fewer anchors than this a smaller prefix cache is faster.
+constexpr int64_t kMinAnchorsWithPrefixCache = 128;
+
+// A micro-batch that only a small step limits does not limit the target's chunks.
+int64_t chunk_tokens_for(int64_t micro_batch_tokens, int64_t batch_tokens) {
+  return micro_batch_tokens >= batch_tokens ? std::max(micro_batch_tokens, kUsualPassTokens) : micro_batch_tokens;
+}
+
+// Holds the sizes of one pass, as far as they are known without a schedule.
+struct PassSizes {
+  BatchBounds bounds;
+  int64_t chunk_tokens = kUsualPassTokens;
+};
 
 std::vector<Precision> precisions_to_try(const Device& device, const TrainSettings& settings,
                                          const TargetConfig& target) {
@@ -52,15 +66,16 @@ std::vector<Layout> layouts_to_try(const TrainSettings& settings, const Job& job
 }
 
 // Returns the smallest batch bounds that the settings allow, if the longest sample has `longest` tokens.
-BatchBounds smallest_bounds(const TrainSettings& settings, int64_t longest, int64_t batch_tokens) {
+PassSizes smallest_bounds(const TrainSettings& settings, int64_t longest, int64_t batch_tokens) {
   const int64_t tokens = std::min(batch_tokens, settings.micro_batch_tokens.value_or(kMinTokens));
-  const int64_t rows = std::max(std::min(longest, settings.max_length), tokens);
-  return {.rows = rows,
-          .documents = ceil_div(rows, 32),
-          .anchors = std::min(rows, settings.micro_batch_anchors.value_or(kMinAnchors))};
+  const int64_t rows = std::max(std::min(longest, settings.length_limit()), tokens);
+  return {{.rows = rows,
+           .documents = ceil_div(tokens, 32),
+           .anchors = std::min(rows, settings.micro_batch_anchors.value_or(kMinAnchors))},
+          chunk_tokens_for(tokens, batch_tokens)};
 }
 
-int64_t min_bytes(Device& device, const Attempt& attempt, const Job& job, const BatchBounds& bounds) {
+int64_t min_bytes(Device& device, const Attempt& attempt, const Job& job, const PassSizes& sizes) {
   const TrainSettings& settings = attempt.settings;
   std::vector<Layout> layouts{
       Layout::parse(settings.layout, attempt.ranks).value_or(Layout{.drafters = attempt.ranks})};
@@ -69,7 +84,8 @@ int64_t min_bytes(Device& device, const Attempt& attempt, const Job& job, const 
   int64_t min_needed = INT64_MAX;
   for (const Precision& precision : precisions_to_try(device, settings, job.target)) {
     for (const Layout layout : layouts) {
-      RunShape shape = RunShape::of(settings, job, precision, layout, bounds);
+      RunShape shape = RunShape::of(settings, job, precision, layout, sizes.bounds);
+      shape.chunk_tokens = sizes.chunk_tokens;
       if (attempt.stores_features)
         shape.stored = FeatureShape{DType::kBF16, shape.features().states(), job.target.hidden};
       min_needed = std::min(min_needed, max_bytes(plan_memory(device, shape)));
@@ -80,8 +96,9 @@ int64_t min_bytes(Device& device, const Attempt& attempt, const Job& job, const 
 
 // Extraction needs a little less memory than a split layout's target rank, which stands in for it here.
 std::string note_on_extraction(Device& device, const TrainSettings& settings, const Job& job,
-                               const MemoryBudget& budget, const BatchBounds& bounds) {
-  RunShape shape = RunShape::of(settings, job, Precision::smallest(device, job.target), {1, 1}, bounds);
+                               const MemoryBudget& budget, const PassSizes& sizes) {
+  RunShape shape = RunShape::of(settings, job, Precision::smallest(device, job.target), {1, 1}, sizes.bounds);
+  shape.chunk_tokens = sizes.chunk_tokens;
   shape.stored.reset();
   const int64_t bytes = plan_memory(device, shape).front().bytes();
   if (bytes <= budget.bytes) return "";
@@ -103,28 +120,49 @@ std::string note_on_extraction(Device& device, const TrainSettings& settings, co
                   describe_remedies(asked, device, job, extraction_note, fits));
 }
 
-// Shrinks the micro-batch until the run fits: first its tokens, down to the longest sample, and then its anchors per
-// pass. Returns nothing if no size fits. `min_needed` is lowered to the least memory that a failed attempt needed.
+// Shrinks the micro-batch until the run fits: first its tokens, down to the longest sample, then its anchors per pass,
+// and last the target's chunks. Returns nothing if no size fits. `min_needed` is lowered to the least memory that a
+// failed attempt needed.
 std::optional<ExecutionPlan> fit_batches(Device& device, const TrainSettings& settings, const Job& job,
                                          const MemoryBudget& budget, ExecutionPlan execution, int64_t longest,
                                          int64_t& min_needed) {
-  execution.micro_batch_tokens = settings.micro_batch_tokens.value_or(
-      std::min<int64_t>(job.batch_tokens, device.is_gpu() ? kUsualPassTokens : 2048));
+  const bool has_cache = execution.prefix_cache_tokens > 0;
+  const int64_t min_anchors = has_cache ? kMinAnchorsWithPrefixCache : kMinAnchors;
   const int64_t min_tokens = std::max(longest, kMinTokens);
-  for (;; execution.micro_batch_tokens = std::max(execution.micro_batch_tokens / 2, min_tokens)) {
-    const BatchSchedule schedule(settings, job, execution.micro_batch_tokens, execution.layout.data_shards());
-    const bool tokens_are_final = settings.micro_batch_tokens || execution.micro_batch_tokens <= min_tokens;
+  int64_t& tokens = execution.micro_batch_tokens;
+  tokens = settings.micro_batch_tokens.value_or(
+      std::min<int64_t>(job.batch_tokens, device.is_gpu() ? kUsualPassTokens : 2048));
+  for (;; tokens = std::max(tokens / 2, tokens > min_tokens ? min_tokens : kMinTokens)) {
+    const BatchSchedule schedule(settings, job, execution.division());
     const int64_t anchors = schedule.bounds().anchors;
     for (int64_t passes = 1;; passes += ceil_div(passes, 4)) {
       execution.micro_batch_anchors =
-          settings.micro_batch_anchors.value_or(std::max(ceil_div(anchors, passes), std::min(anchors, kMinAnchors)));
+          settings.micro_batch_anchors.value_or(std::max(ceil_div(anchors, passes), std::min(anchors, min_anchors)));
       const int64_t bytes = max_bytes(plan_memory(device, execution.shape(device, settings, job, schedule)));
       if (bytes <= budget.bytes) return execution;
       min_needed = std::min(min_needed, bytes);
-      if (!tokens_are_final) break;
-      if (settings.micro_batch_anchors || execution.micro_batch_anchors <= kMinAnchors) return {};
+      const bool tokens_go_first = !settings.micro_batch_tokens && tokens > min_tokens;
+      if (tokens_go_first || settings.micro_batch_anchors || execution.micro_batch_anchors <= min_anchors) break;
     }
+    if (settings.micro_batch_tokens || tokens <= (has_cache ? min_tokens : kMinTokens)) return {};
   }
+}
+
+// Works as fit_batches() does, with the largest prefix cache that leaves room for the rest.
+std::optional<ExecutionPlan> fit_prefix_cache(Device& device, const TrainSettings& settings, const Job& job,
+                                              const MemoryBudget& budget, ExecutionPlan execution, int64_t longest,
+                                              int64_t& min_needed) {
+  for (std::optional<int64_t>& size = execution.prefix_cache_tokens;; size = MicroBatcher::smaller_cache(*size)) {
+    std::optional<ExecutionPlan> fitted = fit_batches(device, settings, job, budget, execution, longest, min_needed);
+    if (fitted || size.value_or(0) == 0) return fitted;
+  }
+}
+
+std::optional<int64_t> wanted_prefix_cache(const TrainSettings& settings, const Job& job, int64_t longest) {
+  if (!settings.machine.prefix_cache || job.features) return {};
+  const int64_t tokens = MicroBatcher::full_cache(longest);
+  const SessionIndex sessions(job.samples.train, job.has_sessions, job.batch_tokens);
+  return MicroBatcher::gains_from_cache(job.samples.train, sessions, tokens) ? std::optional(tokens) : std::nullopt;
 }
 
 bool still_suits(Device& device, const TrainSettings& settings, const Job& job, const MemoryBudget& budget,
@@ -135,7 +173,7 @@ bool still_suits(Device& device, const TrainSettings& settings, const Job& job, 
       settings.micro_batch_anchors.value_or(execution.micro_batch_anchors) != execution.micro_batch_anchors) {
     return false;
   }
-  const BatchSchedule schedule(settings, job, execution.micro_batch_tokens, execution.layout.data_shards());
+  const BatchSchedule schedule(settings, job, execution.division());
   return max_bytes(plan_memory(device, execution.shape(device, settings, job, schedule))) <= budget.bytes;
 }
 
@@ -146,15 +184,18 @@ RunShape ExecutionPlan::shape(const Device& device, const TrainSettings& setting
   RunShape shape =
       RunShape::of(settings, job, Precision::choose(precision, device, job.target), layout, schedule.bounds());
   shape.bounds.anchors = std::min(shape.bounds.anchors, micro_batch_anchors);
+  shape.chunk_tokens = chunk_tokens_for(micro_batch_tokens, job.batch_tokens);
   return shape;
 }
 
 Json ExecutionPlan::to_json() const {
-  return {{"precision", precision},
-          {"target_ranks", layout.targets},
-          {"drafter_ranks", layout.drafters},
-          {"micro_batch_tokens", micro_batch_tokens},
-          {"micro_batch_anchors", micro_batch_anchors}};
+  Json json = {{"precision", precision},
+               {"target_ranks", layout.targets},
+               {"drafter_ranks", layout.drafters},
+               {"micro_batch_tokens", micro_batch_tokens},
+               {"micro_batch_anchors", micro_batch_anchors}};
+  if (prefix_cache_tokens) json["prefix_cache_tokens"] = *prefix_cache_tokens;
+  return json;
 }
 
 ExecutionPlan ExecutionPlan::from_json(const Json& json) {
@@ -162,7 +203,10 @@ ExecutionPlan ExecutionPlan::from_json(const Json& json) {
           .layout = {json.at("target_ranks"), json.at("drafter_ranks")},
           .micro_batch_tokens = json.at("micro_batch_tokens"),
           .micro_batch_anchors = json.at("micro_batch_anchors"),
-          .why_layout = "as in the checkpoint"};
+          .why_layout = "as in the checkpoint",
+          .prefix_cache_tokens = json.contains("prefix_cache_tokens")
+                                     ? std::optional<int64_t>(json["prefix_cache_tokens"])
+                                     : std::nullopt};
 }
 
 int64_t usable_bytes(const Device& device, const TrainSettings& settings) {
@@ -171,17 +215,36 @@ int64_t usable_bytes(const Device& device, const TrainSettings& settings) {
 
 void refuse_what_cannot_fit(Device& device, const TrainSettings& settings, const Job& job, const MemoryBudget& budget) {
   const Attempt asked{settings, budget.ranks};
-  const int64_t needed = min_bytes(device, asked, job, {1, 1, 1});
-  if (needed > budget.bytes) refuse(device, asked, job, budget, needed, settings.max_length);
+  const int64_t needed = min_bytes(device, asked, job, {{1, 1, 1}});
+  if (needed > budget.bytes)
+    refuse(device, asked, job, budget, needed,
+           settings.has_auto_length() ? DataSettings().max_length : settings.max_length);
+}
+
+int64_t longest_that_fits(Device& device, const TrainSettings& settings, const Job& job, const MemoryBudget& budget,
+                          int64_t longest) {
+  constexpr int64_t kUnit = 256;
+  const auto fits = [&](int64_t length) {
+    PassSizes sizes = smallest_bounds(settings, length, job.batch_tokens);
+    sizes.bounds.anchors = std::min(length, settings.micro_batch_anchors.value_or(kMinAnchorsWithPrefixCache));
+    return min_bytes(device, {settings, budget.ranks}, job, sizes) <= budget.bytes;
+  };
+  if (longest <= kUnit || fits(longest)) return longest;
+  const auto lengths = std::views::iota(int64_t{2}, ceil_div(longest, kUnit));
+  return kUnit * (1 + (std::ranges::partition_point(lengths, [&](int64_t units) { return fits(units * kUnit); }) -
+                       lengths.begin()));
 }
 
 ExecutionPlan plan_execution(Device& device, const TrainSettings& settings, const Job& job, const MemoryBudget& budget,
                              const std::optional<ExecutionPlan>& earlier) {
-  if (earlier && still_suits(device, settings, job, budget, *earlier)) return *earlier;
   int64_t longest = 0;
   for (const std::vector<SampleView>* side : {&job.samples.train, &job.samples.held_out}) {
     for (const SampleView& sample : *side) longest = std::max(longest, std::ssize(sample.tokens));
   }
+  const std::optional<int64_t> cache_tokens = wanted_prefix_cache(settings, job, longest);
+  if (earlier && earlier->prefix_cache_tokens.has_value() == cache_tokens.has_value() &&
+      still_suits(device, settings, job, budget, *earlier))
+    return *earlier;
   int64_t min_needed = INT64_MAX;
   for (const Layout layout : layouts_to_try(settings, job, budget.ranks)) {
     const std::string why = settings.layout != "auto" ? "as asked"
@@ -196,9 +259,12 @@ ExecutionPlan plan_execution(Device& device, const TrainSettings& settings, cons
         min_needed = std::min(min_needed, bytes);
         continue;
       }
-      const ExecutionPlan start{.precision = std::string(precision.name), .layout = layout, .why_layout = why};
+      const ExecutionPlan start{.precision = std::string(precision.name),
+                                .layout = layout,
+                                .why_layout = why,
+                                .prefix_cache_tokens = cache_tokens};
       if (const std::optional<ExecutionPlan> execution =
-              fit_batches(device, settings, job, budget, start, longest, min_needed))
+              fit_prefix_cache(device, settings, job, budget, start, longest, min_needed))
         return *execution;
     }
   }

@@ -14,6 +14,12 @@ struct ExecutionPlan {
   int64_t micro_batch_tokens = 0;
   int64_t micro_batch_anchors = 0;
   std::string why_layout;
+  // This is the prefix cache's size, or 0 if none fits. It is empty if the cache is turned off or would save nothing.
+  std::optional<int64_t> prefix_cache_tokens;
+
+  MicroBatcher::Settings division() const {
+    return {micro_batch_tokens, layout.data_shards(), prefix_cache_tokens.value_or(0)};
+  }
 
   RunShape shape(const Device& device, const TrainSettings& settings, const Job& job,
                  const BatchSchedule& schedule) const;
@@ -35,6 +41,10 @@ int64_t usable_bytes(const Device& device, const TrainSettings& settings);
 
 // Throws UserError if the models alone are too large, and names settings that would fit. It needs no data.
 void refuse_what_cannot_fit(Device& device, const TrainSettings& settings, const Job& job, const MemoryBudget& budget);
+
+// Returns the value of `--max-length auto`: `longest`, or as much of it as the memory holds.
+int64_t longest_that_fits(Device& device, const TrainSettings& settings, const Job& job, const MemoryBudget& budget,
+                          int64_t longest);
 
 // Returns the fastest plan that fits and keeps the user's explicit choices, but prefers `earlier` if that still fits.
 // If no plan fits, it throws UserError and names settings that would.

@@ -29,15 +29,19 @@ RunShape RunShape::of(const TrainSettings& settings, const Job& job, const Preci
 RankState::RankState(Device& device, const RunShape& shape, Communicator& world, Communicator* drafters, float noise,
                      const std::function<void(std::string)>& allocated)
     : target(device, shape.target, shape.precision, runs_target(shape, drafters) ? shape.features() : FeatureSpec{}) {
-  if (runs_target(shape, drafters)) {
-    online.emplace(target, shape.features());
+  const bool runs = runs_target(shape, drafters);
+  allocated(runs ? std::format("the target, {} of {} layers", target.resident_layers(), shape.target.layers.size())
+                 : "the target's embedding and LM head");
+  if (runs) {
+    online.emplace(target, shape.features(), shape.chunk_tokens, shape.bounds);
+    if (shape.bounds.tree_rows > 0)
+      allocated(std::format("the prefix cache, for {} common tokens and {} more", shape.bounds.common_rows,
+                            shape.bounds.tree_rows));
   } else if (shape.stored) {
     stored.emplace(device, *shape.stored);
   } else {
     receiver.emplace(world, shape.layout, shape.features().states() * shape.target.hidden);
   }
-  allocated(online ? std::format("the target, {} of {} layers", target.resident_layers(), shape.target.layers.size())
-                   : "the target's embedding and LM head");
   if (drafters == nullptr) {
     sender.emplace(device, *online, world, shape.layout, shape.precision.activations, shape.bounds.rows);
     allocated("the queue of features");
@@ -59,7 +63,8 @@ FeatureSource& RankState::features() {
 }
 
 void RankState::run_largest_work(Device& device, const RunShape& shape) {
-  if (shape.checks_target && online) dry_run_target_check(device, target, shape.drafter, shape.bounds);
+  if (shape.checks_target && online)
+    dry_run_target_check(device, target, shape.drafter, {shape.bounds, shape.chunk_tokens});
   if (trainer) {
     trainer->run_largest_step(shape.bounds);
   } else {

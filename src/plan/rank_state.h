@@ -23,6 +23,7 @@ struct RunShape {
   std::optional<FeatureShape> stored;  // the shape of --features
   Objective objective;
   OptimizerSettings optimizer;
+  int64_t chunk_tokens = kUsualPassTokens;  // the most rows that the target reads at once
 
   static RunShape of(const TrainSettings& settings, const Job& job, const Precision& precision, Layout layout,
                      const BatchBounds& bounds);

@@ -45,7 +45,8 @@ std::vector<Lever> levers_for(const Attempt& asked, const Device& device, const 
                           attempt.settings.layout = "auto";
                         }});
   }
-  for (int64_t tokens = settings.max_length / 2; may_change_data && tokens >= 512; tokens /= 2)
+  for (int64_t tokens = (settings.has_auto_length() ? DataSettings().max_length : settings.max_length) / 2;
+       may_change_data && tokens >= 512; tokens /= 2)
     length.push_back(
         {std::format("--max-length {}", tokens), [=](Attempt& attempt) { attempt.settings.max_length = tokens; }});
   std::vector<Lever> levers{automatic, precision, ranks, features, length};

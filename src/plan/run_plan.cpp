@@ -76,6 +76,7 @@ std::string RunPlan::to_text(const Job& job, const ExecutionPlan& execution, con
                       *method.loss, *method.labels, *method.position_weights);
   text += std::format("passes: up to {} tokens and {} anchors\n", execution.micro_batch_tokens,
                       execution.micro_batch_anchors);
+  if (execution.prefix_cache_tokens == 0) text += "prefix cache: off, since the memory has no room for it\n";
   if (execution.layout.ranks() > 1)
     text += std::format("layout: {} on {} ranks, {}\n", execution.layout.name(), execution.layout.ranks(),
                         execution.why_layout);
@@ -101,6 +102,7 @@ Json RunPlan::to_json(const Job& job, const ExecutionPlan& execution, const Batc
                {"batch_tokens", job.batch_tokens},
                {"micro_batch_tokens", execution.micro_batch_tokens},
                {"micro_batch_anchors", execution.micro_batch_anchors},
+               {"prefix_cache", execution.prefix_cache_tokens > 0},
                {"precision", execution.precision},
                {"ranks", execution.layout.ranks()},
                {"layout", execution.layout.name()},

@@ -139,6 +139,7 @@ Json Backlog::conclude() {
           {"cut_answers", cut},
           {"ended_early", endings},
           {"tokens", tokens_.load()},
+          {"prefill_tokens", prefill_tokens_.load()},
           {"tokens_per_second", static_cast<double>(tokens_) / seconds}};
 }
 

@@ -21,6 +21,13 @@ jinja::Dict common_request_fields(const EndpointSettings& endpoint, const Decode
   if (settings.temperature) fields.emplace_back("temperature", Value::real(shortest(*settings.temperature)));
   if (settings.top_k) fields.emplace_back("top_k", Value::integer(*settings.top_k > 0 ? *settings.top_k : -1));
   if (settings.top_p) fields.emplace_back("top_p", Value::real(shortest(*settings.top_p)));
+  // vLLM and SGLang know the repetition penalty by the first name, and llama.cpp by the second.
+  for (const auto& [name, penalty] : {std::pair("repetition_penalty", settings.repetition_penalty),
+                                      {"repeat_penalty", settings.repetition_penalty},
+                                      {"frequency_penalty", settings.frequency_penalty},
+                                      {"presence_penalty", settings.presence_penalty}}) {
+    if (penalty) fields.emplace_back(name, Value::real(shortest(*penalty)));
+  }
   if (!settings.template_arguments.empty())
     fields.emplace_back("chat_template_kwargs", Value::dict(parse_template_arguments(settings.template_arguments)));
   return fields;

@@ -3,6 +3,8 @@
 #include <format>
 #include <future>
 
+#include <algorithm>
+#include <utility>
 #include "decode/load_target.h"
 #include "regenerate/messages.h"
 
@@ -23,17 +25,21 @@ class DeviceWorker {
 
   void run() {
     while (!backlog_.abandoned()) {
-      while (!generator_ || generator_->wants_requests()) {
+      while (held_back_.empty() && (!generator_ || generator_->wants_requests())) {
         std::optional<Rewrite> rewrite = backlog_.take();
         if (!rewrite) break;
         ask(std::move(*rewrite));
       }
-      if (!generator_ || generator_->idle()) return;
+      if (!generator_) return;
+      if (generator_->idle() && held_back_.empty()) return;
+      if (generator_->idle()) lengthen();
       backlog_.show_progress();
-      const int64_t before = generator_->decode_work().tokens;
+      const int64_t decoded = generator_->decode_work().tokens;
+      const int64_t prefilled = generator_->prefill_work().tokens;
       const std::vector<Answer> answers = generator_->advance();
       // An answer's first token comes from the prefill, so decode_work() does not count it.
-      backlog_.count_tokens(generator_->decode_work().tokens - before + std::ssize(answers));
+      backlog_.count_tokens(generator_->decode_work().tokens - decoded + std::ssize(answers));
+      backlog_.count_prefill_tokens(generator_->prefill_work().tokens - prefilled);
       for (const Answer& answer : answers) handle_answer(answer);
     }
   }
@@ -45,18 +51,37 @@ class DeviceWorker {
   };
 
   void start() {
+    length_ = max_length_ = settings_.has_auto_length() ? DataSettings().max_length : settings_.max_length;
     const Precision precision =
-        choose_decoding_precision(device_, settings_.machine.precision, model_.config(), {}, settings_.max_length);
+        choose_decoding_precision(device_, settings_.machine.precision, model_.config(), {}, length_);
+    if (settings_.has_auto_length())
+      max_length_ = longest_decoding_length(device_, precision, model_.config(), length_);
     target_ = load_whole_target(device_, settings_, model_.config(), weights_.get(), precision, log_);
-    const ops::Sampling sampling = settings_.sampling(model_.recommended_sampling());
+    make_generator();
+    log_.info(std::format("{}: {}, {}, {} conversations at once", device_.description(), precision.name,
+                          settings_.sampling(model_.recommended_sampling()).to_text(), generator_->batch()));
+  }
+
+  void make_generator() {
     generator_.emplace(
         device_, *target_, nullptr,
         Generator::Settings{.batch = settings_.batch.value_or(device_.is_gpu() ? 128 : 32),
-                            .length = settings_.max_length,
-                            .sampling = sampling,
-                            .stops = [this](std::span<const int32_t> answer) { return model_.stops(answer); }});
-    log_.info(std::format("{}: {}, {}, {} conversations at once", device_.description(), precision.name,
-                          sampling.to_text(), generator_->batch()));
+                            .length = length_,
+                            .sampling = settings_.sampling(model_.recommended_sampling()),
+                            .stops = [this](std::span<const int32_t> answer) { return model_.stops(answer); },
+                            .prefix_cache = settings_.machine.prefix_cache});
+  }
+
+  bool needs_more_length(const Request& request) const {
+    return length_ < max_length_ && std::ssize(request.prompt) + request.max_tokens > length_;
+  }
+
+  // With --max-length auto, the KV cache is planned anew when a prompt outgrows it, once the running answers are done.
+  void lengthen() {
+    while (std::ranges::any_of(held_back_, std::bind_front(&DeviceWorker::needs_more_length, this))) length_ *= 2;
+    make_generator();
+    log_.info(std::format("--max-length auto is now {}, with {} conversations at once", length_, generator_->batch()));
+    for (Request& request : std::exchange(held_back_, {})) generator_->submit(std::move(request));
   }
 
   void ask(Rewrite rewrite) {
@@ -64,12 +89,19 @@ class DeviceWorker {
     std::vector<int32_t> tokens;
     const std::optional<SkipRow> skip = catch_skip([&] {
       prompt = model_.format().render_prompt(rewrite.so_far());
-      tokens = model_.encode_prompt(prompt, encoder_, settings_.max_length);
+      if (!generator_ && settings_.has_auto_length()) start();
+      tokens = model_.encode_prompt(prompt, encoder_, generator_ ? max_length_ : settings_.max_length);
     });
     if (skip) return backlog_.end_early(rewrite, *skip);
     if (!generator_) start();
     const int64_t id = rewrite.number();
-    generator_->submit({id, std::move(tokens), settings_.max_new_tokens, rewrite.key(settings_.machine.seed)});
+    Request request{id, std::move(tokens), settings_.max_new_tokens, rewrite.key(settings_.machine.seed),
+                    rewrite.has_later_answer()};
+    if (needs_more_length(request)) {
+      held_back_.push_back(std::move(request));
+    } else {
+      generator_->submit(std::move(request));
+    }
     pending_.emplace(id, PendingRow{std::move(rewrite), std::move(prompt)});
   }
 
@@ -92,6 +124,9 @@ class DeviceWorker {
   Encoder encoder_;
   std::unique_ptr<Target> target_;
   std::optional<Generator> generator_;
+  int64_t length_ = 0;  // that of the present generator
+  int64_t max_length_ = 0;
+  std::vector<Request> held_back_;
   std::map<int64_t, PendingRow> pending_;
 };
 

@@ -35,6 +35,7 @@ class RegeneratedFile {
   // Records in each new row something else that decides the answers, such as the tokenizer, by its content. Throws
   // UserError if an earlier row records another value. Rows of format 1 record none.
   void require_same(const std::string& name, const std::string& value);
+  bool records(const std::string& name) const { return contents_.contains(name); }
   // Returns the hub commits that the earlier rows were made with. New rows record these, with any that are added.
   HubCommits& commits() { return commits_; }
 

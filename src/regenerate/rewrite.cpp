@@ -30,6 +30,11 @@ bool Rewrite::original_has(Role role, size_t index) const {
   return index < original_.messages.size() && original_.messages[index].role == role;
 }
 
+bool Rewrite::has_later_answer() const {
+  return std::ranges::any_of(std::span(original_.messages).subspan(rewritten_.messages.size() + 1),
+                             [](const Message& message) { return message.role == Role::kAssistant && message.train; });
+}
+
 void Rewrite::copy_up_to_next_answer() {
   std::vector<Message>& messages = rewritten_.messages;
   while (messages.size() < original_.messages.size()) {

@@ -15,6 +15,7 @@ class Rewrite {
   // Throws SkipRow if the row is malformed or has no answer to regenerate.
   Rewrite(const Row& row, const RowOptions& options);
 
+  bool has_later_answer() const;
   bool wants_answer() const { return ending_.empty(); }
   // Returns the conversation up to the next answer.
   const Conversation& so_far() const { return rewritten_; }

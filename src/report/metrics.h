@@ -24,6 +24,11 @@ struct StepMetrics {
   double waiting_seconds = 0;             // the mean over the ranks that train the drafter
   std::vector<std::string> skipped_rows;  // the suspect rows, if the step was skipped as not finite
   std::optional<Validator::Result> held_out;
+  int64_t supervised_tokens = 0;
+  int64_t target_tokens = 0;  // those that the target really read
+
+  // Adds another step's counts and times.
+  void add(const StepMetrics& other);
 
   bool skipped() const { return !skipped_rows.empty(); }
   double tokens_per_second() const { return static_cast<double>(tokens) / seconds; }

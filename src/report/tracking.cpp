@@ -66,6 +66,9 @@ void Tracking::add_events(const StepMetrics& metrics) {
   if (const auto& held_out = metrics.held_out) {
     scalars.push_back({"eval/loss", held_out->loss});
     scalars.push_back({"eval/acceptance_length", held_out->acceptance_length});
+    for (const auto& [source, length] : held_out->acceptance_by_source) {
+      if (held_out->acceptance_by_source.size() > 1) scalars.push_back({"eval_by_source/" + source, length});
+    }
     for (int position = 0; const double share : held_out->acceptance_by_position)
       scalars.push_back({std::format("eval_by_slot/{:02}", ++position), share});
   }

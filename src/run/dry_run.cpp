@@ -5,16 +5,17 @@
 #include "checkpoint/run_folder.h"
 #include "io/files.h"
 #include "io/host.h"
+#include "plan/auto_length.h"
 
 namespace draftsmith {
 
-DryRun plan_run(const TrainSettings& settings, Device& device, int ranks, const HubSettings& hub, Log& log) {
+DryRun plan_run(TrainSettings settings, Device& device, int ranks, const HubSettings& hub, Log& log) {
   const MemoryBudget budget{ranks, usable_bytes(device, settings)};
   Job job = Job::read_configs(settings, hub, log);
   refuse_what_cannot_fit(device, settings, job, budget);
-  job.read_data(settings, log);
+  read_data_that_fits(device, settings, job, budget, hub, log);
   const ExecutionPlan execution = plan_execution(device, settings, job, budget);
-  const BatchSchedule schedule(settings, job, execution.micro_batch_tokens, execution.layout.data_shards());
+  const BatchSchedule schedule(settings, job, execution.division());
   // With --gpu-memory the run is meant for another machine, whose host and disk are not known.
   const RunPlan::Host host =
       settings.gpu_bytes ? RunPlan::Host{} : RunFolder(settings.out).host(free_host_memory() / std::min(ranks, 8));

@@ -11,6 +11,6 @@ struct DryRun {
 };
 
 // Returns the plan of a new run on `ranks` devices like this one. It needs no weights, and writes nothing.
-DryRun plan_run(const TrainSettings& settings, Device& device, int ranks, const HubSettings& hub, Log& log);
+DryRun plan_run(TrainSettings settings, Device& device, int ranks, const HubSettings& hub, Log& log);
 
 }  // namespace draftsmith

@@ -23,8 +23,9 @@ Json run_final_eval(Device& device, const TrainSettings& settings, std::span<con
   DecodeSettings decoding(device.is_gpu() ? 256 : 48);
   static_cast<TargetSettings&>(decoding) = settings;
   static_cast<DataSettings&>(decoding) = settings;
-  // Serving chooses its own precision, so the seed is the only machine setting that is kept from training.
+  // Serving chooses its own precision, so only these machine settings are kept from training.
   decoding.machine.seed = settings.machine.seed;
+  decoding.machine.prefix_cache = settings.machine.prefix_cache;
   const ChatModel model(decoding, hub, log);
   const DrafterFiles drafter = DrafterFiles::open(folder.drafter(), model.config(), hub, log);
   const DecodeEval evaluation = DecodeEval::run(device, {decoding, model, {&drafter, 1}, prompts}, hub, log);

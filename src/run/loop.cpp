@@ -79,13 +79,22 @@ void Loop::validate_start() {
 void Loop::log_validation(int64_t step, const Validator::Result& result) {
   p_.log.info(std::format("step {}: held-out loss {:.3f}, acceptance length {:.3f}", step, result.loss,
                           result.acceptance_length));
+  if (p_.job.data.sources.names.size() < 2) return;
+  for (const auto& [source, length] : result.acceptance_by_source)
+    p_.log.info(std::format("  {:.3f} on {}", length, source));
 }
 
 Loop::Orders Loop::train(std::span<const Batch> batches, StepMetrics& metrics) {
   for (const Batch& batch : batches) {
     metrics.tokens += batch.rows();
+    metrics.supervised_tokens += std::ranges::count(batch.loss_mask, 1);
     metrics.samples += std::ssize(batch.document_offsets) - 1;
   }
+  if (!p_.job.features) metrics.target_tokens = target_tokens(batches);
+  // Every rank that runs the target reads the common prefixes once.
+  if (metrics.step == 1)
+    metrics.target_tokens +=
+        p_.schedule.bounds().common_rows * (p_.layout.is_split() ? p_.layout.targets : p_.layout.drafters);
   const Trainer::StepResult result = p_.trainer.compute_gradients(batches);
   metrics.loss = result.mean_loss();
   metrics.gradient_norm = std::sqrt(result.squared_norm);
@@ -119,7 +128,8 @@ std::vector<std::string> Loop::find_bad_rows(int64_t step) {
   const SampleIndices all = plan.samples_of(step - 1);
   SampleIndices bad;
   for (const int64_t index : p_.layout.is_split() ? SampleIndices() : all) {
-    if (!p_.trainer.compute_gradients(std::vector{plan.batch_of(step - 1, {.samples = {index}})}).finite())
+    if (!p_.trainer.compute_gradients(plan.batches_of(step - 1, std::vector<MicroBatchSamples>{{.samples = {index}}}))
+             .finite())
       bad.push_back(index);
   }
   std::vector<std::string> rows;
@@ -158,10 +168,7 @@ void Loop::report(const StepMetrics& metrics) {
                             metrics.step, metrics.loss, metrics.gradient_norm, name_rows(metrics.skipped_rows)));
   }
 
-  sums_.tokens += metrics.tokens;
-  sums_.samples += metrics.samples;
-  sums_.seconds += metrics.seconds;
-  sums_.waiting_seconds += metrics.waiting_seconds;
+  sums_.add(metrics);
   const BatchPlan& plan = p_.schedule.plan();
   const double samples_per_second = static_cast<double>(sums_.samples) / sums_.seconds;
   const double left = static_cast<double>(plan.tokens() - plan.tokens_before(metrics.step)) * since_start_.seconds() /

@@ -10,6 +10,7 @@
 #include "io/host.h"
 #include "io/hub_commits.h"
 #include "job/target_check.h"
+#include "plan/auto_length.h"
 #include "plan/run_plan.h"
 #include "report/divergence.h"
 #include "run/final_eval.h"
@@ -50,7 +51,7 @@ class Run {
       return {};
     }
     Validator validator(state_->features(), state_->target.embedding_and_head(), *state_->drafter, *drafters_,
-                        shape_.bounds.anchors);
+                        shape_.bounds.anchors, job_.data.sources.names);
     const Loop::Outcome outcome =
         Loop({settings_, job_, *schedule_, execution_.layout, device_, process_group_, *drafters_, *state_->trainer,
               validator, *saver_, tracking_ ? &*tracking_ : nullptr, context_.stop, log_})
@@ -86,7 +87,7 @@ class Run {
     job_ = Job::read_configs(settings_, hub_, log_);
     if (!earlier.exists()) refuse_what_cannot_fit(device_, settings_, job_, budget);
     if (earlier.exists() || std::filesystem::is_directory(settings_.target)) job_.open_weights(settings_, hub_, log_);
-    job_.read_data(settings_, log_, earlier.samples());
+    read_data_that_fits(device_, settings_, job_, budget, hub_, log_, earlier.samples());
     if (job_.data.is_read_differently && !job_.features) earlier.accept_reread_data(settings_, job_, log_);
     if (earlier.is_finished(settings_, job_, log_)) return {};
 
@@ -129,7 +130,7 @@ class Run {
   }
 
   void make_schedule() {
-    schedule_.emplace(settings_, job_, execution_.micro_batch_tokens, execution_.layout.data_shards());
+    schedule_.emplace(settings_, job_, execution_.division());
     shape_ = execution_.shape(device_, settings_, job_, *schedule_);
   }
 
@@ -138,6 +139,7 @@ class Run {
     decision["commits"].get_to(commits_);
     process_group_.enter("sharing the data", Pace::kAny);
     table_of(settings_).inherit_from(identity_);
+    if (settings_.has_auto_length()) settings_.max_length = std::stoll(identity_.at("max-length"));
     if (!world_.is_leader()) job_ = Job::read_configs(settings_, hub_, log_);
     job_.broadcast_data(world_, settings_, context_.failures);
     if (world_.is_leader()) return;
@@ -184,9 +186,10 @@ class Run {
     if (settings_.check_target && !job_.features) {
       process_group_.enter("checking the target", Pace::kAny);
       const int checker = execution_.layout.is_split() ? execution_.layout.target_of(0) : 0;
-      log_.info(world_.broadcast(
-          world_.rank() == checker ? check_target(device_, state_->target, settings_, job_, shape_.bounds, log_) : "",
-          checker));
+      log_.info(world_.broadcast(world_.rank() == checker ? check_target(device_, state_->target, settings_, job_,
+                                                                         {shape_.bounds, shape_.chunk_tokens}, log_)
+                                                          : "",
+                                 checker));
     }
     if (world_.is_leader()) start_files();
     context_.stop.deferred = true;
@@ -218,8 +221,11 @@ class Run {
     const DrafterRecord& best = saver_->best().value();
     StepMetrics sums{.loss = NAN};
     int64_t skipped = 0;
+    std::map<std::string, double> by_source;
     for (const StepMetrics& metrics : tracking_->history()) {
-      sums = {.loss = metrics.loss, .tokens = sums.tokens + metrics.tokens, .seconds = sums.seconds + metrics.seconds};
+      sums.add(metrics);
+      sums.loss = metrics.loss;
+      if (metrics.step == best.step && metrics.held_out) by_source = metrics.held_out->acceptance_by_source;
       skipped += metrics.skipped() ? 1 : 0;
     }
     const auto or_null = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
@@ -231,7 +237,10 @@ class Run {
                           {"drafter_step", best.step},
                           {"eval_loss", or_null(best.held_out_loss)},
                           {"eval_acceptance_length", or_null(best.acceptance_length)},
+                          {"eval_acceptance_length_by_source", by_source},
                           {"tokens_per_second", sums.tokens_per_second()},
+                          {"supervised_tokens_per_second", static_cast<double>(sums.supervised_tokens) / sums.seconds},
+                          {"target_tokens", sums.target_tokens},
                           {"load_s", load_seconds_},
                           {"first_step_s", outcome.first_step_seconds},
                           {"longest_save_stall_s", outcome.longest_stall_seconds},

@@ -22,12 +22,16 @@ void add_data_settings(SettingTable& table, DataSettings& settings) {
   table.start_group("Data");
   table
       .add("data", &settings.data,
-           "Files or folders of conversations: JSON Lines, JSON, CSV or Parquet, also gzip or zstd")
+           "Files or folders of conversations (JSON Lines, JSON, CSV or Parquet, also gzip or zstd), or "
+           "hf://datasets/OWNER/NAME, with any :CONFIG:SPLIT after it")
       .required()
       .resume(kFixed)
       .by_content();
-  table.add("max-length", &settings.max_length, "Tokens per sample; longer samples are truncated")
-      .between(2, 1 << 20)
+  table
+      .add("max-length", &settings.max_length,
+           "Tokens per sample; longer samples are truncated. auto takes what the data needs and the memory holds")
+      .between(2, kLongestSample)
+      .or_auto()
       .resume(kFixed);
   table.add("chat-template", &settings.chat_template, "A Jinja file to use in place of the target's template")
       .resume(kFixed)
@@ -59,6 +63,11 @@ void add_device_settings(SettingTable& table, MachineSettings& machine) {
   table.add("device", &machine.device, "auto, cpu, cuda or cuda:N");
   table.add("kernels", &machine.kernels, "portable leaves out the kernels that only Hopper runs")
       .one_of({"auto", "portable"});
+}
+
+void add_prefix_cache_setting(SettingTable& table, MachineSettings& machine) {
+  table.add("no-prefix-cache", &machine.prefix_cache, "Let the target read shared prefixes again for every sample")
+      .resume(kFree);
 }
 
 void add_machine_settings(SettingTable& table, MachineSettings& machine) {

@@ -8,6 +8,8 @@ namespace draftsmith {
 // This is the upper bound of a setting that has no natural one.
 inline constexpr double kNoLimit = 1e9;
 
+inline constexpr int64_t kLongestSample = 1 << 20;
+
 struct TargetSettings {
   std::string target;
   std::string adapter;  // empty if there is no adapter
@@ -23,6 +25,10 @@ struct DataSettings {
   std::vector<std::string> column_map;
   std::vector<std::string> logged_models;
   bool drop_cut = false;
+
+  bool has_auto_length() const { return max_length == Setting::kAuto; }
+  // Returns the length to read the data with, before `auto` has been settled.
+  int64_t length_limit() const { return has_auto_length() ? kLongestSample : max_length; }
 };
 
 struct MachineSettings {
@@ -31,6 +37,7 @@ struct MachineSettings {
   std::string kernels = "auto";
   std::string precision = "auto";
   bool tune = true;
+  bool prefix_cache = true;
   std::string self_check = "auto";
   uint64_t seed = 0;
 };
@@ -45,6 +52,7 @@ void add_training_data_settings(SettingTable& table, DataSettings& settings);
 Setting& add_devices_setting(SettingTable& table, MachineSettings& machine);
 // Adds --device and --kernels.
 void add_device_settings(SettingTable& table, MachineSettings& machine);
+void add_prefix_cache_setting(SettingTable& table, MachineSettings& machine);
 // Adds --device, --kernels, --precision, --no-tune and --seed.
 void add_machine_settings(SettingTable& table, MachineSettings& machine);
 

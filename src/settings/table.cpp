@@ -61,6 +61,11 @@ Setting& Setting::one_of(std::vector<std::string> words) {
   return *this;
 }
 
+Setting& Setting::or_auto() {
+  takes_auto = true;
+  return *this;
+}
+
 Setting& Setting::excludes(std::vector<std::string> flags) {
   excluded_flags = std::move(flags);
   return *this;
@@ -103,6 +108,7 @@ Setting& Setting::stored_if(bool applies) {
 
 Json Setting::value() const {
   if (is_negated()) return !*std::get<bool*>(field);
+  if (takes_auto && *std::get<int64_t*>(field) == kAuto) return "auto";
   return std::visit([](const auto* pointer) { return field_json(*pointer); }, field);
 }
 

@@ -21,7 +21,7 @@ struct Setting {
   using Field = PointerToOneOf<bool, int, int64_t, uint64_t, float, double, std::string, std::filesystem::path,
                                std::optional<int32_t>, std::optional<int64_t>, std::optional<float>,
                                std::optional<double>, std::optional<std::string>, std::vector<int64_t>,
-                               std::vector<std::string>, std::vector<std::filesystem::path>>;
+                               std::vector<double>, std::vector<std::string>, std::vector<std::filesystem::path>>;
   using Value = std::variant<double, std::string>;
 
   // Says what happens if a stopped run is resumed with another value.
@@ -41,6 +41,8 @@ struct Setting {
   };
   enum class Source : uint8_t { kDefault, kConfigFile, kCommandLine };
 
+  static constexpr int64_t kAuto = -1;
+
   // The flag has no leading dashes. A switch whose flag starts with "no-" clears its field.
   std::string flag;
   Field field;
@@ -52,6 +54,7 @@ struct Setting {
   bool is_required = false;
   std::vector<std::pair<double, double>> ranges;  // A number must lie in one of them.
   std::vector<std::string> choices;
+  bool takes_auto = false;  // A number may be given as the word "auto", which its field holds as kAuto.
   std::vector<std::string> excluded_flags;
   std::vector<std::string> needed_flags;
   std::map<std::string, Value> by_recipe;
@@ -73,6 +76,7 @@ struct Setting {
   Setting& required();
   Setting& between(double min_value, double max_value);
   Setting& one_of(std::vector<std::string> words);
+  Setting& or_auto();
   Setting& excludes(std::vector<std::string> flags);
   Setting& needs(std::string other_flag);
   Setting& in_recipe(const std::string& recipe, Value its_value);

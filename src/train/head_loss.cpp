@@ -27,9 +27,9 @@ void Fp8Head::prepare() {
 namespace {
 
 // Computes the loss one chunk of rows at a time, in buffers that are sized for the largest chunk.
-class Chunks {
+class HeadLossChunks {
  public:
-  Chunks(Device& device, const HeadLoss& loss)
+  HeadLossChunks(Device& device, const HeadLoss& loss)
       : device_(device),
         loss_(loss),
         // A chunk has enough rows that reading the LM head again for each chunk costs little.
@@ -155,7 +155,7 @@ class Chunks {
 void HeadLoss::run(Device& device) const {
   if (fp8_head != nullptr) fp8_head->prepare();
   const Arena::Scope scope(device.arena());
-  Chunks(device, *this).run();
+  HeadLossChunks(device, *this).run();
 }
 
 }  // namespace draftsmith

@@ -90,12 +90,4 @@ void Trainer::run_largest_step(const BatchBounds& bounds) {
   optimizer_.dry_run_update();
 }
 
-Batch largest_batch(const BatchBounds& bounds, int64_t block_size) {
-  const int64_t rows = std::max(bounds.rows, block_size);
-  Batch batch;
-  batch.add({std::vector<int32_t>(rows), std::vector<uint8_t>(rows, 1)}, std::vector<int32_t>(bounds.anchors));
-  batch.document_offsets.resize(bounds.documents + 1, static_cast<int32_t>(rows));
-  return batch;
-}
-
 }  // namespace draftsmith

@@ -57,7 +57,4 @@ class Trainer {
   std::unique_ptr<Fp8Head> fp8_head_;
 };
 
-// Returns a batch that needs at least as much memory as any batch within `bounds`. It is valid only in a dry run.
-Batch largest_batch(const BatchBounds& bounds, int64_t block_size);
-
 }  // namespace draftsmith

@@ -15,6 +15,10 @@ Acceptance walk_answers(const Batch& batch, std::span<const int32_t> correct_run
     acceptance.committed_tokens += committed;
     acceptance.verify_passes += committed > 0 ? 1 : 0;
     if (committed > 0) {
+      const auto document = std::ranges::upper_bound(batch.document_offsets, row) - batch.document_offsets.begin() - 1;
+      Acceptance::Counts& of_source = acceptance.by_source[batch.sources[document]];
+      of_source.committed_tokens += committed;
+      ++of_source.verify_passes;
       const int32_t accepted = std::min(committed, correct_runs[row]);
       if (std::ssize(acceptance.accepted_by_position) < accepted) acceptance.accepted_by_position.resize(accepted);
       for (int32_t position = 0; position < accepted; ++position) ++acceptance.accepted_by_position[position];
@@ -42,7 +46,9 @@ void Validator::draft(const Batch& batch, std::span<const int32_t> anchors, cons
 Validator::Result Validator::evaluate(std::span<const Batch> batches) {
   Device& device = drafter_.device();
   enum : uint8_t { kLoss, kWeight, kTokens, kPasses, kPositions };
-  std::vector<float> sums(kPositions + drafter_.config().block_size - 1);
+  // Each source has its tokens and passes after the positions.
+  const size_t first_source = kPositions + drafter_.config().block_size - 1;
+  std::vector<float> sums(first_source + 2 * std::max<size_t>(source_names_.size(), 1));
   for (const Batch& batch : batches) {
     if (!comm_.owns_shard(batch.data_shard)) continue;
     const Arena::Scope scope(device.arena());
@@ -63,12 +69,20 @@ Validator::Result Validator::evaluate(std::span<const Batch> batches) {
     sums[kPasses] += static_cast<float>(acceptance.verify_passes);
     for (size_t position = kPositions; const int64_t passes : acceptance.accepted_by_position)
       sums[position++] += static_cast<float>(passes);
+    for (const auto& [source, counts] : acceptance.by_source) {
+      sums.at(first_source + 2 * static_cast<size_t>(source)) += static_cast<float>(counts.committed_tokens);
+      sums.at(first_source + 2 * static_cast<size_t>(source) + 1) += static_cast<float>(counts.verify_passes);
+    }
   }
   sums = comm_.all_reduce_sum(sums);
   const double passes = sums[kPasses];
   Result result{.loss = double{sums[kLoss]} / sums[kWeight], .acceptance_length = sums[kTokens] / passes};
-  for (const float accepted : std::span(sums).subspan(kPositions))
+  for (const float accepted : std::span(sums).first(first_source).subspan(kPositions))
     result.acceptance_by_position.push_back(accepted / passes);
+  for (size_t at = first_source; const std::string& name : source_names_) {
+    if (sums[at + 1] > 0) result.acceptance_by_source[name] = double{sums[at]} / sums[at + 1];
+    at += 2;
+  }
   return result;
 }
 

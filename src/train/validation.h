@@ -3,6 +3,8 @@
 #include <span>
 #include <vector>
 
+#include <map>
+#include <string>
 #include "data/batch.h"
 #include "dist/communicator.h"
 #include "features/feature_source.h"
@@ -12,9 +14,15 @@
 namespace draftsmith {
 
 struct Acceptance {
+  struct Counts {
+    int64_t committed_tokens = 0;
+    int64_t verify_passes = 0;
+  };
+
   int64_t committed_tokens = 0;
   int64_t verify_passes = 0;
   std::vector<int64_t> accepted_by_position;  // Entry i counts the verify passes that accepted draft token i.
+  std::map<int32_t, Counts> by_source;
 };
 
 // Simulates greedy speculative decoding of each answer. A block commits its correct draft tokens and one more token,
@@ -29,12 +37,18 @@ class Validator {
     double loss = 0;
     double acceptance_length = 0;
     std::vector<double> acceptance_by_position;
+    std::map<std::string, double> acceptance_by_source;
   };
 
   // Validation needs no more memory than a training step with the same number of anchors per pass.
   Validator(FeatureSource& source, const EmbeddingAndHead& target, const DrafterParameters& drafter, Communicator& comm,
-            int64_t anchors_per_pass)
-      : source_(source), target_(target), drafter_(drafter), comm_(comm), anchors_per_pass_(anchors_per_pass) {}
+            int64_t anchors_per_pass, std::vector<std::string> source_names = {})
+      : source_(source),
+        target_(target),
+        drafter_(drafter),
+        comm_(comm),
+        anchors_per_pass_(anchors_per_pass),
+        source_names_(std::move(source_names)) {}
 
   // This call is collective. Each rank evaluates its own share of the batches.
   Result evaluate(std::span<const Batch> batches);
@@ -48,6 +62,7 @@ class Validator {
   const DrafterParameters& drafter_;
   Communicator& comm_;
   int64_t anchors_per_pass_;
+  std::vector<std::string> source_names_;
 };
 
 }  // namespace draftsmith

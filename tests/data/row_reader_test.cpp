@@ -115,10 +115,10 @@ TEST(DataFolder, GivesItsDataFilesInOrderAndNamesTheRest) {
   std::filesystem::create_directory_symlink(folder.path(), folder / "a/loop");
   std::ostringstream out;
   Log log(out);
-  EXPECT_THAT(list_data_files({folder.path(), "other.txt"}, folder / "run", log),
+  EXPECT_THAT(list_data_files({folder.path(), "other.txt"}, folder / "run", {}, log),
               ::testing::ElementsAre(folder / "a/1.json.gz", folder / "a/2.parquet", folder / "b.JSONL", "other.txt"));
   EXPECT_THAT(out.str(), ::testing::HasSubstr("2 with other endings left out"));
-  EXPECT_THAT([&] { list_data_files({folder / "none"}, {}, log); }, Refuses("holds no", "x.txt"));
+  EXPECT_THAT([&] { list_data_files({folder / "none"}, {}, {}, log); }, Refuses("holds no", "x.txt"));
 }
 
 // The fourth row loses each of its characters in turn, in each layout.

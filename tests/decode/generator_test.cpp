@@ -11,6 +11,7 @@
 #include "model/drafter/files.h"
 #include "model/drafter/served.h"
 #include "support/back_ends.h"
+#include "support/branching_samples.h"
 #include "support/files.h"
 #include "support/statistics.h"
 #include "train/trainer.h"
@@ -46,14 +47,16 @@ class TinyModel {
 
   std::vector<Answer> answer(const Texts& given, ServedDrafter* drafter, Generator::Settings settings,
                              int64_t tokens = kNewTokens) {
-    settings.length = 70 + tokens;
+    settings.length = std::max<int64_t>(settings.length, 70 + tokens);
     Generator generator(device_, target_, drafter, settings);
-    for (int64_t id = 0; id < std::ssize(given); ++id) generator.submit({id, given[id], tokens, random_key(7, id)});
+    for (int64_t id = 0; id < std::ssize(given); ++id)
+      generator.submit({id, given[id], tokens, random_key(7, id), id % 2 == 0});
     std::vector<Answer> answers(given.size());
     while (!generator.idle()) {
       for (const Answer& ended : generator.advance()) answers[ended.id] = ended;
     }
     preemptions = generator.preemptions();
+    prefilled = generator.prefill_work().tokens;
     return answers;
   }
 
@@ -103,6 +106,7 @@ class TinyModel {
   Texts prompts;
   Validator::Result held_out;
   int64_t preemptions = 0;
+  int64_t prefilled = 0;
 
  private:
   std::ostringstream messages_;
@@ -162,6 +166,58 @@ TEST(Greedy, IsTheSameWhenSequencesArePreempted) {
     EXPECT_EQ(texts_of(model.answer(prompts, with, {.batch = 4, .max_pages = 6}, 150)), roomy);
     EXPECT_GT(model.preemptions, 0);
   }
+}
+
+Texts branching_prompts() {
+  Texts prompts;
+  for (const Sample& sample : branching_samples(2, 12)) prompts.push_back(sample.tokens);
+  return prompts;
+}
+
+TEST(Greedy, IsTheSameWithCachedPrefixesEvenWhenTheyAreEvicted) {
+  const auto cpu = open_cpu();
+  const Texts prompts = branching_prompts();
+  for (const char* name : {"qwen3", "qwen3_5"}) {
+    TinyModel model(*cpu, name);
+    const auto drafter = model.train_drafter({.block_size = 4}, model.prompts, model.expected["greedy"]);
+    const std::vector<Answer> plain = model.answer(prompts, drafter.get(), {.batch = 4, .length = 700}, 12);
+    const int64_t all = model.prefilled;
+    for (const auto& [batch, pages] : {std::pair(1, 99), {5, 99}, {40, 999}, {5, 1}}) {
+      const std::vector<Answer> cached = model.answer(
+          prompts, drafter.get(), {.batch = batch, .length = 700, .max_pages = pages, .prefix_cache = true}, 12);
+      EXPECT_EQ(texts_of(cached), texts_of(plain)) << name << batch;
+      EXPECT_EQ(AcceptanceStatistics::of(cached, 4).by_position, AcceptanceStatistics::of(plain, 4).by_position);
+      EXPECT_LT(model.prefilled, pages > 1 ? all * 2 / 3 : all) << name << batch;
+    }
+  }
+}
+
+DS_ON_EACH_BACK_END(CachedPrefill);
+
+// Rounding may change a choice on a GPU, so the cache may cost a few more matches with FP32 than a plain prefill does.
+TEST_P(CachedPrefill, ChoosesAsAPlainPrefillDoes) {
+  const Texts prompts = branching_prompts();
+  const auto cpu = open_cpu();
+  const Texts exact = texts_of(TinyModel(*cpu, "qwen3_5").answer(prompts, nullptr, {.length = 700}, 2));
+  TinyModel model(device(), "qwen3_5");
+  const auto matches = [&](bool prefix_cache) {
+    const Texts texts =
+        texts_of(model.answer(prompts, nullptr, {.batch = 8, .length = 700, .prefix_cache = prefix_cache}, 2));
+    return std::transform_reduce(texts.begin(), texts.end(), exact.begin(), 0, std::plus(), std::equal_to());
+  };
+  EXPECT_GE(matches(true), matches(false) - (device().is_gpu() ? std::ssize(prompts) / 8 : 0));
+}
+
+TEST(Greedy, WithPenaltiesIsTheSameWithADrafter) {
+  const auto cpu = open_cpu();
+  TinyModel model(*cpu, "qwen3");
+  const Generator::Settings settings{.batch = 3, .sampling = {.penalties = {1.3F, 0.5F, 0.5F}}};
+  const Texts penalised = texts_of(model.answer(model.prompts, nullptr, settings));
+  EXPECT_NE(penalised, Texts(model.expected["greedy"]));
+  const auto drafter = model.train_drafter({.block_size = 8}, model.prompts, penalised);
+  const std::vector<Answer> answers = model.answer(model.prompts, drafter.get(), settings);
+  EXPECT_EQ(texts_of(answers), penalised);
+  EXPECT_GT(AcceptanceStatistics::of(answers, 8).total.length(), 2);
 }
 
 // The same weights, served with a smaller block, are the reference.

@@ -68,5 +68,12 @@ TEST_P(Decoding, SamplingFollowsTheFilteredSoftmax) {
   }
 }
 
+TEST_P(Decoding, PenaltiesLowerTheTokensThatHaveOccurred) {
+  constexpr ops::Penalties kPenalties{2, 0.25F, 1};
+  EXPECT_EQ(kPenalties.apply(8, 0), 4);
+  EXPECT_EQ(kPenalties.apply(-8, 2), -17.5);
+  compare_with_reference(device(), penalties());
+}
+
 }  // namespace
 }  // namespace draftsmith::testing

@@ -4,6 +4,7 @@
 #include "io/files.h"
 #include "io/safetensors.h"
 #include "regenerate/rows.h"
+#include "support/agent_logs.h"
 
 namespace draftsmith::testing {
 namespace {
@@ -60,6 +61,47 @@ TEST_F(Regenerate, WritesEveryRowInOrderWhateverTheBatch) {
   EXPECT_EQ(read_text_file(out_), read_text_file(project_.folder / "one.jsonl"));
   ASSERT_THAT(run({"--seed", "1"}, "other.jsonl"), Ends(0));
   EXPECT_NE(read_rows(out_)[0]["messages"], read_rows(project_.folder / "other.jsonl")[0]["messages"]);
+}
+
+TEST_F(Regenerate, ReadsSharedPrefixesOnce) {
+  project_.folder.write("chat.jsonl", agent_logs(6));
+  const Words flags{"--max-new-tokens", "200", "--batch", "2"};
+  const auto prefilled = [&](const Words& more, std::string_view out) {
+    return Json::parse(project_.call(Project::with_flags(arguments({}, out), flags + more)).out)["prefill_tokens"]
+        .get<double>();
+  };
+  EXPECT_LT(prefilled({}, "own.jsonl"), prefilled({"--no-prefix-cache"}, "plain.jsonl") / 2);
+  EXPECT_EQ(read_text_file(out_), read_text_file(project_.folder / "plain.jsonl"));
+}
+
+TEST_F(Regenerate, WithAnAutomaticLengthAnswersALongPrompt) {
+  std::string question;
+  for (int i = 0; i < 8300; ++i) question += '7';
+  project_.folder.write("chat.jsonl", Json{{"prompt", "Tide?"}}.dump() + '\n' + Json{{"prompt", question}}.dump() +
+                                          '\n' + Json{{"prompt", "Ebb?"}}.dump());
+  EXPECT_THAT(run({}, "fixed.jsonl"), Ends(0, "2 of 3 rows"));
+  EXPECT_THAT(run({"--max-length", "auto", "--batch", "2"}), Ends(0, "auto is now 16384", "3 of 3 rows"));
+  EXPECT_EQ(read_rows(out_)[0]["regenerated"]["settings"]["max-length"], "auto");
+}
+
+TEST_F(Regenerate, TakesPenaltiesFromTheGenerationConfigUnlessBegunWithout) {
+  const auto answers = [&](std::string_view file) {
+    std::vector<Json> all;
+    for (const Json& row : read_rows(project_.folder / file)) all.push_back(row["messages"]);
+    return all;
+  };
+  project_.edit("generation_config.json", "/do_sample", false);
+  ASSERT_THAT(run({}, "plain.jsonl"), Ends(0));
+  ASSERT_THAT(run({"--limit", "2"}, "begun.jsonl"), Ends(0));
+  ASSERT_THAT(run({"--repetition-penalty", "3"}, "flag.jsonl"), Ends(0));
+  project_.edit("generation_config.json", "/repetition_penalty", 3);
+  ASSERT_THAT(run(), Ends(0, "greedy, repetition penalty 3"));
+  EXPECT_EQ(answers("own.jsonl"), answers("flag.jsonl"));
+  EXPECT_NE(answers("own.jsonl"), answers("plain.jsonl"));
+  ASSERT_THAT(run({}, "begun.jsonl"), Ends(0, "goes on without them"));
+  EXPECT_EQ(answers("begun.jsonl"), answers("plain.jsonl"));
+  project_.edit("generation_config.json", "/repetition_penalty", 1);
+  EXPECT_THAT(run(), Ends(2, "was begun with the penalties repetition penalty 3"));
 }
 
 TEST_F(Regenerate, LosesAndDoublesNoRowOverKills) {

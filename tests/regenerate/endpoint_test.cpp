@@ -32,6 +32,18 @@ class Endpoint : public ::testing::Test {
   }};
 };
 
+TEST_F(Endpoint, PassesOnPenaltiesAndARowsTemplateArguments) {
+  project_.folder.write("chat.jsonl", R"({"prompt": "A", "chat_template_kwargs": {"tone": "dry"}})");
+  ASSERT_THAT(run({"--repetition-penalty", "1.1", "--presence-penalty", "1.5", "--template-arg", "tone=warm",
+                   "--template-arg", "depth=2"}),
+              Ends(0));
+  const Json request = Json::parse(server_.take_requests().back().body);
+  EXPECT_TRUE(request["repetition_penalty"] == 1.1 && request["repeat_penalty"] == 1.1 &&
+              request["presence_penalty"] == 1.5);
+  EXPECT_FALSE(request.contains("frequency_penalty"));
+  EXPECT_EQ(request["chat_template_kwargs"], Json::parse(R"({"tone": "dry", "depth": 2})"));
+}
+
 TEST_F(Endpoint, RewritesTurnByTurnAndKeepsWhatIsNotAnAnswer) {
   project_.folder.write(
       "chat.jsonl",

@@ -65,7 +65,7 @@ Job read_job(const TrainSettings& settings, Log& log) {
   const HubSettings hub = HubSettings::from_environment();
   Job job = Job::read_configs(settings, hub, log);
   job.open_weights(settings, hub, log);
-  job.read_data(settings, log);
+  job.read_data(settings, hub, log);
   return job;
 }
 
@@ -76,7 +76,7 @@ void write_batches(const TrainSettings& settings, Log& log) {
   drafter.randomise(settings.machine.seed);
   export_drafter(drafter, settings.out / "initial");
 
-  const BatchPlan plan(job.samples.train, job.batching(settings, job.batch_tokens));
+  const BatchPlan plan(job.samples.train, job.batching(settings, {job.batch_tokens}));
   std::vector<TensorToWrite> tensors;
   for (int64_t step = 1; step <= plan.steps(); ++step) {
     const Batch batch = plan.micro_batches(step - 1).front();
@@ -100,7 +100,7 @@ void print_evaluation(const TrainSettings& settings, Log& log) {
   target.load(job.weights.value(), log);
   DrafterParameters drafter(*device, job.drafter, precision);
   drafter.load(settings.out / "drafter", log);
-  const BatchSchedule schedule(settings, job, job.batch_tokens, 1);
+  const BatchSchedule schedule(settings, job, {job.batch_tokens});
   Communicator alone(*device);
   device->reserve_arena(
       device

@@ -30,8 +30,13 @@ DS_VECTORISED void convolve_row(const ops::CausalConv& op, const Inputs& inputs,
 void causal_conv(CpuDevice& cpu, const ops::CausalConv& op) {
   cpu.for_each(op.x.rows, 2 * op.x.cols, [&](int64_t row, float* scratch) {
     Inputs inputs{};
-    for (int32_t back = 0; back < std::ssize(inputs) && back <= op.positions.row<int32_t>()[row]; ++back)
-      inputs[back] = op.x.at(row - back);
+    for (int32_t back = 0; back < std::ssize(inputs); ++back) {
+      if (back <= op.positions.row<int32_t>()[row]) {
+        inputs[back] = op.x.at(row - back);
+      } else if (op.history && op.history_rows.row<int32_t>(row)[back - 1] >= 0) {
+        inputs[back] = op.history.at(op.history_rows.row<int32_t>(row)[back - 1]);
+      }
+    }
     convolve_row(op, inputs, row, scratch);
   });
 }
@@ -129,9 +134,12 @@ void gated_delta_rule(CpuDevice& cpu, const ops::GatedDeltaRule& op) {
   const int64_t heads = op.value_heads();
   cpu.for_each(op.documents() * heads, Head::scratch_floats(op), [&](int64_t task, float* scratch) {
     const int32_t* offsets = op.document_offsets.row<int32_t>() + task / heads;
+    const ops::SequenceSlot slots =
+        op.states ? *op.sequence_slots.row<ops::SequenceSlot>(task / heads) : ops::SequenceSlot{.slot = -1};
     Head head(op, task % heads, scratch);
+    if (slots.initial_slot >= 0) head.load_state(slots.initial_slot);
     for (int64_t row = offsets[0]; row < offsets[1]; ++row) head.advance(row, head.spare_entry());
-    if (op.states) head.store_state(op.sequence_slots.row<ops::SequenceSlot>(task / heads)->slot);
+    if (slots.slot >= 0) head.store_state(slots.slot);
   });
 }
 

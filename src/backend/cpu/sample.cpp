@@ -58,8 +58,21 @@ void sample(CpuDevice& cpu, const ops::Sample& op) {
                [&](int64_t row, float* scratch) { op.tokens.row<int32_t>()[row] = sample_row(op, row, scratch); });
 }
 
+void penalise(CpuDevice& cpu, const ops::Penalise& op) {
+  cpu.for_each(op.occurrences.rows, 0, [&](int64_t index, float*) {
+    const auto [row, token, times] = *op.occurrences.row<ops::Penalise::Occurrence>(index);
+    float logit = 0;
+    load(op.logits, row, token, 1, &logit);
+    logit = op.penalties.apply(logit, times);
+    store(&logit, 1, op.logits, row, token);
+  });
+}
+
 }  // namespace
 
-void register_sample(Device& device) { device.register_op(sample); }
+void register_sample(Device& device) {
+  device.register_op(sample);
+  device.register_op(penalise);
+}
 
 }  // namespace draftsmith::cpu

@@ -10,18 +10,24 @@ constexpr int kStripRows = 32;
 constexpr int kRowsInFlight = 8;
 
 // A thread slides down a strip of rows for four channels, and keeps their history in registers.
-__global__ void __launch_bounds__(kThreads) conv_kernel(Rows<const bf16> x, const float4* weights,
-                                                        const int32_t* positions, int rows, int cols, Rows<bf16> out) {
+template <bool kContinues>
+__global__ void __launch_bounds__(kThreads)
+    conv_kernel(Rows<const bf16> x, const float4* weights, const int32_t* positions, int rows, int cols, Rows<bf16> out,
+                Rows<const bf16> earlier, const int32_t* earlier_rows) {
   const int col = global_thread() * 4;
   if (col >= cols) return;
   const int first = blockIdx.y * kStripRows;
   const auto load = [&](int row) { return *reinterpret_cast<const uint2*>(x[row] + col); };
   const auto channel = [](uint2 packed, int i) { return (i % 2 == 0 ? low_of : high_of)(i < 2 ? packed.x : packed.y); };
+  const auto load_before_document = [&](int row, int back) {
+    const int from = kContinues ? earlier_rows[row * (kTaps - 1) + back - 1] : -1;
+    return from >= 0 ? *reinterpret_cast<const uint2*>(earlier[from] + col) : uint2{};
+  };
   float4 weight[4];
   float history[4][kTaps - 1];  // newest first
 #pragma unroll
   for (int back = 1; back < kTaps; ++back) {
-    const uint2 packed = positions[first] >= back ? load(first - back) : uint2{};
+    const uint2 packed = positions[first] >= back ? load(first - back) : load_before_document(first, back);
 #pragma unroll
     for (int i = 0; i < 4; ++i) history[i][back - 1] = channel(packed, i);
   }
@@ -38,11 +44,18 @@ __global__ void __launch_bounds__(kThreads) conv_kernel(Rows<const bf16> x, cons
     }
 #pragma unroll
     for (int r = 0; r < kRowsInFlight; ++r) {
+      if (position[r] == 0) {
+#pragma unroll
+        for (int back = 1; back < kTaps; ++back) {
+          const uint2 before = load_before_document(min(group + r, rows - 1), back);
+#pragma unroll
+          for (int i = 0; i < 4; ++i) history[i][back - 1] = channel(before, i);
+        }
+      }
       float result[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         float* past = history[i];
-        if (position[r] == 0) past[0] = past[1] = past[2] = 0;
         const float now = channel(packed[r], i);
         result[i] = silu(weight[i].x * past[2] + weight[i].y * past[1] + weight[i].z * past[0] + weight[i].w * now);
         past[2] = past[1];
@@ -56,8 +69,10 @@ __global__ void __launch_bounds__(kThreads) conv_kernel(Rows<const bf16> x, cons
 }
 
 void causal_conv(CudaDevice& gpu, const ops::CausalConv& op) {
-  gpu.launch(conv_kernel, {{blocks_for(op.x.cols, 4 * kThreads), blocks_for(op.x.rows, kStripRows)}, kThreads}, op.x,
-             op.weight.row<float4>(), op.positions.row<int32_t>(), op.x.rows, op.x.cols, op.out);
+  gpu.launch(op.history ? conv_kernel<true> : conv_kernel<false>,
+             {{blocks_for(op.x.cols, 4 * kThreads), blocks_for(op.x.rows, kStripRows)}, kThreads}, op.x,
+             op.weight.row<float4>(), op.positions.row<int32_t>(), op.x.rows, op.x.cols, op.out, op.history,
+             op.history_rows.row<int32_t>());
 }
 
 // A thread handles two channels of one row.

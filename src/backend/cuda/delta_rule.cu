@@ -52,6 +52,7 @@ __global__ void __launch_bounds__(kThreads) scan_kernel(const __grid_constant__ 
   load_the_rest(p.offsets[document], slot);
 
   Strip<kHeadDim> state[1] = {};
+  p.load_state(state[0], document, head, first_dim);
   for (int row = p.offsets[document]; row < end; row += kChunk, ++slot) {
     wait_for_block_copies();
     if (row + kChunk < end) load_the_rest(row + kChunk, slot + 1);

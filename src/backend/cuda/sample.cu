@@ -122,8 +122,24 @@ void sample(CudaDevice& gpu, const ops::Sample& op) {
              op.keys.row<uint64_t>(), op.tokens.row<int32_t>());
 }
 
+__global__ void __launch_bounds__(256) penalty_kernel(Rows<bf16> logits, ops::Penalties penalties,
+                                                      const ops::Penalise::Occurrence* occurrences, int count) {
+  if (global_thread() >= count) return;
+  const ops::Penalise::Occurrence seen = occurrences[global_thread()];
+  bf16& logit = logits[seen.row][seen.token];
+  logit = __float2bfloat16(penalties.apply(__bfloat162float(logit), seen.times_in_answer));
+}
+
+void penalise(CudaDevice& gpu, const ops::Penalise& op) {
+  gpu.launch(penalty_kernel, {blocks_for(op.occurrences.rows)}, op.logits, op.penalties,
+             op.occurrences.row<ops::Penalise::Occurrence>(), op.occurrences.rows);
+}
+
 }  // namespace
 
-void register_sample(Device& device) { device.register_op(sample); }
+void register_sample(Device& device) {
+  device.register_op(sample);
+  device.register_op(penalise);
+}
 
 }  // namespace draftsmith::cuda

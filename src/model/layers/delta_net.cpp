@@ -26,43 +26,58 @@ class DeltaNetSublayer final : public Sublayer {
 
   void forward(const Tensor& x, const LayerContext& context) const override {
     Device& device = context.device;
-    const ForwardPass& pass = context.pass;
-    const KvCache::Layer& cache = context.cache;
     const Tensor projected = context.norm_and_project(x, input_norm_, in_);
     const Tensor z = projected.col_range(spec_.conv_width(), spec_.value_width());
     const Tensor b = projected.col_range(spec_.conv_width() + z.cols, spec_.value_heads);
     const Tensor a = projected.col_range(spec_.conv_width() + z.cols + b.cols, b.cols);
     const Tensor qkv = device.arena().alloc(x.dtype, x.rows, spec_.conv_width());
-    const ops::CausalConv conv{
-        .x = projected.col_range(0, qkv.cols), .weight = conv_, .positions = pass.positions, .out = qkv};
-    const ops::GatedDeltaRule rule{.q = qkv.col_range(0, spec_.key_width()),
-                                   .k = qkv.col_range(spec_.key_width(), spec_.key_width()),
-                                   .v = qkv.col_range(2 * spec_.key_width(), spec_.value_width()),
-                                   .key_dim = spec_.key_dim,
-                                   .a = a,
-                                   .b = b,
-                                   .a_log = a_log_,
-                                   .dt_bias = dt_bias_,
-                                   .document_offsets = pass.document_offsets,
-                                   .out = device.arena().alloc_like(z),
-                                   .sequence_slots = pass.sequence_slots,
-                                   .states = cache.states};
-    if (pass.kind == ForwardPass::Kind::kDecode) {
-      device.run(ops::CausalConvStep{conv, pass.sequence_slots, cache.conv_history, pass.cache->size.ring});
-      device.run(ops::GatedDeltaRuleStep{rule, cache.update_log});
-    } else {
-      if (pass.kind == ForwardPass::Kind::kPrefill)
-        device.run(ops::ScatterRows{conv.x, pass.conv_history_rows, cache.conv_history});
-      device.run(conv);
-      device.run(rule);
+    const Tensor mixed = device.arena().alloc_like(z);
+    convolve(projected.col_range(0, qkv.cols), qkv, context);
+    for (const ForwardPass::Scan& scan : context.pass.scans) {
+      const Arena::Scope scope(device.arena());
+      const auto own = [&](const Tensor& all) { return all.row_range(scan.first_row, scan.rows); };
+      const ops::GatedDeltaRule rule{.q = own(qkv).col_range(0, spec_.key_width()),
+                                     .k = own(qkv).col_range(spec_.key_width(), spec_.key_width()),
+                                     .v = own(qkv).col_range(2 * spec_.key_width(), spec_.value_width()),
+                                     .key_dim = spec_.key_dim,
+                                     .a = own(a),
+                                     .b = own(b),
+                                     .a_log = a_log_,
+                                     .dt_bias = dt_bias_,
+                                     .document_offsets = scan.document_offsets,
+                                     .out = own(mixed),
+                                     .sequence_slots = scan.sequence_slots,
+                                     .states = context.cache.states};
+      if (context.pass.kind == ForwardPass::Kind::kDecode) {
+        device.run(ops::GatedDeltaRuleStep{rule, context.cache.update_log});
+      } else {
+        device.run(rule);
+      }
     }
     const Tensor gated = context.alloc_input(out_);
     device.run(
-        ops::GatedHeadNorm{.x = rule.out, .gate = z, .weight = output_norm_, .epsilon = context.epsilon, .out = gated});
+        ops::GatedHeadNorm{.x = mixed, .gate = z, .weight = output_norm_, .epsilon = context.epsilon, .out = gated});
     context.add_projection(x, gated, out_);
   }
 
  private:
+  void convolve(const Tensor& x, const Tensor& out, const LayerContext& context) const {
+    const ForwardPass& pass = context.pass;
+    const Tensor& history = context.cache.conv_history;
+    ops::CausalConv conv{.x = x, .weight = conv_, .positions = pass.positions, .out = out};
+    if (pass.kind == ForwardPass::Kind::kDecode)
+      return context.device.run(
+          ops::CausalConvStep{conv, pass.scans.front().sequence_slots, history, pass.cache->size.ring});
+    if (pass.kind == ForwardPass::Kind::kPrefill) {
+      // The inputs are kept first, since a segment may continue another of the same pass.
+      context.device.run(ops::ScatterRows{x, pass.conv_rows_written, history});
+      conv.positions = pass.segment_positions;
+      conv.history = history;
+      conv.history_rows = pass.conv_rows_read;
+    }
+    context.device.run(conv);
+  }
+
   DeltaNetSpec spec_;
   Tensor input_norm_;
   FusedProjection in_;  // [q | k | v | z | b | a]

@@ -17,27 +17,35 @@ void Target::randomise(uint64_t seed) {
   randomise_weights(device_, weights_.table, random_key(seed, RandomStream::kBenchmark));
 }
 
-Tensor Target::forward(const std::vector<int32_t>& tokens, const ForwardPass& pass, const FeatureOutput& output) {
+Tensor Target::forward(const std::vector<int32_t>& tokens, const Chunks& chunks, const FeatureOutput& output) {
   DS_CHECK(output.spec.layers_needed(std::ssize(config_.layers)) <= resident_layers());
   const Tensor x = embedding_and_head().embed(device_, tokens);
   if (config_.scales.embedding != 1) device_.run(ops::Scale{x, config_.scales.embedding});
-  run_layers(*this, {0, resident_layers()}, x, pass, output);
+  run_layers(*this, {0, resident_layers()}, x, chunks, output);
   if (output.spec.final_states) final_norm(x, output.features.col_range(std::ssize(output.spec.taps) * x.cols, x.cols));
   return x;
 }
 
-void Target::run_layers(LayerStore& store, LayerRange range, const Tensor& x, const ForwardPass& pass,
+void Target::run_layers(LayerStore& store, LayerRange range, const Tensor& x, const Chunks& chunks,
                         const FeatureOutput& output) {
   const Arena::Scope pass_scope(device_.arena());
-  LayerContext context{device_, pass, config_.epsilon, config_.scales.residual, make_rope_tables(pass), router_logits_};
+  std::vector<LayerContext> contexts;
+  contexts.reserve(chunks.passes.size());
+  for (const ForwardPass& pass : chunks.passes)
+    contexts.push_back(
+        {device_, pass, config_.epsilon, config_.scales.residual, make_rope_tables(pass), router_logits_});
   const std::vector<int64_t>& taps = output.spec.taps;
   for (int64_t index = range.first; index < range.end; ++index) {
     const Arena::Scope layer_scope(device_.arena());
     const TargetLayer& layer = store.layer(index);
-    if (pass.cache != nullptr) context.cache = pass.cache->target[index];
-    for (const Sublayer* sublayer : {layer.mixer.get(), layer.mlp.get()}) {
-      const Arena::Scope sublayer_scope(device_.arena());
-      sublayer->forward(x, context);
+    const KvCache::Layer cache = chunks.cache_of(index);
+    for (int64_t first_row = 0; LayerContext& context : contexts) {
+      context.cache = cache;
+      for (const Sublayer* sublayer : {layer.mixer.get(), layer.mlp.get()}) {
+        const Arena::Scope sublayer_scope(device_.arena());
+        sublayer->forward(x.row_range(first_row, context.pass.rows()), context);
+      }
+      first_row += context.pass.rows();
     }
     if (const int64_t tap = std::ranges::find(taps, index) - taps.begin(); tap < std::ssize(taps))
       device_.run(ops::GatherRows{.table = x, .out = output.features.col_range(tap * x.cols, x.cols)});
@@ -59,11 +67,14 @@ std::vector<LayerContext::RopeTable> Target::make_rope_tables(const ForwardPass&
   return tables;
 }
 
+KvCache::Layer Target::allocate_cache(int64_t layer, const KvCache::Size& size, Arena& memory) const {
+  return std::visit([&](const auto& mixer) { return mixer.allocate_cache(formats_.activations, size, memory); },
+                    config_.layers[layer].mixer);
+}
+
 std::vector<KvCache::Layer> Target::allocate_cache(const KvCache::Size& size, Arena& memory) const {
-  const auto allocate = [&](const auto& mixer) { return mixer.allocate_cache(formats_.activations, size, memory); };
-  std::vector<KvCache::Layer> layers;
-  layers.reserve(config_.layers.size());
-  for (const LayerSpec& layer : config_.layers) layers.push_back(std::visit(allocate, layer.mixer));
+  std::vector<KvCache::Layer> layers(resident_layers());
+  for (int64_t layer = 0; layer < resident_layers(); ++layer) layers[layer] = allocate_cache(layer, size, memory);
   return layers;
 }
 

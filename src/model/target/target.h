@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include <functional>
 #include "model/feature_spec.h"
 #include "model/target/layer_store.h"
 
@@ -11,6 +12,19 @@ namespace draftsmith {
 struct FeatureOutput {
   FeatureSpec spec;
   Tensor features;  // [rows, spec.states() · hidden]
+};
+
+// Holds a forward pass in chunks of rows. Each layer runs on all chunks before the next layer starts, so only one layer
+// at a time needs a KV cache.
+struct Chunks {
+  std::vector<ForwardPass> passes;
+  // Returns a layer's cache. It may take that from the arena, whose scope then ends with the layer.
+  std::function<KvCache::Layer(int64_t layer)> cache_of;
+
+  static Chunks of(const ForwardPass& pass) {
+    return {{pass},
+            [cache = pass.cache](int64_t layer) { return cache != nullptr ? cache->target[layer] : KvCache::Layer{}; }};
+  }
 };
 
 // Runs the frozen target model. It is also the LayerStore of its own resident layers.
@@ -45,13 +59,18 @@ class Target final : public LayerStore {
   const TargetLayer& layer(int64_t index) override { return weights_.layers.at(index); }
 
   // Embeds the tokens and runs the resident layers. Returns the residual stream, in the arena.
-  Tensor forward(const std::vector<int32_t>& tokens, const ForwardPass& pass, const FeatureOutput& output = {});
+  Tensor forward(const std::vector<int32_t>& tokens, const Chunks& chunks, const FeatureOutput& output = {});
+  Tensor forward(const std::vector<int32_t>& tokens, const ForwardPass& pass, const FeatureOutput& output = {}) {
+    return forward(tokens, Chunks::of(pass), output);
+  }
   // Runs a range of layers on the residual stream x, in place, and writes the taps that lie in that range.
-  void run_layers(LayerStore& store, LayerRange range, const Tensor& x, const ForwardPass& pass,
+  void run_layers(LayerStore& store, LayerRange range, const Tensor& x, const Chunks& chunks,
                   const FeatureOutput& output = {});
   // Writes the states that the LM head reads, given the residual stream after the last layer.
   void final_norm(const Tensor& x, const Tensor& states);
 
+  KvCache::Layer allocate_cache(int64_t layer, const KvCache::Size& size, Arena& memory) const;
+  // Allocates a cache for each resident layer.
   std::vector<KvCache::Layer> allocate_cache(const KvCache::Size& size, Arena& memory) const;
 
  private:

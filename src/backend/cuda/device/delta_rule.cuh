@@ -10,7 +10,7 @@
 // where P = D ⊙ Q Kᵀ and T = (D ⊙ (I + β ⊙ strictLower(K Kᵀ))⁻¹) diag(β). The gates stay outside the inverse, so only
 // differences that are at most 0 are exponentiated. The prepare kernel computes T and P for all chunks at once, and the
 // scan kernel then runs through each document's chunks in order. Q and K are never normalised in memory: their norms
-// are state_length into the factors.
+// are folded into the factors.
 namespace draftsmith::cuda {
 
 constexpr int kChunk = 64;
@@ -57,12 +57,22 @@ struct DeltaRule {
   __device__ int first_slot(int document) const { return offsets[document] / kChunk + document; }
   __device__ ChunkRecord& record(int slot, int head) const { return records[int64_t{slot} * value_heads + head]; }
 
-  __device__ float* state_row(int place_slot, int head, int dim) const {
-    return states[place_slot] + (head * value_dim + dim) * key_dim;
+  __device__ float* state_row(int slot, int head, int dim) const {
+    return states[slot] + (head * value_dim + dim) * key_dim;
+  }
+  // Loads the warp's 16 rows of Sᵀ, if the document continues a stored state.
+  __device__ void load_state(Strip<kHeadDim>& state, int document, int head, int first_dim) const {
+    const int slot = states ? sequence_slots[document].initial_slot : -1;
+    if (slot < 0) return;
+    state.for_each([&](float& sum, int group, int element) {
+      const int dim = first_dim + warp_index() * 16 + state.row(element);
+      if (dim < value_dim && state.col(group, element) < key_dim)
+        sum = state_row(slot, head, dim)[state.col(group, element)];
+    });
   }
   // Stores the warp's 16 rows of Sᵀ, if the caller asked for the final states.
   __device__ void store_state(Strip<kHeadDim>& state, int document, int head, int first_dim) const {
-    if (!states) return;
+    if (!states || sequence_slots[document].slot < 0) return;
     state.for_each([&](float sum, int group, int element) {
       const int dim = first_dim + warp_index() * 16 + state.row(element);
       if (dim < value_dim && state.col(group, element) < key_dim)

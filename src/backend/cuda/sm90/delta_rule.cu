@@ -87,6 +87,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   } else {
     take_registers();
     Strip<kHeadDim> state{};
+    p.load_state(state, document, head, 0);
     for (int row = begin, item = 0; row < end; row += kChunk, ++item) {
       const ChunkRecord& record = *shared_pointer<const ChunkRecord>(record_at(item));
       Operand<kHeadDim> state_operand;
