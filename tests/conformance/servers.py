@@ -134,8 +134,10 @@ def vllm_settings(command):
     return settings
 
 
-def decode_with_vllm(settings, prompts, new_tokens, scratch):
+def decode_with_vllm(settings, prompts, new_tokens, scratch, **penalties):
     job = scratch / "vllm-job.json"
-    job.write_text(json.dumps({"settings": settings, "prompts": prompts, "new_tokens": new_tokens}))
+    job.write_text(
+        json.dumps({"settings": settings, "prompts": prompts, "new_tokens": new_tokens, "penalties": penalties})
+    )
     run_python("vllm_decoder.py", job, scratch / "vllm-result.json")
     return Decoded(**json.loads((scratch / "vllm-result.json").read_text()))

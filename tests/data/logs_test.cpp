@@ -24,6 +24,37 @@ class Logs : public Data {
 
 TEST_F(Logs, EveryCaseGivesItsExpectedText) { expect_cases("log-cases", 21); }
 
+TEST_F(Logs, ASpansFinishReasonMarksACutReply) {
+  const std::string messages = R"("[{\"role\": \"user\", \"parts\": [{\"type\": \"text\", \"content\": \"Q\"}]}]")";
+  const std::string reply = R"("[{\"role\": \"assistant\", \"parts\": [{\"type\": \"text\", \"content\": \"A\"}]}]")";
+  EXPECT_THAT(
+      outcome(std::format(
+          R"({{"gen_ai.input.messages": {}, "gen_ai.output.messages": {}, "gen_ai.response.finish_reasons": ["length"]}})",
+          messages, reply)),
+      ::testing::EndsWith("A"));
+  EXPECT_THAT(
+      outcome(std::format(R"({{"attributes": [{{"key": "gen_ai.input.messages", "value": {{"stringValue": {}}}}},
+      {{"key": "gen_ai.output.messages", "value": {{"stringValue": {}}}}},
+      {{"key": "gen_ai.response.finish_reasons", "value": {{"arrayValue": {{"values": [{{"stringValue": "length"}}]}}}}}}]}})",
+                          messages, reply)),
+      ::testing::EndsWith("A"));
+}
+
+TEST_F(Logs, AStreamThatEndsAfterAToolsNameIsSkipped) {
+  EXPECT_EQ(
+      outcome_of_reply(R"([{"choices": [{"delta": {"tool_calls": [{"index": 0, "function": {"name": "tide"}}]}}]}])"),
+      "bad_tool_arguments");
+}
+
+TEST_F(Logs, ToolsThatLangChainLogsAsTurnsAreDefinitions) {
+  const std::string tool = R"({"type": "function", "function": {"name": "tide", "parameters": {"type": "object"}}})";
+  const auto context_of = [&](const std::string& input) {
+    return contexts(read_text(std::format(R"({{"type": "GENERATION", "input": {}, "output": "A"}})", input)).at(0));
+  };
+  EXPECT_EQ(context_of(std::format(R"([{{"role": "user", "content": "Q"}}, {{"role": "tool", "content": {}}}])", tool)),
+            context_of(std::format(R"({{"messages": [{{"role": "user", "content": "Q"}}], "tools": [{}]}})", tool)));
+}
+
 TEST_F(Logs, AnyLevelMayBeAStringOfJson) {
   for (const char* name :
        {"proxy-chat", "proxy-anthropic", "batch-joined", "litellm-payload", "otel-spans", "responses-items",

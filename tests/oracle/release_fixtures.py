@@ -119,18 +119,28 @@ def record_runs(out):
     return runs
 
 
-def record_run_with_input(out):
+def rows_with_input():
     """The release reads these rows without their `input`, so a later release makes other samples from them."""
-    rows = [{"prompt": f"Tide {row}?", "input": "In May.", "response": "It rises at six."} for row in range(24)]
+    return [{"prompt": f"Tide {row}?", "input": "In May.", "response": "It rises at six."} for row in range(24)]
+
+
+def rows_of_sessions():
+    """Each row gives two samples, which the release puts in different steps."""
+    answer = {"role": "assistant", "reasoning_content": "The moon.", "content": "At six."}
+    questions = [{"role": "user", "content": f"{row}: " + "When does the tide rise? " * 3} for row in range(12)]
+    return [{"messages": [question, answer, {"role": "user", "content": "And?"}, answer]} for question in questions]
+
+
+def record_run_on(rows, out):
     (PROJECT / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     command = STOPPED_RUNS["default"].replace("chat.jsonl", "rows.jsonl")
     shutil.rmtree(PROJECT / "cache", ignore_errors=True)
-    stop_half_way(command, "with-input")
-    shutil.copytree(PROJECT / "with-input", out / "run", ignore=shutil.ignore_patterns(".*", "drafter", "tensorboard"))
+    stop_half_way(command, out.name)
+    shutil.copytree(PROJECT / out.name, out / "run", ignore=shutil.ignore_patterns(".*", "drafter", "tensorboard"))
     shutil.copytree(PROJECT / "cache/tokens", out / "cache/tokens")
     shutil.copy(PROJECT / "rows.jsonl", out)
-    run(f"{command} --out with-input")
-    steps = [{"loss": row["loss"]} for row in metrics_of("with-input")]
+    run(f"{command} --out {out.name}")
+    steps = [{"loss": row["loss"]} for row in metrics_of(out.name)]
     (out / "record.json").write_text(json.dumps({"command": command, "steps": steps}, indent=1) + "\n")
 
 
@@ -181,7 +191,8 @@ def main(out):
     record["regenerate"] = record_regenerated(out)
     record["identities"] = [record_identity(*entry) for entry in enumerate(IDENTITIES)]
     (out / "record.json").write_text(json.dumps(record | record_interface(), indent=1) + "\n")
-    record_run_with_input(out / "with-input")
+    record_run_on(rows_with_input(), out / "with-input")
+    record_run_on(rows_of_sessions(), out / "sessions")
 
 
 if __name__ == "__main__":

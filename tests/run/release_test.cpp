@@ -104,6 +104,20 @@ TEST_F(Release, ARunOnRowsThatNowReadDifferentlyKeepsItsCacheOrGoesOnAndWarns) {
   EXPECT_THAT(run(command + " --out edited"), Ends(2, "--data was"));
 }
 
+TEST_F(Release, ARunOnSessionsKeepsItsStepsOfSingleSamples) {
+  const Json record = read_json_file(stored("sessions/record.json"));
+  const std::string command = record["command"];
+  copy(stored("sessions/rows.jsonl"), "rows.jsonl");
+  copy(stored("sessions/run"), "resumed");
+  ASSERT_THAT(run(command + " --out resumed"), Ends(0, "resuming after step 6 of 12"));
+  ASSERT_THAT(run(command + " --out fresh"), Ends(0));
+  for (size_t step = 6; step < 12; ++step) {
+    const double loss = record["steps"][step]["loss"];
+    EXPECT_NEAR(project_.metrics("resumed")[step]["loss"], loss, 1e-4 * loss);
+  }
+  EXPECT_NE(project_.metrics("fresh")[0]["tokens"], project_.metrics("resumed")[0]["tokens"]);
+}
+
 TEST_F(Release, ItsCommandsTrainAsTheyDid) {
   for (const auto& [name, entry] : record_["runs"].items()) {
     SCOPED_TRACE(name);

@@ -42,9 +42,14 @@ struct StreamedChoice {
 
   Value whole() const {
     jinja::List tool_calls;
-    for (const auto& [index, call] : calls)
+    const bool is_cut = says_cut_short(with_fields({}, {{"finish_reason", finish_reason}}));
+    for (const auto& [index, call] : calls) {
+      // Empty arguments would read as a whole call without any, which the model did not make.
+      if (is_cut && call.arguments.empty())
+        throw SkipRow("bad_tool_arguments", "the stream ends before the arguments of " + excerpt(call.name));
       tool_calls.push_back(with_fields(
           {}, {{"id", call.id}, {"name", Value::string(call.name)}, {"arguments", Value::string(call.arguments)}}));
+    }
     return turn_of("assistant", {{"content", Value::string(content)},
                                  {"reasoning_content", Value::string(reasoning)},
                                  {"tool_calls", Value::list(std::move(tool_calls))},

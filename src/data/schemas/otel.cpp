@@ -16,7 +16,11 @@ Value attributes_of(const Value& row) {
   if (!attributes.is_list()) return attributes.is_dict() ? attributes : row;
   jinja::Dict entries;
   for (const Value& attribute : attributes.items()) {
-    if (attribute["key"].is_string()) entries.emplace_back(attribute["key"].text(), attribute["value"]["stringValue"]);
+    jinja::List texts;
+    for (const Value& item : items_of(attribute["value"]["arrayValue"]["values"])) texts.push_back(item["stringValue"]);
+    if (attribute["key"].is_string())
+      entries.emplace_back(attribute["key"].text(),
+                           texts.empty() ? attribute["value"]["stringValue"] : Value::list(std::move(texts)));
   }
   return with_fields({}, entries);
 }
@@ -39,8 +43,11 @@ RowContent read_span(const Value& row, const RowContext& context) {
                                          {"system", attribute("system_instructions")},
                                          {"tools", attribute("tool.definitions")},
                                          {"messages", attribute("input.messages")}});
+  const Value reasons = attribute("response.finish_reasons");
   const Value reply =
-      with_fields({}, {{"model", attribute("response.model")}, {"choices", attribute("output.messages")}});
+      with_fields({}, {{"model", attribute("response.model")},
+                       {"finish_reason", reasons.is_list() && reasons.truthy() ? reasons.items().front() : reasons},
+                       {"choices", attribute("output.messages")}});
   const bool has_failed = attributes["error.type"].truthy();
   return read_logged_call(request, has_failed ? failed_reply() : reply["choices"].is_list() ? reply : Value(), context);
 }
