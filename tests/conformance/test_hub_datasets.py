@@ -59,7 +59,8 @@ CASES = [
 LOAD = """
 import json, sys, datasets
 cases = json.loads(sys.argv[1])
-print(json.dumps([list(datasets.load_dataset(name, config, split=split)["prompt"]) for name, _, config, split in cases]))
+loaded = [datasets.load_dataset(name, config, split=split) for name, _, config, split in cases]
+print(json.dumps([list(rows["prompt"]) for rows in loaded]))
 """
 
 
