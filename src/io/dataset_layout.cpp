@@ -6,6 +6,7 @@
 #include <format>
 #include <map>
 #include <regex>
+#include <set>
 #include <span>
 #include "core/error.h"
 #include "core/log.h"
@@ -77,15 +78,23 @@ std::vector<DatasetLayout::Split> splits_by_name(const std::filesystem::path& fo
     const std::string within = name.substr(skipped);
     if (std::smatch match; std::regex_match(within, match, sharded)) found[match[1]].push_back(name);
   }
-  // A split's keyword is looked for in the folders' names, and then in the files'.
-  for (const char* form : {R"((^|[/\-._ 0-9])({})([\-._ 0-9][^/]*)?/)", R"((^|[/\-._ 0-9])({})[\-._ 0-9][^/]*$)"}) {
+  // A split's keywords are looked for in the folders' names, and then in the files'. The files come in the order of the
+  // keywords and patterns, as they do in `datasets`.
+  static const std::map<std::string, Names> keywords{{"train", {"train", "training"}},
+                                                     {"validation", {"validation", "valid", "dev", "val"}},
+                                                     {"test", {"test", "testing", "eval", "evaluation"}}};
+  const std::string separator = "[-._ 0-9]";
+  for (const Names& forms : {Names{"**/{0}/**", "**/{0}{1}*/**", "**/*{1}{0}/**", "**/*{1}{0}{1}*/**"},
+                             Names{"**/{0}{1}*", "**/*{1}{0}{1}*"}}) {
     if (!found.empty()) break;
-    for (const auto& [split, keywords] : {std::pair("train", "train|training"),
-                                          {"validation", "validation|valid|dev|val"},
-                                          {"test", "test|testing|eval|evaluation"}}) {
-      const std::regex pattern(std::vformat(form, std::make_format_args(keywords)));
-      for (const std::string& name : all) {
-        if (std::regex_search(name.substr(skipped), pattern)) found[split].push_back(name);
+    for (const auto& [split, its_keywords] : keywords) {
+      std::set<std::string> taken;
+      for (const std::string& keyword : its_keywords) {
+        for (const std::string& form : forms) {
+          for (const std::string& name :
+               glob(folder / std::vformat(form, std::make_format_args(keyword, separator)), all))
+            if (taken.insert(name).second) found[split].push_back(name);
+        }
       }
     }
   }
