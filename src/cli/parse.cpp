@@ -153,6 +153,13 @@ class Parser {
     }
   }
 
+  // A flag on the command line overrides the file's value for any flag that it excludes.
+  bool is_overridden(const std::string& flag) const {
+    const CLI::Option* option = app_.get_option_no_throw("--" + flag);
+    return option != nullptr &&
+           std::ranges::any_of(option->get_excludes(), [](const CLI::Option* other) { return other->count() > 0; });
+  }
+
   void inspect_config(const std::string& file, ConfigFile::Items& items) {
     note_sources();
     output_.config_file = file;
@@ -178,7 +185,8 @@ class Parser {
                           ? "write each line as `flag = value`, without dashes before the flag; " + see_help()
                           : std::format("write `{}`, or {}", nearest, see_help()));
     }
-    std::erase_if(items, [&](const CLI::ConfigItem& item) { return !has_flag(offered_, item.name); });
+    std::erase_if(
+        items, [&](const CLI::ConfigItem& item) { return !has_flag(offered_, item.name) || is_overridden(item.name); });
   }
 
   const Usage& usage_;

@@ -28,6 +28,7 @@ SettingTable table_of(ExtractSettings& settings) {
   add_target_settings(table, common);
   table.add("out", &common.out, "The folder to write, or to resume").required();
   add_training_data_settings(table, common);
+  table.add("validation", &common.validation, "Data that `train --validation` will name, to extract after --data");
 
   table.start_group("Features");
   table.add(of_train.at("taps"));

@@ -144,6 +144,7 @@ PrepareReport prepare(const PrepareSettings& settings, const CommandContext& con
   TokenCacheDir cache_dir(context.cache, context.log);
   const Prepared prepared = prepare_tokens(preparation, cache_dir, context.log);
   const DataSummary& summary = prepared.summary;
+  summary.warn_of_clipping(context.log);
   const std::filesystem::path cache = cache_dir.file(prepared.key);
   Json json = statistics(summary);
   json.update({{"cache", cache},

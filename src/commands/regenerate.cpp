@@ -89,7 +89,7 @@ SettingTable table_of(RegenerateSettings& settings) {
       table, settings,
       {.limit = "all",
        .sampling = "with top-k, top-p and the penalties, as generation_config.json or the server has it",
-       .batch = "128 on a GPU, else 32; fewer to fit"});
+       .batch = "on a GPU as many as fit, up to 1,024; else 32"});
   add_devices_setting(table, settings.machine);
 
   table.start_group("A server in place of this machine");
@@ -119,7 +119,7 @@ Json regenerate(RegenerateSettings settings, const CommandContext& context) {
   if (settings.target.empty() && endpoint.url.empty())
     throw UserError("draftsmith regenerate", "--target or --endpoint is required",
                     "see `draftsmith regenerate --help`");
-  settings.data = list_data_files(settings.data, settings.out, context.hub, context.log);
+
   refuse_unusable_data(settings);
   if (!endpoint.url.empty()) {
     endpoint.api_key = variable({"OPENAI_API_KEY"});
@@ -130,6 +130,7 @@ Json regenerate(RegenerateSettings settings, const CommandContext& context) {
   RegeneratedFile output(settings.out, recorded_settings(settings), context.log);
   require_same_roles(output, settings);
   const HubSettings hub = context.hub.pinned_to(output.commits());
+  settings.data = list_data_files(settings.data, settings.out, hub, context.log);
   std::optional<ChatModel> model;
   if (endpoint.url.empty()) {
     require_same_model(output, model.emplace(settings, hub, context.log), settings);

@@ -56,19 +56,18 @@ void DataSummary::warn_of_examples(Files files, Log& log) const {
   for (const SkippedRow& row : examples) warn_of_skip(row.place(files), {row.cause, row.detail}, log);
 }
 
-void DataSummary::warn_of_clipping(Log& log) const {
+void DataSummary::warn_of_clipping(Log& log, std::string_view condition) const {
   const double percent =
       100 * static_cast<double>(clipped_tokens) / static_cast<double>(clipped_tokens + supervised_tokens);
   if (percent > 1)
-    log.warn(std::format("the length limit clips {:.{}f}% of the supervised tokens; --max-length {} would keep them",
-                         percent, percent < 10 ? 1 : 0, needed_length));
+    log.warn(std::format("the length limit clips {:.{}f}% of the supervised tokens; --max-length {} would keep them{}",
+                         percent, percent < 10 ? 1 : 0, needed_length, condition));
 }
 
 void DataSummary::log_totals(Log& log) const {
   log.info(std::format("data: {} rows, {} kept, {}; {} samples, {} tokens, {} supervised", rows, kept,
                        count_skips(skipped), samples(), tokens(), supervised_tokens));
   for (const auto& [remark, count] : remarks) log.info(std::format("data: {} of {} rows {}", count, kept, remark));
-  warn_of_clipping(log);
 }
 
 Json DataSummary::to_json() const {

@@ -41,8 +41,8 @@ struct DataSummary {
   int64_t length_at(double share) const;
 
   void warn_of_examples(Files files, Log& log) const;
-  // Warns if more than 1% of the supervised tokens are clipped.
-  void warn_of_clipping(Log& log) const;
+  // Warns if more than 1% of the supervised tokens are clipped. `condition` says what a longer limit would also need.
+  void warn_of_clipping(Log& log, std::string_view condition = "") const;
   void log_totals(Log& log) const;
   Json to_json() const;
   // Throws the JSON library's exceptions.

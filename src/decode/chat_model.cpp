@@ -18,10 +18,10 @@ ChatModel::ChatModel(const DecodeSettings& settings, const HubSettings& hub, Log
           folder_, settings.adapter.empty() ? "" : locate_model(settings.adapter, ModelFiles::kAdapter, hub, log),
           settings, log)),
       format_(text_.chat_template) {
-  read_generation_settings();
+  read_generation_settings(log);
 }
 
-void ChatModel::read_generation_settings() {
+void ChatModel::read_generation_settings(Log& log) {
   const std::filesystem::path file = folder_ / "generation_config.json";
   const jinja::Value generation = read_optional_json_object(file);
   const jinja::Value config = read_json_object(folder_ / "config.json");
@@ -46,6 +46,9 @@ void ChatModel::read_generation_settings() {
   recommended_.penalties = {.repetition = static_cast<float>(number("repetition_penalty", 1, 1e-2, 100)),
                             .frequency = static_cast<float>(number("frequency_penalty", 0, -2, 2)),
                             .presence = static_cast<float>(number("presence_penalty", 0, -2, 2))};
+  for (const char* key : {"min_p", "no_repeat_ngram_size"}) {
+    if (generation[key].truthy()) log.warn(std::format("{}: {} is not supported, and is left out", file.string(), key));
+  }
   if (!generation["do_sample"].truthy()) return;
   recommended_.temperature = static_cast<float>(number("temperature", 1, 0, 100));
   recommended_.top_k = std::max(0, static_cast<int32_t>(number("top_k", 0, -1, 1e9)));

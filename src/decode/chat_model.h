@@ -34,7 +34,7 @@ class ChatModel {
   std::string text_of(const Answer& answer) const;
 
  private:
-  void read_generation_settings();
+  void read_generation_settings(Log& log);
 
   std::filesystem::path folder_;
   TargetConfig config_;

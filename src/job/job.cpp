@@ -70,7 +70,9 @@ JobData stored_data(const Job& job, const TrainSettings& settings, const JobData
   if (given.tokens && given.tokens->fingerprint() != manifest.data && !given.is_read_differently) {
     throw UserError(settings.features.string(),
                     "was made from other samples than --data gives (--max-length and the template count too)",
-                    "leave out --data, since the folder holds its own samples; or extract again");
+                    settings.validation.empty()
+                        ? "leave out --data, since the folder holds its own samples; or extract again"
+                        : "extract again, with the same --data and --validation");
   }
   const std::filesystem::path file = settings.features / FeatureManifest::kTokensName;
   JobData data{{manifest.data_names.begin(), manifest.data_names.end()},
@@ -167,6 +169,7 @@ void Job::read_all_samples(const TrainSettings& settings, const HubSettings& hub
   const auto [tokenizer, chat_template] = TextFiles::load(model_folder, adapter_folder, settings, log);
   data = JobData::list(settings, hub, log);
   data.prepare(settings, target.vocabulary, tokenizer, chat_template, is_earlier_data, log);
+  data.tokens->summary().warn_of_clipping(log);
   samples = {.train = data.tokens->samples()};
 }
 

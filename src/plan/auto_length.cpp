@@ -7,10 +7,14 @@ namespace draftsmith {
 void read_data_that_fits(Device& device, TrainSettings& settings, Job& job, const MemoryBudget& budget,
                          const HubSettings& hub, Log& log, const std::string& earlier_samples) {
   job.read_data(settings, hub, log, earlier_samples);
-  if (!settings.has_auto_length()) return;
   const int64_t longest = job.data.tokens->summary().length_at(1);
   // Stored features keep their lengths.
-  settings.max_length = job.features ? longest : longest_that_fits(device, settings, job, budget, longest);
+  if (settings.has_auto_length() && job.features) settings.max_length = longest;
+  if (!settings.has_auto_length()) {
+    const std::string_view unless_stored = earlier_samples.empty() ? "" : ", in a new run";
+    return job.data.tokens->summary().warn_of_clipping(log, job.features ? ", in a new extraction" : unless_stored);
+  }
+  settings.max_length = longest_that_fits(device, settings, job, budget, longest);
   if (settings.max_length == longest)
     return log.info(std::format("data: --max-length auto is {}, which clips nothing", longest));
   log.info(
@@ -21,6 +25,7 @@ void read_data_that_fits(Device& device, TrainSettings& settings, Job& job, cons
     throw UserError("--data", "names a pipe, which cannot be read again at that length",
                     std::format("pass --max-length {}", settings.max_length));
   job.read_data(settings, hub, log, earlier_samples);
+  job.data.tokens->summary().warn_of_clipping(log, ", with more memory");
 }
 
 }  // namespace draftsmith

@@ -38,6 +38,11 @@ bool is_cut_off_row(std::string_view line) {
   return line.starts_with(kRowStart) || kRowStart.starts_with(line);
 }
 
+// A longer limit lets the prompts that were skipped be answered, and changes no other answer that ended by itself.
+bool is_longer_limit(const jinja::Value& now, const jinja::Value& before) {
+  return !now.is_missing() && before.is_integral() && (!now.is_integral() || now.as_int() > before.as_int());
+}
+
 }  // namespace
 
 RegeneratedFile::RegeneratedFile(std::filesystem::path file, jinja::Value settings, Log& log)
@@ -81,6 +86,7 @@ bool RegeneratedFile::take_entry(std::string_view line, int64_t bytes) try {
     for (const auto& [flag, unused] : either.entries()) {
       const auto shown = [&](const jinja::Value& all) { return all[flag].is_missing() ? "unset" : to_json(all[flag]); };
       if (shown(settings_) == shown(record["settings"])) continue;
+      if (flag == "max-length" && is_longer_limit(settings_[flag], record["settings"][flag])) continue;
       throw UserError(
           file_.string(),
           std::format("was begun with --{} {}, and now it is {}", flag, shown(record["settings"]), shown(settings_)),

@@ -105,3 +105,12 @@ def test_rows_are_those_of_datasets(case, hub, theirs, smollm2, tmp_path, monkey
         assert f"user\\n{prompt}<" in json.dumps(sample["parts"])
     scan = scan_cache_dir(tmp_path)
     assert scan.warnings == [] and [repository.repo_id for repository in scan.repos] == [case[0]]
+
+
+def test_regenerate_records_the_commit(hub, smollm2, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", hub)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    out = tmp_path / "own.jsonl"
+    run("draftsmith", "regenerate", target=smollm2, data="hf://datasets/acme/flat", out=out, limit=1, max_new_tokens=2)
+    (revision,) = next(iter(scan_cache_dir(tmp_path).repos)).revisions
+    assert list(json.loads(out.read_text())["regenerated"]["commits"].values()) == [revision.commit_hash]

@@ -82,6 +82,9 @@ TEST_F(Regenerate, WithAnAutomaticLengthAnswersALongPrompt) {
   EXPECT_THAT(run({}, "fixed.jsonl"), Ends(0, "2 of 3 rows"));
   EXPECT_THAT(run({"--max-length", "auto", "--batch", "2"}), Ends(0, "auto is now 16384", "3 of 3 rows"));
   EXPECT_EQ(read_rows(out_)[0]["regenerated"]["settings"]["max-length"], "auto");
+  EXPECT_THAT(run({"--max-length", "8000"}, "fixed.jsonl"), Ends(2, "was begun with --max-length 8192"));
+  EXPECT_THAT(run({"--max-length", "9000", "--batch", "2"}, "fixed.jsonl"), Ends(0, "3 of 3 rows"));
+  EXPECT_THAT(run({"--max-length", "auto"}, "fixed.jsonl"), Ends(0, "3 of 3 rows"));
 }
 
 TEST_F(Regenerate, TakesPenaltiesFromTheGenerationConfigUnlessBegunWithout) {

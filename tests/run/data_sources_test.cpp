@@ -38,8 +38,29 @@ TEST_F(Sources, WithWeightsAreEachHeldOut) {
               result["eval_acceptance_length_by_source"].contains(agents_));
 }
 
+TEST_F(Sources, WithAWeightOfZeroAreLeftOutAltogether) {
+  const Words flags{"--held-out", "2", "--steps", "3"};
+  const Json alone = summary(flags + Words{"--data", chats_, "--data-weight", "1"}, "alone");
+  const Json beside = summary(flags + Words{"--data", chats_, agents_, "--data-weight", "1", "0"}, "beside");
+  EXPECT_EQ(beside["loss"], alone["loss"]);
+  EXPECT_EQ(beside["eval_loss"], alone["eval_loss"]);
+}
+
+TEST_F(Sources, ForValidationOverrideAFilesHeldOutAndAreExtractedToo) {
+  summary({"--held-out", "2", "--steps", "1"});
+  const Outcome second = project_.call({"train", "--config", project_.folder / "run/config.toml", "--validation",
+                                        agents_, "--out", project_.folder / "second", "--max-length", "180"});
+  ASSERT_THAT(second, Ends(0));
+  const std::string config = project_.folder / "second/config.toml";
+  const std::string features = project_.folder / "features";
+  ASSERT_THAT(project_.call({"extract", "--config", config, "--out", features, "--no-target-check"}),
+              Ends(0, "would keep them"));
+  EXPECT_THAT(project_.call({"train", "--config", config, "--features", features, "--out", project_.folder / "third"}),
+              Ends(0, "would keep them, in a new extraction"));
+}
+
 TEST_F(Sources, RefuseWeightsThatCannotHold) {
-  project_.expect_refusal({"--data", chats_, agents_, "--data-weight", "1"}, "has 1 values, and --data has 2");
+  project_.expect_refusal({"--data", chats_, agents_, "--data-weight", "1"}, "which has 2, and it has 1");
   project_.expect_refusal({"--data", chats_, agents_, "--data-weight", "0", "0"}, "0 for every source");
   project_.expect_refusal({"--data", chats_, agents_, "--data-weight", "1", "1", "--max-length", "80"}, agents_,
                           "has a weight");
@@ -94,7 +115,8 @@ TEST_F(Sources, WithAnAutomaticLengthKeepWhatTheMemoryHolds) {
   EXPECT_THAT(project_.train(flags + Words{"--dry-run"}, "planned"), Ends(0, "--max-length auto is 9000"));
   write_row(900000);
   const Outcome outcome = project_.train(flags + Words{"--dry-run", "--gpu-memory", "1.5", "--json"}, "small");
-  ASSERT_THAT(outcome, Ends(0, "which is what the memory holds", "--max-length 900000 would keep them"));
+  ASSERT_THAT(outcome,
+              Ends(0, "which is what the memory holds", "--max-length 900000 would keep them, with more memory"));
   EXPECT_THAT(Json::parse(outcome.out)["planned_peak_gb"].get<double>(),
               ::testing::AllOf(::testing::Gt(1.45), ::testing::Le(1.5)));
 }
