@@ -37,6 +37,7 @@ class DryRunGpu final : public Device {
     // A matmul needs cuBLASLt's workspace, and a second output for tuning or for scaling.
     register_op<ops::Matmul>(
         [this](const ops::Matmul& op) { alloc((int64_t{64} << 20U) + (op.addend ? op.out.bytes() + 256 : 0)); });
+    register_op<ops::SymmetricMatmul>([this](const ops::SymmetricMatmul&) { alloc(int64_t{64} << 20U); });
     // The backward pass needs the accumulators of dQ, and three numbers for each query row and head.
     register_op<ops::AttentionBackward>([this](const ops::AttentionBackward& op) {
       alloc(kLittle + 4 * (op.d_q.rows + 130) * (op.d_q.cols + 3 * op.forward.heads()));
@@ -57,6 +58,7 @@ class DryRunGpu final : public Device {
   bool is_gpu() const override { return true; }
   DType preferred_dtype() const override { return DType::kBF16; }
   bool computes_fp8() const override { return true; }
+  bool scales_fp8_apart() const override { return true; }
   int64_t bytes_in_use() const override { return kContext; }
   int64_t bytes_free() const override { return bytes_ - kContext; }
   Memory allocate_pinned(int64_t) override { fail_check("only a dry run"); }

@@ -33,6 +33,8 @@ void to_floats(const std::byte* in, DType dtype, int64_t count, float* out) {
 void from_floats(const float* in, int64_t count, DType dtype, std::byte* out) {
   if (dtype == DType::kBF16) {
     convert(in, count, reinterpret_cast<BFloat16*>(out));
+  } else if (dtype == DType::kF16) {
+    convert(in, count, reinterpret_cast<_Float16*>(out));
   } else {
     DS_CHECK(dtype == DType::kF32);
     std::memcpy(out, in, count * sizeof(float));

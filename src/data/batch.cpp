@@ -50,6 +50,7 @@ void share_prefixes(std::span<Batch> batches, std::shared_ptr<const PrefixTree> 
 int64_t target_tokens(std::span<const Batch> batches) {
   int64_t tokens = 0;
   for (const PrefixTree* last = nullptr; const Batch& batch : batches) {
+    if (!batch.replay.is_first) continue;
     if (!batch.tree) tokens += batch.rows();
     if (batch.tree && batch.tree.get() != last) tokens += std::ssize(batch.tree->tokens);
     last = batch.tree.get();

@@ -35,6 +35,14 @@ struct Batch {
   std::vector<int32_t> anchors;  // rows, ascending
   int64_t data_shard = 0;        // of n ranks in the same role, rank data_shard % n takes the batch
 
+  // With replay, the same documents come again in later steps, as a batch with the same id.
+  struct Replay {
+    std::pair<int64_t, int64_t> id;
+    bool is_first = true;
+    bool is_last = true;
+  };
+  Replay replay;
+
   // With the prefix cache, the target reads this tree instead of the documents. Consecutive batches may share a tree.
   std::shared_ptr<const PrefixTree> tree;
   std::vector<int32_t> tree_rows;  // by row
@@ -49,7 +57,8 @@ struct Batch {
 
 // Gives the batches one tree of all their documents, which extends `common` if that is not null.
 void share_prefixes(std::span<Batch> batches, std::shared_ptr<const PrefixTree> common);
-// Returns the tokens that the target reads for the batches, without the common prefixes.
+// Returns the tokens that the target reads for the batches, without the common prefixes. It does not read a replayed
+// batch.
 int64_t target_tokens(std::span<const Batch> batches);
 // Returns a batch that needs at least as much memory as any batch within `bounds`. It is valid only in a dry run.
 Batch largest_batch(const BatchBounds& bounds, int64_t block_size);

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "core/tensor.h"
 #include "data/anchors.h"
 
 namespace draftsmith {
@@ -22,26 +23,44 @@ BatchPlan::BatchPlan(std::span<const SampleView> samples, const Settings& settin
   anchors_.reserve(samples.size());
   for (const SampleView& sample : samples) anchors_.push_back(anchor_count(sample, settings.anchor_rate));
 
+  settings_.steps = ceil_div(settings.steps, settings.replay);
+  plan_fresh_steps();
+
+  const Position& first = first_epochs_.front()->end;
+  replay_ = {fresh_steps_, settings.replay, std::min(settings.replay_window, first.tokens) * first.step / first.tokens};
+  steps_ = settings.steps > 0 ? settings.steps : fresh_steps_ * settings.replay;
+  tokens_ = std::llround(static_cast<double>(fresh_tokens_) *
+                         (static_cast<double>(steps_) / static_cast<double>(fresh_steps_)));
+}
+
+void BatchPlan::plan_fresh_steps() {
   // These bound the time and memory that planning takes, however long the run is.
   constexpr int64_t kMinPlannedEpochs = 16;
   constexpr int64_t kMaxPlannedSamples = 500'000;
   Position end;
   const auto is_complete = [&] {
-    return settings.steps > 0 ? end.step >= settings.steps : end.epoch >= settings.epochs;
+    return settings_.steps > 0 ? end.step >= settings_.steps : end.epoch >= settings_.epochs;
   };
-  while (!is_complete() && (end.epoch < kMinPlannedEpochs || end.epoch * std::ssize(samples) < kMaxPlannedSamples)) {
+  while (!is_complete() && (end.epoch < kMinPlannedEpochs || end.epoch * std::ssize(samples_) < kMaxPlannedSamples)) {
     const Epoch& epoch = *first_epochs_.emplace_back(pack_epoch(end));
     for (const Step& step : epoch.steps) {
       bounds_.include(micro_batcher_.bounds_of(step.micro_batches));
-      for (const MicroBatchSamples& micro_batch : step.micro_batches) bounds_.include(bounds_of(micro_batch.samples));
+      int64_t tokens = 0;
+      for (const MicroBatchSamples& micro_batch : step.micro_batches) {
+        const BatchBounds size = bounds_of(micro_batch.samples);
+        bounds_.include(size);
+        tokens += size.rows;
+      }
+      most_tokens_in_step_ = std::max(most_tokens_in_step_, tokens);
     }
     end = epoch.end;
   }
-  steps_ = end.step;
-  tokens_ = end.tokens;
+  fresh_steps_ = end.step;
+  fresh_tokens_ = end.tokens;
   if (is_complete()) return;
-  steps_ = settings.steps > 0 ? settings.steps : end.step * settings.epochs / end.epoch;
-  tokens_ = std::llround(static_cast<double>(end.tokens) * static_cast<double>(steps_) / static_cast<double>(end.step));
+  fresh_steps_ = settings_.steps > 0 ? settings_.steps : end.step * settings_.epochs / end.epoch;
+  fresh_tokens_ =
+      std::llround(static_cast<double>(end.tokens) * static_cast<double>(fresh_steps_) / static_cast<double>(end.step));
   bounds_.include(bounds_of_any_packing());
 }
 
@@ -92,15 +111,16 @@ BatchBounds BatchPlan::bounds_of_any_packing() const {
   return {std::min(capacity, shortest.rows), shortest.documents, richest.anchors};
 }
 
-std::shared_ptr<const BatchPlan::Step> BatchPlan::step_at(int64_t step) const {
-  DS_CHECK(step >= 0 && step < steps_);
+std::shared_ptr<const BatchPlan::Step> BatchPlan::fresh_step_at(int64_t step) const {
+  DS_CHECK(step >= 0 && step < fresh_steps_);
   const auto find_in = [&](const auto& epochs) {
     const auto& epoch = *std::ranges::upper_bound(epochs, step, {}, [](const auto& one) { return one->end.step; });
     return std::shared_ptr<const Step>(epoch, &epoch->steps[step - epoch->start.step]);
   };
   if (step < first_epochs_.back()->end.step) return find_in(first_epochs_);
 
-  // The loop, and the threads that read ahead of it, are never more than a few steps apart.
+  // The loop, and the threads that read ahead of it, are never more than a few steps apart, and replay looks back one
+  // epoch.
   constexpr size_t kKeptEpochs = 8;
   const std::scoped_lock lock(mutex_);
   if (recent_epochs_.empty() || step < recent_epochs_.front()->start.step) recent_epochs_ = {first_epochs_.back()};
@@ -109,6 +129,24 @@ std::shared_ptr<const BatchPlan::Step> BatchPlan::step_at(int64_t step) const {
     if (recent_epochs_.size() > kKeptEpochs) recent_epochs_.pop_front();
   }
   return find_in(recent_epochs_);
+}
+
+int64_t BatchPlan::tokens_before(int64_t step) const {
+  if (step >= steps_) return tokens_;
+  int64_t tokens = 0;
+  for (int64_t number = 0; number < settings_.replay; ++number) {
+    const int64_t count = replay_.count_before(step, number);
+    tokens += count < fresh_steps_ ? fresh_step_at(count)->tokens_before : fresh_tokens_;
+  }
+  return tokens;
+}
+
+std::vector<Batch> BatchPlan::micro_batches(int64_t step) const {
+  const ReplayOrder::Use use = replay_.at(step);
+  std::vector<Batch> batches = batches_of(step, step_at(step)->micro_batches);
+  for (int64_t index = 0; Batch& batch : batches)
+    batch.replay = {{use.fresh_step, index++}, use.number == 0, use.number + 1 == settings_.replay};
+  return batches;
 }
 
 SampleIndices BatchPlan::samples_of(int64_t step) const {
@@ -121,7 +159,8 @@ SampleIndices BatchPlan::samples_of(int64_t step) const {
 
 std::vector<Batch> BatchPlan::batches_of(int64_t step, std::span<const MicroBatchSamples> micro_batches) const {
   // With weights, an epoch may take a sample several times, and each use needs its own anchors.
-  const int64_t use = settings_.source_weights.empty() ? epoch_of(step) : step;
+  const int64_t use =
+      settings_.source_weights.empty() ? epoch_of(step) * settings_.replay + replay_.at(step).number : step;
   return micro_batcher_.build(micro_batches, [&](Batch& batch, int64_t index) {
     const uint64_t anchor_key = random_key(settings_.seed, RandomStream::kAnchors, use, index);
     batch.add(samples_[index], draw_anchors(samples_[index], settings_.anchor_rate, anchor_key),

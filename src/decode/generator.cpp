@@ -11,7 +11,7 @@ Generator::Generator(Device& device, Target& target, Proposer* proposer, Setting
     : settings_(std::move(settings)),
       passes_(device, target, proposer, settings_.sampling,
               {settings_.batch, settings_.length, settings_.max_pages, settings_.draft_tokens,
-               settings_.prefix_cache ? settings_.batch + 4 : 0}),
+               settings_.prefix_cache ? settings_.batch + 4 : 0, settings_.usual_length}),
       pool_(passes_.cache().size) {}
 
 void Generator::submit(Request request) {
@@ -28,8 +28,8 @@ void Generator::submit(Request request) {
 }
 
 size_t Generator::admit() {
-  // A prefill reads all the weights however few prompts it has, so it waits until there is room for several.
-  if (batch() - running() < batch() / 16) return 0;
+  // A prefill of a few short prompts wastes most of its tiles, so prompts wait until there is room for several.
+  if (!is_admitting_ && batch() - running() < batch() / 16) return 0;
   size_t count = 0;
   for (int64_t rows = 0; !waiting_.empty() && running() < batch(); ++count) {
     Entry& next = waiting_.front();
@@ -60,9 +60,9 @@ void Generator::preempt_until_all_fit() {
   }
 }
 
-std::vector<const Sequence*> Generator::last_running(size_t count) const {
+std::vector<const Sequence*> Generator::sequences_of(std::span<const Entry> entries) {
   std::vector<const Sequence*> sequences;
-  for (const Entry& entry : std::span(running_).last(count)) sequences.push_back(&entry.sequence);
+  for (const Entry& entry : entries) sequences.push_back(&entry.sequence);
   return sequences;
 }
 
@@ -82,8 +82,11 @@ void Generator::append(Entry& entry, int32_t token) {
 
 void Generator::prefill(size_t count) {
   const Stopwatch watch;
-  const std::vector<int32_t> next = passes_.prefill(last_running(count));
-  for (size_t i = 0; Entry& entry : std::span(running_).last(count)) {
+  const std::span admitted = std::span(running_).last(count);
+  const std::span decoding = std::span(running_).first(settings_.decodes_in_prefills ? running_.size() - count : 0);
+  const auto [next, step] = passes_.prefill_and_decode(sequences_of(admitted), sequences_of(decoding));
+  if (!decoding.empty()) commit(decoding, step);
+  for (size_t i = 0; Entry& entry : admitted) {
     append(entry, next[i++]);
     ops::SequenceSlot& sequence_slot = entry.sequence.cached.sequence_slot;
     sequence_slot.state_length = sequence_slot.length;
@@ -94,10 +97,14 @@ void Generator::prefill(size_t count) {
 
 void Generator::decode_step() {
   const Stopwatch watch;
-  preempt_until_all_fit();
-  const auto [given, next] = passes_.decode_step(last_running(running_.size()));
-  const size_t rows = given.size() / running_.size();
-  for (size_t first = 0; Entry& entry : running_) {
+  commit(running_, passes_.decode_step(sequences_of(running_)));
+  decode_work_.seconds += watch.seconds();
+}
+
+void Generator::commit(std::span<Entry> entries, const DecodingPasses::Step& step) {
+  const auto& [given, next] = step;
+  const size_t rows = given.size() / entries.size();
+  for (size_t first = 0; Entry& entry : entries) {
     ops::SequenceSlot& sequence_slot = entry.sequence.cached.sequence_slot;
     if (sequence_slot.stores_state()) sequence_slot.state_length = sequence_slot.length;
     VerifyPass pass{.context = sequence_slot.length};
@@ -110,12 +117,14 @@ void Generator::decode_step() {
     decode_work_.tokens += pass.committed;
     first += rows;
   }
-  decode_work_.seconds += watch.seconds();
 }
 
 std::vector<Answer> Generator::advance() {
   DS_CHECK(!idle());
-  if (const size_t count = admit(); count > 0) {
+  preempt_until_all_fit();
+  const size_t count = admit();
+  is_admitting_ = count > 0;
+  if (is_admitting_) {
     prefill(count);
   } else {
     decode_step();

@@ -45,6 +45,9 @@ class Generator {
     int64_t max_pages = INT64_MAX;
     int32_t draft_tokens = INT32_MAX;  // an upper limit, lowered to the proposer's own
     bool prefix_cache = false;
+    // Lets the running sequences take a step in every prefill. Its time then counts as the prefill's.
+    bool decodes_in_prefills = false;
+    int64_t usual_length = DecodingPasses::kUsualLength;
   };
   struct Work {
     int64_t tokens = 0;
@@ -84,10 +87,11 @@ class Generator {
   int64_t pages_for(const Entry& entry) const { return passes_.pages_for(std::ssize(entry.sequence.tokens)); }
   // Moves waiting entries to the end of the running list, and returns how many it moved.
   size_t admit();
+  static std::vector<const Sequence*> sequences_of(std::span<const Entry> entries);
   void preempt_until_all_fit();
-  std::vector<const Sequence*> last_running(size_t count) const;
   void prefill(size_t count);
   void decode_step();
+  void commit(std::span<Entry> entries, const DecodingPasses::Step& step);
   void append(Entry& entry, int32_t token);
 
   Settings settings_;
@@ -95,6 +99,7 @@ class Generator {
   CachePool pool_;
   std::deque<Entry> waiting_;
   std::vector<Entry> running_;  // the oldest first
+  bool is_admitting_ = false;   // whether the last pass was a prefill
   int64_t preemptions_ = 0;
   Work prefill_work_;
   Work decode_work_;

@@ -10,8 +10,7 @@
 namespace draftsmith {
 namespace {
 
-// Cache memory is divided between recurrent states and KV pages as if every sequence had this length.
-constexpr int64_t kUsualLength = 2048;
+constexpr int64_t kTileRows = 128;
 // This much memory is left free for the kernels that the driver loads later.
 constexpr int64_t kSpareGpuBytes = 1'000'000'000;
 // With room for this many keys, a prefill's attention keeps a GPU busy even on short prompts after a long prefix.
@@ -77,6 +76,9 @@ DecodingPasses::DecodingPasses(Device& device, Target& target, Proposer* propose
     device.reserve_arena(arena);
     break;
   }
+  // A GPU's matmuls take rows in tiles, and a tile costs the same however few rows it holds.
+  if (fitting.batch = fit_cache(fitting).slots; fitting.batch < limits.batch && fitting.batch > kTileRows)
+    fitting.batch -= fitting.batch % (fitting.batch > 3 * kTileRows ? kTileRows : kTileRows / 4);
   KvCache::Size size = fit_cache(fitting);
   batch_ = size.slots;
   if (limits.spare_slots > 0) {
@@ -113,10 +115,9 @@ void DecodingPasses::run_largest_passes(int64_t batch, int64_t length) {
   };
   const int64_t count = std::min(batch, max_prefill_rows_);
   const Sequence prompt = make(ceil_div(max_prefill_rows_, count));
-  prefill(std::vector(count, &prompt));
   Sequence running = make(length);
   running.cached.sequence_slot.length = static_cast<int32_t>(length - 1);
-  decode_step(std::vector<const Sequence*>(batch, &running));
+  prefill_and_decode(std::vector(count, &prompt), std::vector<const Sequence*>(batch, &running));
 }
 
 int64_t DecodingPasses::bytes_available() const {
@@ -126,7 +127,7 @@ int64_t DecodingPasses::bytes_available() const {
 KvCache::Size DecodingPasses::fit_cache(const Limits& limits) const {
   const int64_t bytes = bytes_available();
   const int64_t of_longest = pages_for(limits.length);
-  const int64_t of_usual = pages_for(std::min(limits.length, kUsualLength));
+  const int64_t of_usual = pages_for(std::min(limits.length, limits.usual_length));
   int64_t slots = limits.batch;
   while (slots > 1 && cache_bytes(slots, std::max(of_longest, slots * of_usual)) > bytes) --slots;
   const int64_t fitting = (bytes - cache_bytes(slots, 0)) / std::max<int64_t>(1, cache_bytes(0, 1));
@@ -179,18 +180,29 @@ std::vector<int32_t> DecodingPasses::sample(const Tensor& x, Sequences sequences
   return device_.download<int32_t>(op.tokens);
 }
 
-std::vector<int32_t> DecodingPasses::prefill(Sequences sequences) {
+std::vector<int32_t> DecodingPasses::prefill(Sequences sequences) { return prefill_and_decode(sequences, {}).first; }
+
+std::pair<std::vector<int32_t>, DecodingPasses::Step> DecodingPasses::prefill_and_decode(Sequences prompts,
+                                                                                         Sequences running) {
   std::vector<int32_t> tokens;
   std::vector<int32_t> last_rows;
-  const std::vector<ForwardPass::Segment> segments = segments_of(sequences, tokens, last_rows);
+  const std::vector<ForwardPass::Segment> segments = segments_of(prompts, tokens, last_rows);
   const Arena::Scope scope(device_.arena());
   ForwardPass pass = ForwardPass::prefill(device_, segments, cache_.size.ring,
                                           std::max(max_prefill_rows_, std::min(kMaxCopiedKeys, 8 * max_prefill_rows_)));
   pass.cache = &cache_;
+  Step step;
+  if (!running.empty()) {
+    pass.append_decode_step(device_, decode_pass(running));
+    step.given = tokens_to_verify(running);
+    tokens.insert(tokens.end(), step.given.begin(), step.given.end());
+  }
   const Tensor x = run_target(pass, tokens);
-  const Tensor last = device_.arena().alloc(x.dtype, std::ssize(sequences), x.cols);
+  if (!running.empty())
+    step.next = sample(x.row_range(pass.rows_before_decode_step(), std::ssize(step.given)), running, step.given);
+  const Tensor last = device_.arena().alloc(x.dtype, std::ssize(prompts), x.cols);
   device_.run(ops::GatherRows{.table = x, .indices = device_.upload_async(last_rows, DType::kI32), .out = last});
-  return sample(last, sequences);
+  return {sample(last, prompts), std::move(step)};
 }
 
 std::vector<int32_t> DecodingPasses::tokens_to_verify(Sequences sequences) {
@@ -211,12 +223,16 @@ std::vector<int32_t> DecodingPasses::tokens_to_verify(Sequences sequences) {
   return tokens;
 }
 
-DecodingPasses::Step DecodingPasses::decode_step(Sequences sequences) {
+ForwardPass DecodingPasses::decode_pass(Sequences sequences) const {
   std::vector<ForwardPass::Sequence> parts;
   for (const Sequence* sequence : sequences) parts.push_back({&sequence->cached, rows_per_step_});
+  return ForwardPass::decode(device_, cache_, parts);
+}
+
+DecodingPasses::Step DecodingPasses::decode_step(Sequences sequences) {
   const Arena::Scope scope(device_.arena());
   // The pass's tables are uploaded first, so that the device does not idle between drafting and verification.
-  const ForwardPass pass = ForwardPass::decode(device_, cache_, parts);
+  const ForwardPass pass = decode_pass(sequences);
   Step step{.given = tokens_to_verify(sequences)};
   step.next = sample(run_target(pass, step.given), sequences, step.given);
   return step;

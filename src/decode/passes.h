@@ -22,12 +22,16 @@ struct Sequence {
 // Owns the KV cache, and runs prefills and decode steps on the device.
 class DecodingPasses {
  public:
+  // Cache memory is divided between recurrent states and KV pages as if every sequence had this length.
+  static constexpr int64_t kUsualLength = 2048;
+
   struct Limits {
     int64_t batch = 1;
     int64_t length = 0;
     int64_t pages = INT64_MAX;
     int32_t draft_tokens = INT32_MAX;
     int64_t spare_slots = 0;  // for cached prefixes, as far as memory is left
+    int64_t usual_length = kUsualLength;
   };
   struct Step {
     std::vector<int32_t> given;  // by row: each sequence's last token, then its draft tokens
@@ -47,6 +51,8 @@ class DecodingPasses {
   // Returns each sequence's next token.
   std::vector<int32_t> prefill(Sequences sequences);
   Step decode_step(Sequences sequences);
+  // Does both in one forward pass, and returns what each would. `running` may be empty.
+  std::pair<std::vector<int32_t>, Step> prefill_and_decode(Sequences prompts, Sequences running);
 
  private:
   KvCache allocate_in(int64_t slots, int64_t pages, Arena& memory) const;
@@ -54,6 +60,7 @@ class DecodingPasses {
   void run_largest_passes(int64_t batch, int64_t length);
   int64_t bytes_available() const;
   KvCache::Size fit_cache(const Limits& limits) const;
+  ForwardPass decode_pass(Sequences sequences) const;
   // Runs the target, and returns the residual stream in the arena.
   Tensor run_target(const ForwardPass& pass, const std::vector<int32_t>& tokens);
   // Samples the next token for each row of the residual stream. `given` holds each row's token, in a decode step.

@@ -76,7 +76,7 @@ Scenario delta_net_steps(const DeltaHeads& heads, int32_t rows_per_sequence) {
     };
     w.run(make_rule({1, 70, 2, 128}));
 
-    for (int32_t step = 0; step < 7; ++step) {
+    for (int32_t step = 0; step < ops::SequenceSlot::kStoreStateAfter + 3; ++step) {
       Documents documents{rows_per_sequence, rows_per_sequence, rows_per_sequence, rows_per_sequence};
       for (int64_t row = 0; row < documents.rows(); ++row)
         documents.positions[row] += sequence_slots[row / rows_per_sequence].length;

@@ -30,7 +30,7 @@ std::vector<Family> families(const KernelUse& use) {
       {"loss", {cross_entropy(248320, false), mixed_loss(24835, {0.2F, 0.5F, 0.7F}, false)}},
       {"DFlash 2", {block_convolution(3, 16, 5120), top_candidates(248320, 16), selection(256, 16)}},
       {"rows and noise", {gather_fill_and_noise()}},
-      {"optimiser", {optimizer_step(), muon_parts()}, true},
+      {"optimiser", {optimizer_step(), muon_parts(), muon_parts(DType::kF16), symmetric_matmuls(1096, 136)}, true},
       {"decoding", {paged_attention({6, 1, 256}, 3, 16, 999), delta_net_steps({1, 128, 3, 128, -3, 0}, 4)}},
       {"sampling", {sampling(24835, {}), sampling(24835, {0.7F, 20, 0.95F}), penalties()}}};
   if (use.fp8) {

@@ -128,12 +128,37 @@ Scenario mixed_loss(int64_t vocabulary, const ops::LossMix& mix, bool fp8) {
   };
 }
 
-Scenario muon_parts() {
-  return [](Workbench& w) {
+Scenario symmetric_matmuls(int64_t side, int64_t depth) {
+  return [=](Workbench& w) {
+    const DType dtype = w.is_reference() ? DType::kF32 : DType::kF16;
+    const auto operand = [&](int64_t rows) { return w.matrix(w.draw(side * depth, 0.125F), rows, dtype); };
+    const ops::SymmetricMatmul of_columns{{.form = ops::Matmul::Form::kWeightGradient,
+                                           .a = operand(depth),
+                                           .b = operand(depth),
+                                           .out = w.output(side, side, dtype)}};
+    const ops::SymmetricMatmul of_rows{{.a = operand(side),
+                                        .b = operand(side),
+                                        .addend = of_columns.matmul.out,
+                                        .out = w.output(side, side, dtype),
+                                        .scale = 2,
+                                        .addend_scale = 0.75F},
+                                       3.5F};
+    w.run(of_columns);
+    w.run(of_rows);
+    // F16 has three more bits than BF16. The second result is rounded in its addend, and again with its diagonal.
+    w.expect("product of columns", of_columns.matmul.out, kOneRounding / 8);
+    w.expect("product of rows", of_rows.matmul.out, 3 * kOneRounding / 8);
+  };
+}
+
+Scenario muon_parts(DType narrow) {
+  return [=](Workbench& w) {
+    const DType dtype = w.is_reference() ? DType::kF32 : narrow;
     constexpr int64_t kSize = 40008;
     const ops::Nesterov momentum{w.table(w.draw(kSize)), w.table(w.draw(kSize)), 0.5F};
-    const ops::ToUnitNorm unit{momentum.gradient, w.table(std::vector{9.0F}), w.output(1, kSize)};
-    const ops::Descend descend{w.random(1, kSize), 0.9F, 0.3F, w.table(w.draw(kSize)), w.dense(DType::kBF16, 1, kSize)};
+    const ops::ToUnitNorm unit{momentum.gradient, w.table(std::vector{9.0F}), w.output(1, kSize, dtype)};
+    const ops::Descend descend{w.matrix(w.draw(kSize), 1, dtype), 0.9F, 0.3F, w.table(w.draw(kSize)),
+                               w.dense(DType::kBF16, 1, kSize)};
     ops::Matmul op = MatmulCase{ops::Matmul::Form::kInputGradient, 45, 112, 528}.make(w);
     op.addend = w.random(45, 112, 16);
     op.scale = 2;

@@ -178,11 +178,14 @@ Scenario norms_and_swiglu(int64_t cols, bool fp8) {
     const ops::SwiGlu swiglu{w.random(13, 2 * cols, 3), w.operand(13, cols, fp8)};
     const ops::GatedHeadNorm gated{norm.x, w.random(13, cols, 3), w.norm_weight(cols % 128 == 0 ? 128 : 16), kEpsilon,
                                    w.operand(13, cols, fp8)};
+    const ops::SwiGlu scaling{swiglu.gate_up, w.operand(13, cols, fp8), w.norm_weight(13), w.norm_weight(2 * cols)};
     w.run(norm);
     w.run(swiglu);
+    w.run(scaling);
     w.run(gated);
     w.expect("norm", norm.out, kOneRounding);
     w.expect("swiglu", swiglu.out, kOneRounding);
+    w.expect("swiglu with scales", scaling.out, kOneRounding);
     w.expect("gated norm", gated.out, kOneRounding);
   };
 }

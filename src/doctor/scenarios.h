@@ -68,7 +68,8 @@ Scenario block_convolution(int64_t blocks, int64_t block_size, int64_t channels)
 Scenario top_candidates(int64_t vocabulary, int64_t count);
 Scenario selection(int64_t rank, int64_t count);
 Scenario mixed_loss(int64_t vocabulary, const ops::LossMix& mix, bool fp8);
-Scenario muon_parts();
+Scenario muon_parts(DType narrow = DType::kBF16);
+Scenario symmetric_matmuls(int64_t side, int64_t depth);
 
 // These scenarios cover mixtures of experts.
 struct ExpertsCase {

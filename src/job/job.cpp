@@ -158,7 +158,7 @@ void Job::read_data(const TrainSettings& settings, const HubSettings& hub, Log& 
   const SessionIndex sessions(samples.train, settings.whole_sessions);
   data.sources.describe(samples, sessions, settings, log);
   has_sessions = sessions.groups_any();
-  batch_tokens = settings.batch_tokens.value_or(default_batch_tokens(sessions, settings.epochs));
+  batch_tokens = settings.batch_tokens.value_or(default_batch_tokens(sessions, settings.epochs * settings.replay));
 }
 
 void Job::read_all_samples(const TrainSettings& settings, const HubSettings& hub, Log& log,
@@ -210,7 +210,9 @@ BatchPlan::Settings Job::batching(const TrainSettings& settings, const MicroBatc
           .data_shards = division.data_shards,
           .prefix_cache_tokens = division.prefix_cache_tokens,
           .whole_sessions = has_sessions,
-          .source_weights = settings.data_weights};
+          .source_weights = settings.data_weights,
+          .replay = settings.replay,
+          .replay_window = settings.replay_window.value_or(0)};
 }
 
 std::string Job::row_of(const SampleView& sample) const {

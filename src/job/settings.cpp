@@ -46,6 +46,22 @@ void add_schedule_settings(SettingTable& table, TrainSettings& settings) {
       .between(1, 1e4)
       .resume(kChangeable)
       .stored_if(!by_steps);
+  table.add("replay", &settings.replay, "Uses of each sample for one pass of the target")
+      .between(1, 16)
+      .resume(kFixed)
+      .implied("1");
+  table
+      .add("replay-window", &settings.replay_window,
+           "New tokens between a sample's first and last use [as many as the memory holds]")
+      .between(0, 1e12)
+      .resume(kFixed)
+      .inherited()
+      .stored_if(settings.replay > 1);
+  table
+      .add("replay-memory", &settings.replay_bytes,
+           "GB for each rank's pool of features [the GPU's spare memory, or the host's]")
+      .spelled(kByteSize)
+      .between(0, 1e15);
   table
       .add("batch-tokens", &settings.batch_tokens,
            "Tokens per step, counting those that a session's samples share once [1,024 to 65,536, by the data's size]")

@@ -32,6 +32,9 @@ struct TrainSettings : TargetSettings, DataSettings {
   Method method;
   int64_t steps = 0;  // 0 lets `epochs` decide
   int64_t epochs = 6;
+  int64_t replay = 1;
+  std::optional<int64_t> replay_window;
+  std::optional<int64_t> replay_bytes;
   std::optional<int64_t> batch_tokens;
   std::optional<int64_t> micro_batch_tokens;
   std::optional<int64_t> micro_batch_anchors;

@@ -11,6 +11,14 @@ void read_keys_from(const Tensor& keys_and_values, ops::Attention& attention) {
   attention.v = keys_and_values.col_range(attention.k.cols, attention.k.cols);
 }
 
+ops::Attention rows_of(ops::Attention attention, int64_t first, int64_t count, const Tensor& spans) {
+  for (Tensor* by_row : {&attention.q, &attention.gate, &attention.out}) {
+    if (*by_row) *by_row = by_row->row_range(first, count);
+  }
+  attention.spans = spans;
+  return attention;
+}
+
 void group_keys(Device& device, std::span<const ForwardPass::Segment> segments, int64_t max_keys, ForwardPass& pass) {
   std::vector<ops::KeySpans> spans;
   for (const ForwardPass::Segment& segment : segments) {
@@ -101,14 +109,13 @@ ForwardPass ForwardPass::packed(Device& device, const Batch& batch) {
 
 ForwardPass ForwardPass::prefill(Device& device, std::span<const Segment> segments, int64_t ring, int64_t max_keys) {
   ForwardPass pass{.kind = Kind::kPrefill};
-  std::vector<int32_t> cache_rows;
   for (const Segment& segment : segments) {
     for (int32_t position = segment.position; position < segment.end(); ++position)
       pass.row_positions.push_back(position);
-    append_rows(segment.cache_rows, cache_rows, segment.position, segment.rows);
+    append_rows(segment.cache_rows, pass.row_cache_rows, segment.position, segment.rows);
   }
   pass.positions = device.upload_async(pass.row_positions, DType::kI32);
-  pass.cache_rows = device.upload_async(cache_rows, DType::kI32);
+  pass.cache_rows = device.upload_async(pass.row_cache_rows, DType::kI32);
   group_keys(device, segments, max_keys, pass);
   group_scans(device, segments, pass);
   link_convolutions(device, segments, ring, pass);
@@ -119,7 +126,6 @@ ForwardPass ForwardPass::decode(Device& device, const KvCache& cache, std::span<
   ForwardPass pass{.kind = Kind::kDecode, .cache = &cache};
   std::vector<int32_t> offsets{0};
   std::vector<ops::SequenceSlot> slots;
-  std::vector<int32_t> cache_rows;
   // Paged attention counts keys by their position in the sequence, and not by row.
   std::vector<ops::KeySpans> spans;
   size_t max_pages = 0;
@@ -127,7 +133,7 @@ ForwardPass ForwardPass::decode(Device& device, const KvCache& cache, std::span<
     const int32_t start = slots.emplace_back(cached->sequence_slot).length;
     for (int32_t position = start; position < start + rows; ++position) {
       pass.row_positions.push_back(position);
-      cache_rows.push_back(cached->cache_row(position));
+      pass.row_cache_rows.push_back(cached->cache_row(position));
       spans.push_back({0, position + 1});
     }
     offsets.push_back(offsets.back() + rows);
@@ -139,9 +145,17 @@ ForwardPass ForwardPass::decode(Device& device, const KvCache& cache, std::span<
   pass.causal_spans = device.upload_async(spans, DType::kI32, pass.rows());
   pass.scans.push_back({0, pass.rows(), device.upload_async(offsets, DType::kI32),
                         device.upload_async(slots, DType::kI32, std::ssize(slots))});
-  pass.cache_rows = device.upload_async(cache_rows, DType::kI32);
+  pass.cache_rows = device.upload_async(pass.row_cache_rows, DType::kI32);
   pass.page_table = device.upload_async(table, DType::kI32, std::ssize(sequences));
   return pass;
+}
+
+void ForwardPass::append_decode_step(Device& device, ForwardPass step) {
+  std::ranges::copy(step.row_positions, std::back_inserter(row_positions));
+  std::ranges::copy(step.row_cache_rows, std::back_inserter(row_cache_rows));
+  positions = device.upload_async(row_positions, DType::kI32);
+  cache_rows = device.upload_async(row_cache_rows, DType::kI32);
+  decode_step = std::make_shared<const ForwardPass>(std::move(step));
 }
 
 void ForwardPass::append_kv(Device& device, const Tensor& keys_and_values, const Tensor& pages) const {
@@ -158,13 +172,14 @@ void ForwardPass::attend(Device& device, ops::Attention attention, const Tensor&
     const Arena::Scope scope(device.arena());
     const Tensor keys = device.arena().alloc(pages.dtype, group.keys, pages.cols);
     device.run(ops::GatherRows{pages, upload_key_rows(device, group), keys});
-    ops::Attention part = attention;
+    ops::Attention part =
+        rows_of(attention, group.first_row, group.rows, causal_spans.row_range(group.first_row, group.rows));
     read_keys_from(keys, part);
-    for (Tensor* by_row : {&part.q, &part.spans, &part.gate, &part.out}) {
-      if (*by_row) *by_row = by_row->row_range(group.first_row, group.rows);
-    }
     device.run(part);
   }
+  if (decode_step)
+    decode_step->attend(
+        device, rows_of(attention, rows_before_decode_step(), decode_step->rows(), decode_step->causal_spans), pages);
 }
 
 }  // namespace draftsmith

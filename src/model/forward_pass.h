@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 #include "data/batch.h"
@@ -54,7 +55,12 @@ struct ForwardPass {
   static ForwardPass prefill(Device& device, std::span<const Segment> segments, int64_t ring, int64_t max_keys);
   static ForwardPass decode(Device& device, const KvCache& cache, std::span<const Sequence> sequences);
 
+  // Appends a decode step's rows to a prefill's, so that both share each layer's matmuls, as in Sarathi (Agrawal et
+  // al., 2023, arXiv:2308.16369).
+  void append_decode_step(Device& device, ForwardPass step);
+
   int64_t rows() const { return std::ssize(row_positions); }
+  int64_t rows_before_decode_step() const { return rows() - (decode_step ? decode_step->rows() : 0); }
   // Writes the rows' keys and values, [k | v], to one layer's pages.
   void append_kv(Device& device, const Tensor& keys_and_values, const Tensor& pages) const;
   // Runs `attention`. Unless the pass is packed, the keys and values come from `pages` instead.
@@ -67,11 +73,14 @@ struct ForwardPass {
   std::vector<Scan> scans;
 
   // A packed pass has none of the following.
-  const KvCache* cache = nullptr;  // null too in a chunk, whose layers have a cache only while they run
-  Tensor cache_rows;               // by row: where its keys and values go
-  Tensor page_table;               // in a decode step
+  const KvCache* cache = nullptr;       // null too in a chunk, whose layers have a cache only while they run
+  std::vector<int32_t> row_cache_rows;  // by row: where its keys and values go
+  Tensor cache_rows;                    // the same, on the device
+  Tensor page_table;                    // in a decode step
 
   // Only a prefill has the following.
+  // Of the other fields, only the positions and cache_rows cover this step's rows too.
+  std::shared_ptr<const ForwardPass> decode_step;
   std::vector<KeyGroup> key_groups;
   Tensor segment_positions;
   Tensor conv_rows_read;     // see ops::CausalConv::history_rows

@@ -8,7 +8,7 @@ namespace draftsmith::ops {
 
 // Says which sequence slot holds a sequence's recurrent state during decoding, and how far the sequence has come.
 struct alignas(16) SequenceSlot {
-  static constexpr int32_t kStoreStateAfter = 4;
+  static constexpr int32_t kStoreStateAfter = 8;
   int32_t slot = 0;
   int32_t length = 0;         // tokens before this pass
   int32_t state_length = 0;   // how many of those tokens the stored state S includes

@@ -43,4 +43,20 @@ struct Matmul {
   }
 };
 
+// Computes the lower triangle of out = a · b + addend + diagonal · I, and mirrors it. This is for results that are
+// symmetric but for rounding.
+struct SymmetricMatmul {
+  static constexpr std::string_view kName = "symmetric_matmul";
+  Matmul matmul;  // F16 on a GPU, in the form kForward or kWeightGradient
+  float diagonal = 0;
+
+  double flops() const { return matmul.flops() / 2; }
+
+  void check() const {
+    matmul.check();
+    DS_CHECK(matmul.out.rows == matmul.out.cols && matmul.out.rows % 8 == 0 && matmul.out.dtype == matmul.a.dtype);
+    DS_CHECK(matmul.form != Matmul::Form::kInputGradient && !matmul.bias && matmul.addend.data != matmul.out.data);
+  }
+};
+
 }  // namespace draftsmith::ops

@@ -10,6 +10,12 @@ Tensor quantised(Device& device, const Tensor& x, bool transposed) {
   return out;
 }
 
+void run_unscaled_matmul(Device& device, Tensor a, Tensor b, const Tensor& out) {
+  DS_CHECK(device.scales_fp8_apart());
+  a.scales = b.scales = nullptr;
+  device.run(Matmul{.a = a, .b = b, .out = out});
+}
+
 void run_matmul_in_fp8(Device& device, Matmul op) {
   const Arena::Scope scope(device.arena());
   op.a = quantised(device, op.a, op.a_is_transposed());

@@ -40,6 +40,9 @@ inline Tensor scales_of(const Tensor& fp8) {
 // Quantises x, or its transpose, into the arena. An untransposed tensor that is FP8 already is returned as it is.
 Tensor quantised(Device& device, const Tensor& x, bool transposed = false);
 
+// Runs out = a · bᵀ on FP8 operands without applying their scales. Only a device that scales_fp8_apart() can.
+void run_unscaled_matmul(Device& device, Tensor a, Tensor b, const Tensor& out);
+
 // Runs a matmul of any form in FP8. Both operands are quantised along K, the dimension that is summed over.
 void run_matmul_in_fp8(Device& device, Matmul op);
 

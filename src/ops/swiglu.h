@@ -11,8 +11,14 @@ struct SwiGlu {
   static constexpr std::string_view kName = "swiglu";
   Tensor gate_up;  // [rows, gate | up]
   Tensor out;      // may be FP8
+  // These two are optional. With them, gate_up comes from an FP8 matmul that left out its operands' scales.
+  Tensor row_scales;  // F32 [1, rows]
+  Tensor col_scales;  // F32 [1, gate | up]
 
-  void check() const { DS_CHECK(gate_up.cols == 2 * out.cols && out.is_like_or_fp8(gate_up.col_range(0, out.cols))); }
+  void check() const {
+    DS_CHECK(gate_up.cols == 2 * out.cols && out.is_like_or_fp8(gate_up.col_range(0, out.cols)));
+    DS_CHECK(!row_scales || (row_scales.is(DType::kF32, 1, out.rows) && col_scales.is(DType::kF32, 1, gate_up.cols)));
+  }
 };
 
 struct SwiGluBackward {

@@ -52,7 +52,7 @@ std::vector<Layout> layouts_to_try(const TrainSettings& settings, const Job& job
     idle +=
         std::visit([&](const auto& mlp) { return mlp.idle_weights(job.target.hidden); }, job.target.layers[layer].mlp);
   }
-  const auto of_target = static_cast<double>(counted.peak() - idle);
+  const auto of_target = static_cast<double>(counted.peak() - idle) / static_cast<double>(settings.replay);
   const int64_t head = job.target.vocabulary * job.target.hidden;
   const double of_drafter =
       settings.anchor_rate *

@@ -37,13 +37,17 @@ RankState::RankState(Device& device, const RunShape& shape, Communicator& world,
     if (shape.bounds.tree_rows > 0)
       allocated(std::format("the prefix cache, for {} common tokens and {} more", shape.bounds.common_rows,
                             shape.bounds.tree_rows));
+    if (shape.replay_pool.rows > 0) {
+      replay_pool.emplace(device, *online, shape.precision.activations, shape.replay_pool);
+      if (!shape.replay_pool.on_host) allocated(std::format("replay's pool, for {} tokens", shape.replay_pool.rows));
+    }
   } else if (shape.stored) {
     stored.emplace(device, *shape.stored);
   } else {
     receiver.emplace(world, shape.layout, shape.features().states() * shape.target.hidden);
   }
   if (drafters == nullptr) {
-    sender.emplace(device, *online, world, shape.layout, shape.precision.activations, shape.bounds.rows);
+    sender.emplace(device, features(), world, shape.layout, shape.precision.activations, shape.bounds.rows);
     allocated("the queue of features");
     return;
   }
@@ -59,6 +63,7 @@ RankState::RankState(Device& device, const RunShape& shape, Communicator& world,
 FeatureSource& RankState::features() {
   if (stored) return *stored;
   if (receiver) return *receiver;
+  if (replay_pool) return *replay_pool;
   return *online;
 }
 

@@ -5,6 +5,7 @@
 
 #include "features/online_features.h"
 #include "features/rank_features.h"
+#include "features/replay_pool.h"
 #include "features/stored_features.h"
 #include "job/job.h"
 #include "model/target/target.h"
@@ -24,6 +25,7 @@ struct RunShape {
   Objective objective;
   OptimizerSettings optimizer;
   int64_t chunk_tokens = kUsualPassTokens;  // the most rows that the target reads at once
+  ReplayPool::Size replay_pool;
 
   static RunShape of(const TrainSettings& settings, const Job& job, const Precision& precision, Layout layout,
                      const BatchBounds& bounds);
@@ -46,6 +48,7 @@ struct RankState {
   std::optional<OnlineFeatures> online;
   std::optional<FeatureReceiver> receiver;
   std::optional<StoredFeatures> stored;
+  std::optional<ReplayPool> replay_pool;  // in front of `online`
   std::optional<FeatureSender> sender;
   std::optional<DrafterParameters> drafter;
   std::optional<Trainer> trainer;

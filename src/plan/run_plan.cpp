@@ -12,10 +12,20 @@ std::string table_row(std::string_view name, int64_t bytes) {
   return std::format("  {:<64}{:>10}\n", name, size(bytes));
 }
 
+int64_t snapshot_that_fits(const RunShape& shape, bool checkpoints, int64_t left, Log& log) {
+  const int64_t snapshot = snapshot_bytes(shape, checkpoints);
+  // The extra tenth is for the tensor that is being written.
+  if (snapshot + snapshot / 10 <= left) return snapshot;
+  log.warn(std::format(
+      "training will wait for each save, since a copy to save from needs {} of the host's memory and {} is left",
+      size(snapshot), size(left)));
+  return 0;
+}
+
 }  // namespace
 
-RunPlan RunPlan::make(Device& device, const TrainSettings& settings, const RunShape& shape, const MemoryBudget& budget,
-                      const Host& host, Log& log) {
+RunPlan RunPlan::make(Device& device, const TrainSettings& settings, RunShape shape, const BatchPlan& steps,
+                      const MemoryBudget& budget, const Host& host, Log& log) {
   RunPlan plan{.memory = plan_memory(device, shape),
                .bytes_in_use = device.bytes_in_use(),
                .bytes_free = budget.bytes,
@@ -29,17 +39,19 @@ RunPlan RunPlan::make(Device& device, const TrainSettings& settings, const RunSh
     if (plan.disk_bytes() <= plan.disk_bytes_free)
       log.warn("the disk has room to keep only one checkpoint, so a damaged one would leave no fallback");
   }
-  if (!settings.saving.in_background) return plan;
-  const int64_t snapshot = draftsmith::snapshot_bytes(shape, plan.kept_checkpoints > 0);
-  const int64_t left = device.is_gpu() ? host.memory_bytes_free : budget.bytes - max_bytes(plan.memory);
-  // The extra tenth is for the tensor that is being written.
-  if (snapshot + snapshot / 10 <= left) {
-    plan.snapshot_bytes = snapshot;
-  } else {
-    log.warn(std::format(
-        "training will wait for each save, since a copy to save from needs {} of the host's memory and {} is left",
-        size(snapshot), size(left)));
-  }
+  const int64_t spare = budget.bytes - max_bytes(plan.memory);
+  if (settings.saving.in_background)
+    plan.snapshot_bytes =
+        snapshot_that_fits(shape, plan.kept_checkpoints > 0, device.is_gpu() ? host.memory_bytes_free : spare, log);
+
+  // The first of the plans is that of a rank with the target.
+  const int64_t beside_target =
+      budget.bytes - plan.memory.front().bytes() - (device.is_gpu() ? 0 : plan.snapshot_bytes);
+  plan.replay =
+      ReplayPlan::make(device, settings, shape, steps,
+                       {beside_target - beside_target / 20, host.memory_bytes_free - plan.snapshot_bytes}, log);
+  shape.replay_pool = plan.replay.pool;
+  if (plan.replay.device_bytes() > 0) plan.memory = plan_memory(device, shape);
   return plan;
 }
 
@@ -76,6 +88,7 @@ std::string RunPlan::to_text(const Job& job, const ExecutionPlan& execution, con
                       *method.loss, *method.labels, *method.position_weights);
   text += std::format("passes: up to {} tokens and {} anchors\n", execution.micro_batch_tokens,
                       execution.micro_batch_anchors);
+  text += replay.to_text();
   if (execution.prefix_cache_tokens == 0) text += "prefix cache: off, since the memory has no room for it\n";
   if (execution.layout.ranks() > 1)
     text += std::format("layout: {} on {} ranks, {}\n", execution.layout.name(), execution.layout.ranks(),
@@ -107,6 +120,8 @@ Json RunPlan::to_json(const Job& job, const ExecutionPlan& execution, const Batc
                {"ranks", execution.layout.ranks()},
                {"layout", execution.layout.name()},
                {"planned_peak_gb", gigabytes(peak_bytes())},
+               {"replay_window", replay.window},
+               {"replay_pool_gb", gigabytes(replay.pool_bytes)},
                {"snapshot_gb", gigabytes(snapshot_bytes)},
                {"checkpoint_gb", gigabytes(checkpoint_bytes)},
                {"disk_gb", gigabytes(disk_bytes())}};

@@ -2,6 +2,7 @@
 
 #include "plan/execution_plan.h"
 #include "plan/memory_plan.h"
+#include "plan/replay_plan.h"
 
 namespace draftsmith {
 
@@ -24,10 +25,11 @@ struct RunPlan {
   int64_t checkpoint_bytes = 0;
   int64_t drafter_bytes = 0;
   int64_t disk_bytes_free = kUnknown;  // includes the space of the run's own checkpoints
+  ReplayPlan replay;
 
   // Warns if it turns off background saves or keeps fewer checkpoints, for lack of host memory or disk space.
-  static RunPlan make(Device& device, const TrainSettings& settings, const RunShape& shape, const MemoryBudget& budget,
-                      const Host& host, Log& log);
+  static RunPlan make(Device& device, const TrainSettings& settings, RunShape shape, const BatchPlan& steps,
+                      const MemoryBudget& budget, const Host& host, Log& log);
 
   // Returns the peak disk use. A new checkpoint or drafter is written in full before an old one is deleted.
   int64_t disk_bytes() const {

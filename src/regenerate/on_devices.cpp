@@ -11,6 +11,12 @@
 namespace draftsmith {
 namespace {
 
+// At this batch even a mixture of experts has enough rows for each weight that it reads. The memory usually holds
+// fewer.
+constexpr int64_t kMaxGpuBatch = 1024;
+// Longer prompts only mean that fewer sequences run than the batch has slots for.
+constexpr int64_t kUsualPrompt = 512;
+
 class DeviceWorker {
  public:
   DeviceWorker(Backlog& backlog, Device& device, const DecodeSettings& settings, const ChatModel& model,
@@ -65,11 +71,14 @@ class DeviceWorker {
   void make_generator() {
     generator_.emplace(
         device_, *target_, nullptr,
-        Generator::Settings{.batch = settings_.batch.value_or(device_.is_gpu() ? 128 : 32),
-                            .length = length_,
-                            .sampling = settings_.sampling(model_.recommended_sampling()),
-                            .stops = [this](std::span<const int32_t> answer) { return model_.stops(answer); },
-                            .prefix_cache = settings_.machine.prefix_cache});
+        Generator::Settings{
+            .batch = settings_.batch.value_or(device_.is_gpu() ? kMaxGpuBatch : 32),
+            .length = length_,
+            .sampling = settings_.sampling(model_.recommended_sampling()),
+            .stops = [this](std::span<const int32_t> answer) { return model_.stops(answer); },
+            .prefix_cache = settings_.machine.prefix_cache,
+            .decodes_in_prefills = true,
+            .usual_length = std::min(DecodingPasses::kUsualLength, kUsualPrompt + settings_.max_new_tokens)});
   }
 
   bool needs_more_length(const Request& request) const {

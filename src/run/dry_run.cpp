@@ -19,8 +19,8 @@ DryRun plan_run(TrainSettings settings, Device& device, int ranks, const HubSett
   // With --gpu-memory the run is meant for another machine, whose host and disk are not known.
   const RunPlan::Host host =
       settings.gpu_bytes ? RunPlan::Host{} : RunFolder(settings.out).host(free_host_memory() / std::min(ranks, 8));
-  const RunPlan plan =
-      RunPlan::make(device, settings, execution.shape(device, settings, job, schedule), budget, host, log);
+  const RunPlan plan = RunPlan::make(device, settings, execution.shape(device, settings, job, schedule),
+                                     schedule.plan(), budget, host, log);
   plan.refuse_small_disk(settings);
   std::string text = plan.to_text(job, execution, schedule);
   if (settings.gpu_bytes && execution.precision.starts_with("fp8")) text.append("\n").append(kAssumesFp8);

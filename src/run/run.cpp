@@ -105,16 +105,25 @@ class Run {
     const Identity identity = identity_of(settings_, job_, execution_.precision);
     earlier.refuse_conflict(identity, schedule_->plan().steps());
     if (checkpoint_) announce_resume();
-    return {{"fit", execution_.to_json()},   {"identity", identity},
-            {"commits", commits_},           {"checkpoint", checkpoint_ ? checkpoint_->folder.filename() : ""},
-            {"kept", plan.kept_checkpoints}, {"in_background", plan.snapshot_bytes > 0}};
+    return {{"fit", execution_.to_json()},
+            {"identity", identity},
+            {"commits", commits_},
+            {"checkpoint", checkpoint_ ? checkpoint_->folder.filename() : ""},
+            {"kept", plan.kept_checkpoints},
+            {"in_background", plan.snapshot_bytes > 0},
+            {"pool_rows", plan.replay.pool.rows},
+            {"pool_on_host", plan.replay.pool.on_host}};
   }
 
   RunPlan make_plan(const MemoryBudget& budget, int64_t host_bytes) {
     execution_ = plan_execution(device_, settings_, job_, budget,
                                 checkpoint_ ? std::optional(checkpoint_->state.execution) : std::nullopt);
     make_schedule();
-    RunPlan plan = RunPlan::make(device_, settings_, shape_, budget, folder_.host(host_bytes), log_);
+    RunPlan plan = RunPlan::make(device_, settings_, shape_, schedule_->plan(), budget, folder_.host(host_bytes), log_);
+    if (settings_.replay > 1 && !settings_.replay_window) {
+      settings_.replay_window = plan.replay.window;
+      make_schedule();
+    }
     log_.info(plan.to_text(job_, execution_, *schedule_));
     plan.refuse_small_disk(settings_);
     planned_peak_bytes_ = plan.peak_bytes();
@@ -159,6 +168,7 @@ class Run {
     process_group_.enter("allocating memory", Pace::kAny);
     if (execution_.layout.is_split()) part_.emplace(world_.split(execution_.layout.drafters));
     if (world_.rank() < execution_.layout.drafters) drafters_ = part_ ? &*part_ : &world_;
+    shape_.replay_pool = {decision["pool_rows"], decision["pool_on_host"]};
     state_.emplace(device_, shape_, world_, drafters_, settings_.noise, [](const std::string&) {});
     device_.reserve_arena(device_.measure([&] { state_->run_largest_work(device_, shape_); }).arena_bytes);
     if (state_->stored) {
@@ -229,27 +239,29 @@ class Run {
       skipped += metrics.skipped() ? 1 : 0;
     }
     const auto or_null = [](std::optional<double> value) { return value ? Json(*value) : Json(); };
-    const Json summary = {{"status", finished ? "finished" : "stopped"},
-                          {"steps", outcome.step},
-                          {"skipped_steps", skipped},
-                          {"loss", shortest(sums.loss)},
-                          {"drafter", folder_.drafter()},
-                          {"drafter_step", best.step},
-                          {"eval_loss", or_null(best.held_out_loss)},
-                          {"eval_acceptance_length", or_null(best.acceptance_length)},
-                          {"eval_acceptance_length_by_source", by_source},
-                          {"tokens_per_second", sums.tokens_per_second()},
-                          {"supervised_tokens_per_second", static_cast<double>(sums.supervised_tokens) / sums.seconds},
-                          {"target_tokens", sums.target_tokens},
-                          {"load_s", load_seconds_},
-                          {"first_step_s", outcome.first_step_seconds},
-                          {"longest_save_stall_s", outcome.longest_stall_seconds},
-                          {"planned_peak_gb", static_cast<double>(planned_peak_bytes_) / 1e9},
-                          {"peak_gb", static_cast<double>(device_.bytes_in_use()) / 1e9},
-                          {"device", device_.description()},
-                          {"precision", execution_.precision},
-                          {"ranks", world_.size()},
-                          {"layout", execution_.layout.name()}};
+    const Json summary = {
+        {"status", finished ? "finished" : "stopped"},
+        {"steps", outcome.step},
+        {"skipped_steps", skipped},
+        {"loss", shortest(sums.loss)},
+        {"drafter", folder_.drafter()},
+        {"drafter_step", best.step},
+        {"eval_loss", or_null(best.held_out_loss)},
+        {"eval_acceptance_length", or_null(best.acceptance_length)},
+        {"eval_acceptance_length_by_source", by_source},
+        {"tokens_per_second", sums.tokens_per_second()},
+        {"supervised_tokens_per_second", static_cast<double>(sums.supervised_tokens) / sums.seconds},
+        {"target_tokens", sums.target_tokens},
+        {"replay_missed_tokens", state_->replay_pool ? Json(state_->replay_pool->missed_tokens()) : Json()},
+        {"load_s", load_seconds_},
+        {"first_step_s", outcome.first_step_seconds},
+        {"longest_save_stall_s", outcome.longest_stall_seconds},
+        {"planned_peak_gb", static_cast<double>(planned_peak_bytes_) / 1e9},
+        {"peak_gb", static_cast<double>(device_.bytes_in_use()) / 1e9},
+        {"device", device_.description()},
+        {"precision", execution_.precision},
+        {"ranks", world_.size()},
+        {"layout", execution_.layout.name()}};
     if (state_->stored && state_->stored->seconds_waited() > std::max(10.0, sums.seconds / 10)) {
       log_.warn(std::format("the disk was the limit: training waited {} for the features",
                             format_duration(state_->stored->seconds_waited())));

@@ -27,7 +27,9 @@ void assign_field(T& field, const Setting::Value& value) {
   if constexpr (requires { field.has_value(); }) {
     assign_field(field.emplace(), value);
   } else if constexpr (std::is_arithmetic_v<T>) {
-    field = static_cast<T>(std::get<double>(value));
+    // An identity holds its numbers as text.
+    const auto* text = std::get_if<std::string>(&value);
+    field = static_cast<T>(text != nullptr ? std::stod(*text) : std::get<double>(value));
   } else if constexpr (std::is_same_v<T, std::string>) {
     field = std::get<std::string>(value);
   } else {

@@ -13,8 +13,8 @@ struct MuonStep {
   Tensor gradient;            // F32 [1, rows · cols], as are the next two; overwritten
   Tensor momentum;
   Tensor master;
-  // The working weights are [rows, cols], and the iterations run in their type. They receive the new values too, unless
-  // they are the master weights themselves.
+  // The working weights are [rows, cols]. They receive the new values too, unless they are the master weights
+  // themselves.
   Tensor working;
 
   void run(Device& device) const;

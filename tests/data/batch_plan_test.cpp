@@ -37,6 +37,38 @@ TEST(BatchPlan, DataShardsShareTheSameStepsWithinOneSampleOfEachOther) {
   }
 }
 
+TEST(BatchPlan, ReplaysEachStepWithNewAnchorsWithinTheWindow) {
+  const std::vector<SampleView> samples = numbered_samples(300);
+  BatchPlan::Settings settings{.batch_tokens = 2000, .micro_batch_tokens = 500, .anchor_rate = 0.1, .epochs = 2};
+  const BatchPlan once(samples, settings);
+  settings.replay = 3;
+  for (const auto& [window, fresh_steps] : {std::pair(0, 0), {12500, 6}, {1 << 30, 16}}) {
+    settings.replay_window = window;
+    const BatchPlan plan(samples, settings);
+    ASSERT_EQ(plan.steps(), 3 * once.steps());
+    std::map<int64_t, std::set<std::vector<int32_t>>> anchors;
+    int64_t tokens = 0;
+    int64_t fresh = 0;
+    int64_t longest_wait = 0;
+    for (int64_t step = 0; step < plan.steps(); ++step) {
+      EXPECT_EQ(plan.tokens_before(step), tokens);
+      const std::vector<Batch> batches = plan.micro_batches(step);
+      const Batch::Replay& replay = batches.front().replay;
+      EXPECT_EQ(plan.samples_of(step), once.samples_of(replay.id.first));
+      std::set<std::vector<int32_t>>& seen = anchors[replay.id.first];
+      EXPECT_EQ(replay.is_first, seen.empty());
+      EXPECT_TRUE(seen.insert(batches.front().anchors).second);
+      EXPECT_EQ(replay.is_last, seen.size() == 3);
+      fresh += replay.is_first ? 1 : 0;
+      longest_wait = std::max(longest_wait, fresh - 1 - replay.id.first);
+      for (const Batch& batch : batches) tokens += batch.rows();
+    }
+    EXPECT_EQ(std::ssize(anchors), once.steps());
+    EXPECT_EQ(tokens, plan.tokens());
+    EXPECT_EQ(longest_wait, fresh_steps);
+  }
+}
+
 TEST(BatchPlan, UsesEachSampleOnceAnEpochWholeAndWithinItsBounds) {
   const std::vector<SampleView> samples = numbered_samples(300);
   const BatchPlan plan(samples, {.batch_tokens = 2000, .micro_batch_tokens = 500, .anchor_rate = 0.1, .epochs = 2});

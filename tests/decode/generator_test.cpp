@@ -52,7 +52,7 @@ class TinyModel {
     for (int64_t id = 0; id < std::ssize(given); ++id)
       generator.submit({id, given[id], tokens, random_key(7, id), id % 2 == 0});
     std::vector<Answer> answers(given.size());
-    while (!generator.idle()) {
+    for (forward_passes = 0; !generator.idle(); ++forward_passes) {
       for (const Answer& ended : generator.advance()) answers[ended.id] = ended;
     }
     preemptions = generator.preemptions();
@@ -107,6 +107,7 @@ class TinyModel {
   Validator::Result held_out;
   int64_t preemptions = 0;
   int64_t prefilled = 0;
+  int64_t forward_passes = 0;
 
  private:
   std::ostringstream messages_;
@@ -165,6 +166,23 @@ TEST(Greedy, IsTheSameWhenSequencesArePreempted) {
   for (ServedDrafter* with : {static_cast<ServedDrafter*>(nullptr), drafter.get()}) {
     EXPECT_EQ(texts_of(model.answer(prompts, with, {.batch = 4, .max_pages = 6}, 150)), roomy);
     EXPECT_GT(model.preemptions, 0);
+  }
+}
+
+TEST(Greedy, IsTheSameWhenRunningSequencesDecodeInPrefills) {
+  const auto cpu = open_cpu();
+  TinyModel model(*cpu, "qwen3_5");
+  const auto drafter = model.train_drafter({.block_size = 8}, model.prompts, model.expected["greedy"]);
+  Texts prompts;
+  for (const size_t index : {0, 1, 2, 1, 2, 0, 2}) prompts.push_back(model.prompts[index]);
+  // The answers have different lengths, so that prompts arrive while others run.
+  const auto stops = [](std::span<const int32_t> answer) { return std::ssize(answer) == 15 + answer.front() % 23; };
+  for (ServedDrafter* with : {static_cast<ServedDrafter*>(nullptr), drafter.get()}) {
+    const Texts expected = texts_of(model.answer(prompts, with, {.batch = 3, .stops = stops}));
+    const int64_t apart = model.forward_passes;
+    EXPECT_EQ(texts_of(model.answer(prompts, with, {.batch = 3, .stops = stops, .decodes_in_prefills = true})),
+              expected);
+    EXPECT_LT(model.forward_passes, apart);
   }
 }
 

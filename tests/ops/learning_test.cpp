@@ -29,7 +29,15 @@ TEST_P(Learning, MixedLossesWithPacedWeights) {
   compare_with_reference(device(), mixed_loss(4112, {0, 1, 0.5F}, true));
 }
 
-TEST_P(Learning, MuonsParts) { compare_with_reference(device(), muon_parts()); }
+TEST_P(Learning, MuonsParts) {
+  for (const DType narrow : {DType::kBF16, DType::kF16}) compare_with_reference(device(), muon_parts(narrow));
+}
+
+TEST_P(Learning, SymmetricMatmuls) {
+  compare_with_reference(device(), symmetric_matmuls(8, 24));
+  compare_with_reference(device(), symmetric_matmuls(192, 64));
+  compare_with_reference(device(), symmetric_matmuls(1224, 680));
+}
 
 }  // namespace
 }  // namespace draftsmith::testing

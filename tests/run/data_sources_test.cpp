@@ -49,7 +49,8 @@ TEST_F(Sources, WithAWeightOfZeroAreLeftOutAltogether) {
 TEST_F(Sources, ForValidationOverrideAFilesHeldOutAndAreExtractedToo) {
   summary({"--held-out", "2", "--steps", "1"});
   const Outcome second = project_.call({"train", "--config", project_.folder / "run/config.toml", "--validation",
-                                        agents_, "--out", project_.folder / "second", "--max-length", "180"});
+                                        agents_, "--out", project_.folder / "second", "--max-length",
+                                        std::to_string(Json::parse(prepare({}).out)["length"]["max"].get<int>() - 20)});
   ASSERT_THAT(second, Ends(0));
   const std::string config = project_.folder / "second/config.toml";
   const std::string features = project_.folder / "features";

@@ -1,15 +1,19 @@
 // These tests compare with what PyTorch and the dflash package computed for tests/oracle/learning_fixtures.py.
 #include <format>
 
+#include <numeric>
+#include "core/random.h"
 #include "decode/passes.h"
 #include "io/files.h"
 #include "model/drafter/files.h"
 #include "model/drafter/served.h"
 #include "model/target/target.h"
+#include "ops/optimizer.h"
 #include "support/back_ends.h"
 #include "support/cases.h"
 #include "support/project.h"
 #include "train/muon.h"
+#include "train/newton_schulz.h"
 #include "train/trainer.h"
 
 namespace draftsmith::testing {
@@ -78,6 +82,36 @@ TEST_P(Learning, MuonMatchesPyTorch) {
                 precision.name == "fp32" ? 1e-4 : 2 * read_values<float>(files, name + ".bf16_error")[0])
           << name << ", " << precision.name;
     }
+  }
+}
+
+// A gradient's singular values fall off quickly, which is the hard case for the Gram form. Here they fall as 1/k^power.
+TEST_P(Learning, NewtonSchulzThroughTheGramMatrixIsMoreExactThanInBf16) {
+  const std::unique_ptr<Device> cpu = open_cpu();
+  for (const auto& [rows, cols, power] : {std::tuple(200, 520, 0), {200, 520, 1}, {520, 200, 2}}) {
+    std::vector<float> values(static_cast<size_t>(rows) * cols);
+    for (int k = 1; k <= 200; ++k) {
+      std::vector<float> line(cols);
+      for (int col = 0; col < cols; ++col) line[col] = bell_draw(random_key(1, k, col));
+      for (int row = 0; row < rows; ++row) {
+        const float weight = bell_draw(random_key(2, k, row)) / static_cast<float>(std::pow(k, power));
+        for (int col = 0; col < cols; ++col) values[row * cols + col] += weight * line[col];
+      }
+    }
+    const auto result_of = [&](auto iteration, Device& on, DType dtype) {
+      on.reserve_arena(int64_t{256} << 20U);
+      const Arena::Scope scope(on.arena());
+      const Tensor x = on.arena().alloc(dtype, rows, cols);
+      const float squared_norm = std::inner_product(values.begin(), values.end(), values.begin(), 0.0F);
+      on.run(ops::ToUnitNorm{on.upload_async(values, DType::kF32),
+                             on.upload_async(std::vector{squared_norm}, DType::kF32), x.reshaped(1, x.size())});
+      return on.download_floats(iteration(on, x, on.arena().alloc_like(x)));
+    };
+    const std::vector<float> exact = result_of(orthogonalise, *cpu, DType::kF32);
+    EXPECT_LE(relative_error(result_of(orthogonalise_through_gram, *cpu, DType::kF32), exact), 1e-4) << power;
+    EXPECT_LE(relative_error(result_of(orthogonalise_through_gram, device(), DType::kF16), exact),
+              relative_error(result_of(orthogonalise, device(), DType::kBF16), exact))
+        << power;
   }
 }
 

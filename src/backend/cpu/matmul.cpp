@@ -75,7 +75,8 @@ void matmul_onednn(CpuDevice& cpu, const ops::Matmul& op) {
   stream.wait();
 }
 
-// Widens the operands to FP32, for processors on which oneDNN's BF16 is missing or slow. It sums the same terms.
+// Widens the operands to FP32, for F16 and for processors on which oneDNN's BF16 is missing or slow. It sums the same
+// terms.
 void matmul_widened(CpuDevice& cpu, const ops::Matmul& op) {
   const auto widened = [&](const Tensor& tensor) {
     if (!tensor || tensor.dtype == DType::kF32) return tensor;
@@ -114,6 +115,18 @@ void matmul_fp8(CpuDevice& cpu, const ops::Matmul& op) {
                [&](int64_t row, float* scratch) { finish_fp8_row(op, row, sums.row<float>(row), scratch); });
 }
 
+void symmetric_matmul(CpuDevice& cpu, const ops::SymmetricMatmul& op) {
+  ops::Matmul whole = op.matmul;
+  whole.out = cpu.arena().alloc(DType::kF32, whole.out.rows, whole.out.cols);
+  matmul_widened(cpu, whole);
+  cpu.for_each(whole.out.rows, whole.out.cols, [&](int64_t row, float* values) {
+    for (int64_t col = 0; col < whole.out.cols; ++col)
+      values[col] = whole.out.row<float>(std::max(row, col))[std::min(row, col)];
+    values[row] += op.diagonal;
+    store_row(values, op.matmul.out, row);
+  });
+}
+
 }  // namespace
 
 void run_matmul(CpuDevice& cpu, const ops::Matmul& op) {
@@ -121,7 +134,7 @@ void run_matmul(CpuDevice& cpu, const ops::Matmul& op) {
   if (op.a.dtype == DType::kFP8) {
     matmul_fp8(cpu, op);
   } else {
-    (has_bf16_instructions() ? matmul_onednn : matmul_widened)(cpu, op);
+    (has_bf16_instructions() && op.a.dtype != DType::kF16 ? matmul_onednn : matmul_widened)(cpu, op);
   }
 }
 
@@ -131,6 +144,9 @@ bool has_bf16_instructions() {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
-void register_matmul(Device& device) { device.register_op(run_matmul); }
+void register_matmul(Device& device) {
+  device.register_op(run_matmul);
+  device.register_op(symmetric_matmul);
+}
 
 }  // namespace draftsmith::cpu

@@ -9,6 +9,8 @@ constexpr int kThreads = 128;
 constexpr int kStripRows = 32;
 constexpr int kRowsInFlight = 8;
 
+__device__ float channel(uint2 packed, int i) { return (i % 2 == 0 ? low_of : high_of)(i < 2 ? packed.x : packed.y); }
+
 // A thread slides down a strip of rows for four channels, and keeps their history in registers.
 template <bool kContinues>
 __global__ void __launch_bounds__(kThreads)
@@ -18,7 +20,6 @@ __global__ void __launch_bounds__(kThreads)
   if (col >= cols) return;
   const int first = blockIdx.y * kStripRows;
   const auto load = [&](int row) { return *reinterpret_cast<const uint2*>(x[row] + col); };
-  const auto channel = [](uint2 packed, int i) { return (i % 2 == 0 ? low_of : high_of)(i < 2 ? packed.x : packed.y); };
   const auto load_before_document = [&](int row, int back) {
     const int from = kContinues ? earlier_rows[row * (kTaps - 1) + back - 1] : -1;
     return from >= 0 ? *reinterpret_cast<const uint2*>(earlier[from] + col) : uint2{};
@@ -75,37 +76,51 @@ void causal_conv(CudaDevice& gpu, const ops::CausalConv& op) {
              op.history_rows.row<int32_t>());
 }
 
-// A thread handles two channels of one row.
+constexpr int kStepRows = 4;
+
+// A thread handles four channels of kStepRows rows, so that it reads fewer bytes of weights than of inputs.
 __global__ void __launch_bounds__(kThreads)
-    step_kernel(Rows<const bf16> x, const float4* weights, const ops::SequenceSlot* sequence_slots, int cols,
-                Rows<bf16> history, int ring, Rows<bf16> out) {
-  const int col = global_thread() * 2;
+    step_kernel(Rows<const bf16> x, const float4* weights, const ops::SequenceSlot* sequence_slots, int rows,
+                int rows_per_sequence, int cols, Rows<bf16> history, int ring, Rows<bf16> out) {
+  const int col = global_thread() * 4;
   if (col >= cols) return;
-  const ops::SequenceSlot sequence_slot = sequence_slots[blockIdx.z];
-  const int row = blockIdx.z * gridDim.y + blockIdx.y;
-  const int position = sequence_slot.length + blockIdx.y;
-  const float4 low = weights[col];
-  const float4 high = weights[col + 1];
-  uint32_t pairs[kTaps];  // newest first
+  uint2 inputs[kStepRows][kTaps];  // newest first
+  int ring_rows[kStepRows];
 #pragma unroll
-  for (int back = 0; back < kTaps; ++back) {
-    const bf16* from = back <= blockIdx.y ? x[row - back] : history[sequence_slot.ring_row(position - back, ring)];
-    pairs[back] = back <= position ? *reinterpret_cast<const uint32_t*>(from + col) : 0;
+  for (int r = 0; r < kStepRows; ++r) {
+    const int row = min(blockIdx.y * kStepRows + r, rows - 1);
+    const ops::SequenceSlot sequence_slot = sequence_slots[row / rows_per_sequence];
+    const int index = row % rows_per_sequence;
+    const int position = sequence_slot.length + index;
+    const int newest = position % ring;
+    ring_rows[r] = sequence_slot.slot * ring + newest;
+#pragma unroll
+    for (int back = 0; back < kTaps; ++back) {
+      const bf16* from = back <= index ? x[row - back] : history[ring_rows[r] - back + (back > newest ? ring : 0)];
+      inputs[r][back] = back <= position ? *reinterpret_cast<const uint2*>(from + col) : uint2{};
+    }
   }
-  const auto convolve = [&](float4 weight, auto half) {
-    return silu(weight.x * half(pairs[3]) + weight.y * half(pairs[2]) + weight.z * half(pairs[1]) +
-                weight.w * half(pairs[0]));
-  };
-  *reinterpret_cast<uint32_t*>(history[sequence_slot.ring_row(position, ring)] + col) = pairs[0];
-  *reinterpret_cast<uint32_t*>(out[row] + col) = pack(convolve(low, low_of), convolve(high, high_of));
+  float4 weight[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) weight[i] = weights[col + i];
+#pragma unroll
+  for (int r = 0; r < kStepRows; ++r) {
+    const int row = blockIdx.y * kStepRows + r;
+    if (row >= rows) return;
+    const auto convolve = [&](int i) {
+      return silu(weight[i].x * channel(inputs[r][3], i) + weight[i].y * channel(inputs[r][2], i) +
+                  weight[i].z * channel(inputs[r][1], i) + weight[i].w * channel(inputs[r][0], i));
+    };
+    *reinterpret_cast<uint2*>(history[ring_rows[r]] + col) = inputs[r][0];
+    *reinterpret_cast<uint2*>(out[row] + col) = {pack(convolve(0), convolve(1)), pack(convolve(2), convolve(3))};
+  }
 }
 
 void causal_conv_step(CudaDevice& gpu, const ops::CausalConvStep& op) {
   const Tensor& x = op.conv.x;
-  gpu.launch(step_kernel,
-             {dim3(blocks_for(x.cols, 2 * kThreads), op.rows_per_sequence(), op.sequence_slots.rows), kThreads}, x,
-             op.conv.weight.row<float4>(), op.sequence_slots.row<ops::SequenceSlot>(), x.cols, op.history, op.ring,
-             op.conv.out);
+  gpu.launch(step_kernel, {{blocks_for(x.cols, 4 * kThreads), blocks_for(x.rows, kStepRows)}, kThreads}, x,
+             op.conv.weight.row<float4>(), op.sequence_slots.row<ops::SequenceSlot>(), x.rows, op.rows_per_sequence(),
+             x.cols, op.history, op.ring, op.conv.out);
 }
 
 }  // namespace

@@ -95,6 +95,7 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
     sm90::register_attention_backward(*this);
     sm90::register_delta_rule(*this);
     sm90::register_experts(*this);
+    sm90::register_symmetric_matmul(*this);
   }
 #endif
 }

@@ -29,6 +29,7 @@ class CudaDevice final : public Device {
   bool is_gpu() const override { return true; }
   DType preferred_dtype() const override { return DType::kBF16; }
   bool computes_fp8() const override { return capability() >= 89; }
+  bool scales_fp8_apart() const override { return !uses_hopper_features(); }
   bool is_tested_architecture() const override { return capability() == 90; }
   int64_t bytes_in_use() const override;
   int64_t bytes_free() const override;
@@ -106,6 +107,7 @@ void register_attention(Device& device);
 void register_attention_backward(Device& device);
 void register_delta_rule(Device& device);
 void register_experts(Device& device);
+void register_symmetric_matmul(Device& device);
 }  // namespace sm90
 
 }  // namespace draftsmith::cuda

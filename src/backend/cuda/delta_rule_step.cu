@@ -1,9 +1,7 @@
-#include "backend/cuda/device/delta_rule.cuh"
-#include "backend/cuda/device/reduce.cuh"
-#include "ops/cached.h"
+#include "backend/cuda/device/delta_rule_step.cuh"
 
-// The decode step runs token by token, with Sᵀ in registers. A thread block handles 64 rows of one head's Sᵀ, and each
-// group of eight lanes shares two of those rows.
+// A step that verifies drafts runs token by token, with Sᵀ in registers. A thread block handles 64 rows of one head's
+// Sᵀ, and each group of eight lanes shares two of those rows.
 namespace draftsmith::cuda {
 namespace {
 
@@ -14,13 +12,6 @@ constexpr int kRows = kSlice * kLanes / kThreads;
 constexpr int kQuads = kHeadDim / kLanes / 4;
 constexpr int kStagedTokens = 24;
 
-struct Step {
-  DeltaRule rule;
-  Rows<float> update_log;
-  int ring;
-  int rows_per_sequence;
-};
-
 struct StagedToken {
   float4 k[kHeadDim / 4];
   float4 q[kHeadDim / 4];
@@ -29,17 +20,7 @@ struct StagedToken {
   float beta;
 };
 
-__device__ float dot(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
-
-// Loads a vector and scales it to the norm `length`. The whole warp must call it.
-__device__ float4 load_unit_vector(const bf16* from, int dim, float length) {
-  const uint2 packed = lane_index() * 4 < dim ? reinterpret_cast<const uint2*>(from)[lane_index()] : uint2{};
-  const float4 x{low_of(packed.x), high_of(packed.x), low_of(packed.y), high_of(packed.y)};
-  const float factor = length * rsqrtf(reduce_lanes(dot(x, x), 32, Sum()) + ops::GatedDeltaRule::kEpsilon);
-  return {x.x * factor, x.y * factor, x.z * factor, x.w * factor};
-}
-
-__global__ void __launch_bounds__(kThreads, 3) step_kernel(const __grid_constant__ Step step) {
+__global__ void __launch_bounds__(kThreads, 3) step_kernel(const __grid_constant__ DeltaRuleStep step) {
   __shared__ StagedToken staged[kStagedTokens];
   const DeltaRule& p = step.rule;
   const int first_dim = blockIdx.x * kSlice;
@@ -49,10 +30,7 @@ __global__ void __launch_bounds__(kThreads, 3) step_kernel(const __grid_constant
   const auto row_at = [&](int position) {
     return blockIdx.z * step.rows_per_sequence + position - sequence_slot.length;
   };
-  const auto entry_at = [&](int position) {
-    return step.update_log[sequence_slot.ring_row(position, step.ring)] +
-           head * ops::GatedDeltaRuleStep::entry_size(p.key_dim, p.value_dim);
-  };
+  const auto entry_at = [&](int position) { return step.entry(sequence_slot, position, head); };
 
   const int own_dim = threadIdx.x / kLanes * kRows;
   float4 state[kRows][kQuads] = {};
@@ -92,7 +70,7 @@ __global__ void __launch_bounds__(kThreads, 3) step_kernel(const __grid_constant
       if (blockIdx.x == 0 && lane * 4 < p.key_dim) reinterpret_cast<float4*>(entry)[lane] = k;
       if (lane == 0) {
         token.beta = sigmoid(opening);
-        token.decay = expf(-expf(a_log) * (time > 20 ? time : log1pf(expf(time))));
+        token.decay = decay_of(a_log, time);
         if (blockIdx.x == 0) entry[p.key_dim + p.value_dim] = token.decay;
       }
     }
@@ -158,8 +136,9 @@ __global__ void __launch_bounds__(kThreads, 3) step_kernel(const __grid_constant
 
 void gated_delta_rule_step(CudaDevice& gpu, const ops::GatedDeltaRuleStep& op) {
   const DeltaRule rule = DeltaRule::of(op.rule);
-  gpu.launch(step_kernel, {dim3(blocks_for(rule.value_dim, kSlice), rule.value_heads, rule.documents), kThreads},
-             {rule, op.update_log, static_cast<int>(op.ring()), static_cast<int>(op.rows_per_sequence())});
+  const DeltaRuleStep step{rule, op.update_log, static_cast<int>(op.ring()), static_cast<int>(op.rows_per_sequence())};
+  if (op.ring() == ops::SequenceSlot::ring_for(1)) return run_one_row_step(gpu, step);
+  gpu.launch(step_kernel, {dim3(blocks_for(rule.value_dim, kSlice), rule.value_heads, rule.documents), kThreads}, step);
 }
 
 }  // namespace

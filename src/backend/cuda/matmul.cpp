@@ -12,6 +12,7 @@
 #include "backend/cuda/cuda_device.h"
 #include "backend/cuda/matmul_spot_check.h"
 #include "backend/cuda/quantise.h"
+#include "backend/cuda/symmetric_matmul.h"
 #include "backend/cuda/tuning.h"
 
 // cuBLASLt is column-major, so it computes outᵀ = bᵀ · aᵀ: its A is our b.
@@ -31,6 +32,7 @@ void check(cublasStatus_t status) {
 
 cudaDataType_t cuda_type(DType dtype) {
   if (dtype == DType::kFP8) return CUDA_R_8F_E4M3;
+  if (dtype == DType::kF16) return CUDA_R_16F;
   return dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F;
 }
 
@@ -93,7 +95,7 @@ class MatmulRunner {
   ~MatmulRunner() { cublasLtDestroy(handle_); }
 
   void run(const ops::Matmul& op) {
-    if (op.a.dtype != DType::kFP8 || gpu_.uses_hopper_features()) {
+    if (op.a.scales == nullptr || !gpu_.scales_fp8_apart()) {
       multiply(op);
       return;
     }
@@ -244,8 +246,10 @@ class MatmulRunner {
 size_t matmul_library_version() { return cublasLtGetVersion(); }
 
 void register_matmul(CudaDevice& device) {
-  device.register_op<ops::Matmul>(
-      [runner = std::make_shared<MatmulRunner>(device)](const ops::Matmul& op) { runner->run(op); });
+  const auto multiply = [runner = std::make_shared<MatmulRunner>(device)](const ops::Matmul& op) { runner->run(op); };
+  device.register_op<ops::Matmul>(multiply);
+  device.register_op<ops::SymmetricMatmul>(
+      [&device, multiply](const ops::SymmetricMatmul& op) { multiply_in_strips(device, op, multiply); });
 }
 
 }  // namespace draftsmith::cuda

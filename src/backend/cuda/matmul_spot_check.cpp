@@ -38,6 +38,8 @@ double accumulation_error(const ops::Matmul& op) {
 
 MatmulSpotCheck::MatmulSpotCheck(CudaDevice& gpu, const ops::Matmul& op) : gpu_(gpu), out_(op.out) {
   const double output_rounding = op.out.dtype == DType::kF32 ? 0x1p-22 : 0x1p-7;
+  // The GPU flushes the smallest values to zero, and F16 rounds its subnormal values to a fixed step.
+  const double underflow = op.out.dtype == DType::kF16 ? 0x1p-24 : 1e-30;
   for (const int64_t row : {int64_t{0}, op.out.rows / 2, op.out.rows - 1}) {
     const std::vector<float> a = download_line(gpu, op.a, row, op.a_is_transposed());
     for (const int64_t col : {int64_t{0}, op.out.cols / 2, op.out.cols - 1}) {
@@ -51,9 +53,8 @@ MatmulSpotCheck::MatmulSpotCheck(CudaDevice& gpu, const ops::Matmul& op) : gpu_(
       }
       const double bias = download_element(gpu, op.bias, 0, col);
       const double addend = op.addend_scale * download_element(gpu, op.addend, row, col);
-      // The last term allows for values so small that the GPU flushes them to zero.
       const double tolerance = accumulation_error(op) * magnitudes +
-                               output_rounding * (std::abs(sum) + std::abs(bias) + std::abs(addend)) + 1e-30;
+                               output_rounding * (std::abs(sum) + std::abs(bias) + std::abs(addend)) + underflow;
       // A step that has diverged says nothing about an algorithm.
       if (magnitudes + std::abs(bias) + std::abs(addend) < 1e30)
         spots_.push_back({row, col, sum + bias + addend, tolerance});

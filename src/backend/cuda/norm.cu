@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "backend/cuda/device/row_output.cuh"
+#include "backend/cuda/device/held_row.cuh"
 #include "ops/norm.h"
 
 namespace draftsmith::cuda {
@@ -28,7 +28,27 @@ struct NormProducer {
   }
 };
 
+constexpr int kMaxNormThreads = 256;
+
+__global__ void __launch_bounds__(kMaxNormThreads, 5) fp8_norm_kernel(Rows<const bf16> x, int cols, const float* weight,
+                                                                      float epsilon, Rows<uint8_t> out, float* scales) {
+  HeldRow row(x[blockIdx.x], cols);
+  float squares = 0;
+  row.for_each([&](const uint4& chunk, int) { squares += dot(unpack(chunk), unpack(chunk)); });
+  const float factor = rsqrtf(reduce_block(squares, Sum()) / cols + epsilon);
+  row.for_each([&](uint4& chunk, int col) {
+    const Float8 values = unpack(chunk);
+    const Float8 weights = load8(weight + col);
+    chunk = pack(make_float8([&](int i) { return values[i] * factor * weights[i]; }));
+  });
+  row.store_as_fp8(out[blockIdx.x], scales + blockIdx.x);
+}
+
 void rms_norm(CudaDevice& gpu, const ops::RmsNorm& op) {
+  if (const int threads = HeldRow::threads_for(op.x.cols); op.out.dtype == DType::kFP8 && threads <= kMaxNormThreads) {
+    return gpu.launch(fp8_norm_kernel, {static_cast<unsigned>(op.x.rows), threads}, op.x, op.x.cols,
+                      op.weight.row<float>(), op.epsilon, op.out, op.out.scales);
+  }
   write_rows(gpu, NormProducer{op.x, op.weight.row<float>(), op.epsilon}, op.out);
 }
 

@@ -70,8 +70,9 @@ void nesterov(CudaDevice& gpu, const ops::Nesterov& op) {
              op.momentum.row<float>());
 }
 
+template <typename T>
 __global__ void __launch_bounds__(256)
-    unit_norm_kernel(int64_t size, const float* x, const float* squared_norm, Rows<bf16> out) {
+    unit_norm_kernel(int64_t size, const float* x, const float* squared_norm, Rows<T> out) {
   const int64_t first = global_thread() * 8;
   if (first >= size) return;
   const float factor = ops::ToUnitNorm::factor(*squared_norm);
@@ -80,12 +81,15 @@ __global__ void __launch_bounds__(256)
 }
 
 void to_unit_norm(CudaDevice& gpu, const ops::ToUnitNorm& op) {
-  gpu.launch(unit_norm_kernel, {blocks_for(op.x.cols / 8)}, op.x.cols, op.x.row<float>(), op.squared_norm.row<float>(),
-             op.out);
+  const auto launch = [&](auto kernel) {
+    gpu.launch(kernel, {blocks_for(op.x.cols / 8)}, op.x.cols, op.x.row<float>(), op.squared_norm.row<float>(), op.out);
+  };
+  op.out.dtype == DType::kF16 ? launch(unit_norm_kernel<__half>) : launch(unit_norm_kernel<bf16>);
 }
 
+template <typename T>
 __global__ void __launch_bounds__(256)
-    descend_kernel(int64_t size, Rows<const bf16> directions, float keep, float step, float* masters, bf16* rounded) {
+    descend_kernel(int64_t size, Rows<const T> directions, float keep, float step, float* masters, bf16* rounded) {
   const int64_t first = global_thread() * 8;
   if (first >= size) return;
   const Float8 direction = load8(directions[0] + first);
@@ -96,8 +100,11 @@ __global__ void __launch_bounds__(256)
 }
 
 void descend(CudaDevice& gpu, const ops::Descend& op) {
-  gpu.launch(descend_kernel, {blocks_for(op.master.cols / 8)}, op.master.cols, op.direction, op.keep, op.step,
-             op.master.row<float>(), op.rounded.row<bf16>());
+  const auto launch = [&](auto kernel) {
+    gpu.launch(kernel, {blocks_for(op.master.cols / 8)}, op.master.cols, op.direction, op.keep, op.step,
+               op.master.row<float>(), op.rounded.row<bf16>());
+  };
+  op.direction.dtype == DType::kF16 ? launch(descend_kernel<__half>) : launch(descend_kernel<bf16>);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "backend/cuda/device/row_output.cuh"
+#include "backend/cuda/device/held_row.cuh"
 #include "backend/cuda/quantise.h"
 #include "ops/quantise.h"
 
@@ -19,6 +19,11 @@ __global__ void __launch_bounds__(1024)
 #pragma unroll 4
   for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8)
     store_fp8(out[blockIdx.x] + col, load8(row + col), factor);
+}
+
+__global__ void __launch_bounds__(HeldRow::kMaxThreads)
+    quantise_held_rows_kernel(Rows<const bf16> x, int cols, Rows<uint8_t> out, float* scales) {
+  HeldRow(x[blockIdx.x], cols).store_as_fp8(out[blockIdx.x], scales + blockIdx.x);
 }
 
 constexpr int kShortRow = 1024;
@@ -47,68 +52,8 @@ __global__ void __launch_bounds__(256)
   }
 }
 
-constexpr int kStripRows = 256;
-
-// Non-negative floats compare as their bits do, so an integer atomicMax works. The order of the atomics does not change
-// a maximum.
-__global__ void __launch_bounds__(256) column_maxima_kernel(Rows<const bf16> x, int rows, int cols, int* maxima) {
-  __shared__ float of_warp[8][256];
-  const int col = min(static_cast<int>(blockIdx.x) * 256 + lane_index() * 8, cols - 8);
-  const int end = min(rows, (blockIdx.y + 1) * kStripRows);
-  Float8 largest{};
-#pragma unroll 8
-  for (int row = blockIdx.y * kStripRows + warp_index(); row < end; row += 8) {
-    const Float8 values = load8(x[row] + col);
-    largest = make_float8([&](int i) { return fmaxf(largest[i], fabsf(values[i])); });
-  }
-  for (int i = 0; i < 8; ++i) of_warp[warp_index()][lane_index() * 8 + i] = largest[i];
-  __syncthreads();
-  float max_value = 0;
-  for (int warp = 0; warp < 8; ++warp) max_value = fmaxf(max_value, of_warp[warp][threadIdx.x]);
-  if (global_thread() < cols) atomicMax(maxima + global_thread(), __float_as_int(max_value));
-}
-
-// A thread block transposes 128 rows of 64 columns, and each thread handles 4 rows of 8 columns.
-__global__ void __launch_bounds__(256)
-    quantise_transposed_kernel(Rows<const bf16> x, int rows, int cols, const float* maxima, Rows<uint8_t> out,
-                               int out_cols, float* scales) {
-  __shared__ uint32_t turned[64][33];
-  const int quad = threadIdx.x / 8;
-  const int tile_col = threadIdx.x % 8 * 8;
-  const int col = min(blockIdx.x * 64 + tile_col, cols - 8);
-  Float8 values[4];
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int row = blockIdx.y * 128 + quad * 4 + i;
-    values[i] = row < rows ? load8(x[row] + col) : Float8{};
-  }
-  const Float8 largest = load8(maxima + col);
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const float scale = fp8_scale(largest[i]);
-    const float factor = __frcp_rn(scale);
-    turned[tile_col + i][quad] =
-        to_fp8(values[0][i] * factor, values[1][i] * factor, values[2][i] * factor, values[3][i] * factor);
-    if (blockIdx.y == 0 && quad == 0 && blockIdx.x * 64 + tile_col < cols) scales[col + i] = scale;
-  }
-  __syncthreads();
-  const int out_col = blockIdx.y * 128 + lane_index() * 4;
-  for (int i = warp_index(); i < 64; i += 8) {
-    const int out_row = blockIdx.x * 64 + i;
-    if (out_row < cols && out_col < out_cols)
-      *reinterpret_cast<uint32_t*>(out[out_row] + out_col) = turned[i][lane_index()];
-  }
-}
-
 void quantise(CudaDevice& gpu, const ops::Quantise& op) {
-  const Tensor& x = op.x;
-  if (!op.transposed) return quantise_rows(gpu, x, op.out);
-  const Tensor maxima = gpu.arena().alloc(DType::kF32, 1, x.cols);
-  gpu.clear(maxima);
-  gpu.launch(column_maxima_kernel, {{blocks_for(x.cols), blocks_for(x.rows, kStripRows)}}, x, x.rows, x.cols,
-             maxima.row<int>());
-  gpu.launch(quantise_transposed_kernel, {{blocks_for(x.cols, 64), blocks_for(op.out.cols, 128)}}, x, x.rows, x.cols,
-             maxima.row<float>(), op.out, op.out.cols, op.out.scales);
+  (op.transposed ? quantise_columns : quantise_rows)(gpu, op.x, op.out);
 }
 
 __global__ void __launch_bounds__(128)
@@ -152,9 +97,11 @@ void launch_scale_output(CudaDevice& gpu, const Tensor& unscaled, const ops::Mat
 void quantise_rows(CudaDevice& gpu, const Tensor& x, const Tensor& out) {
   if (x.cols <= kShortRow) {
     gpu.launch(quantise_short_rows_kernel, {blocks_for(x.rows, 8)}, x, x.rows, x.cols, out, out.scales);
-  } else {
-    gpu.launch(quantise_rows_kernel, {static_cast<unsigned>(x.rows), x.cols > 65536 ? 1024 : 256}, x, x.cols, out,
+  } else if (x.cols <= HeldRow::kMaxCols) {
+    gpu.launch(quantise_held_rows_kernel, {static_cast<unsigned>(x.rows), HeldRow::threads_for(x.cols)}, x, x.cols, out,
                out.scales);
+  } else {
+    gpu.launch(quantise_rows_kernel, {static_cast<unsigned>(x.rows), 1024}, x, x.cols, out, out.scales);
   }
 }
 

@@ -10,5 +10,7 @@ void scale_output(CudaDevice& gpu, const Tensor& unscaled, const ops::Matmul& op
 
 // Quantises each row of x, as part of another operation.
 void quantise_rows(CudaDevice& gpu, const Tensor& x, const Tensor& out);
+// Quantises each column of x into a row of `out`.
+void quantise_columns(CudaDevice& gpu, const Tensor& x, const Tensor& out);
 
 }  // namespace draftsmith::cuda

@@ -16,8 +16,30 @@ struct SwiGluProducer {
   }
 };
 
+struct ScalingSwiGluProducer {
+  SwiGluProducer unscaled;
+  const float* row_scales;
+  const float* gate_scales;
+  const float* up_scales;
+  float row_scale = 0;
+
+  __device__ void start(int64_t row, int) { row_scale = row_scales[row]; }
+  __device__ Float8 at(int64_t row, int col) const {
+    const Float8 gates = load8(unscaled.gate[row] + col);
+    const Float8 ups = load8(unscaled.up[row] + col);
+    const Float8 of_gates = load8(gate_scales + col);
+    const Float8 of_ups = load8(up_scales + col);
+    return make_float8(
+        [&](int i) { return silu(gates[i] * row_scale * of_gates[i]) * (ups[i] * row_scale * of_ups[i]); });
+  }
+};
+
 void swiglu(CudaDevice& gpu, const ops::SwiGlu& op) {
-  write_rows(gpu, SwiGluProducer{op.gate_up, op.gate_up.col_range(op.out.cols, op.out.cols)}, op.out);
+  const SwiGluProducer plain{op.gate_up, op.gate_up.col_range(op.out.cols, op.out.cols)};
+  if (!op.row_scales) return write_rows(gpu, plain, op.out);
+  const float* col_scales = op.col_scales.row<float>();
+  write_rows(gpu, ScalingSwiGluProducer{plain, op.row_scales.row<float>(), col_scales, col_scales + op.out.cols},
+             op.out);
 }
 
 __global__ void __launch_bounds__(128) backward_kernel(Rows<bf16> gate_up, Rows<bf16> d_out, int cols) {

@@ -28,12 +28,29 @@ class DeltaNetSublayer final : public Sublayer {
     Device& device = context.device;
     const Tensor projected = context.norm_and_project(x, input_norm_, in_);
     const Tensor z = projected.col_range(spec_.conv_width(), spec_.value_width());
-    const Tensor b = projected.col_range(spec_.conv_width() + z.cols, spec_.value_heads);
-    const Tensor a = projected.col_range(spec_.conv_width() + z.cols + b.cols, b.cols);
-    const Tensor qkv = device.arena().alloc(x.dtype, x.rows, spec_.conv_width());
     const Tensor mixed = device.arena().alloc_like(z);
-    convolve(projected.col_range(0, qkv.cols), qkv, context);
-    for (const ForwardPass::Scan& scan : context.pass.scans) {
+    const ForwardPass& pass = context.pass;
+    const int64_t first = pass.rows_before_decode_step();
+    mix(projected.row_range(0, first), mixed.row_range(0, first), pass, context);
+    if (pass.decode_step)
+      mix(projected.row_range(first, x.rows - first), mixed.row_range(first, x.rows - first), *pass.decode_step,
+          context);
+    const Tensor gated = context.alloc_input(out_);
+    device.run(
+        ops::GatedHeadNorm{.x = mixed, .gate = z, .weight = output_norm_, .epsilon = context.epsilon, .out = gated});
+    context.add_projection(x, gated, out_);
+  }
+
+ private:
+  // Runs the convolution and the delta rule.
+  void mix(const Tensor& projected, const Tensor& mixed, const ForwardPass& pass, const LayerContext& context) const {
+    Device& device = context.device;
+    const Arena::Scope of_qkv(device.arena());
+    const Tensor b = projected.col_range(spec_.conv_width() + mixed.cols, spec_.value_heads);
+    const Tensor a = projected.col_range(spec_.conv_width() + mixed.cols + b.cols, b.cols);
+    const Tensor qkv = device.arena().alloc(mixed.dtype, mixed.rows, spec_.conv_width());
+    convolve(projected.col_range(0, qkv.cols), qkv, pass, context);
+    for (const ForwardPass::Scan& scan : pass.scans) {
       const Arena::Scope scope(device.arena());
       const auto own = [&](const Tensor& all) { return all.row_range(scan.first_row, scan.rows); };
       const ops::GatedDeltaRule rule{.q = own(qkv).col_range(0, spec_.key_width()),
@@ -48,21 +65,15 @@ class DeltaNetSublayer final : public Sublayer {
                                      .out = own(mixed),
                                      .sequence_slots = scan.sequence_slots,
                                      .states = context.cache.states};
-      if (context.pass.kind == ForwardPass::Kind::kDecode) {
+      if (pass.kind == ForwardPass::Kind::kDecode) {
         device.run(ops::GatedDeltaRuleStep{rule, context.cache.update_log});
       } else {
         device.run(rule);
       }
     }
-    const Tensor gated = context.alloc_input(out_);
-    device.run(
-        ops::GatedHeadNorm{.x = mixed, .gate = z, .weight = output_norm_, .epsilon = context.epsilon, .out = gated});
-    context.add_projection(x, gated, out_);
   }
 
- private:
-  void convolve(const Tensor& x, const Tensor& out, const LayerContext& context) const {
-    const ForwardPass& pass = context.pass;
+  void convolve(const Tensor& x, const Tensor& out, const ForwardPass& pass, const LayerContext& context) const {
     const Tensor& history = context.cache.conv_history;
     ops::CausalConv conv{.x = x, .weight = conv_, .positions = pass.positions, .out = out};
     if (pass.kind == ForwardPass::Kind::kDecode)

@@ -1,5 +1,4 @@
 #include "model/layers/dense_mlp.h"
-#include "ops/swiglu.h"
 
 namespace draftsmith {
 namespace {
@@ -13,10 +12,7 @@ class DenseMlpSublayer final : public Sublayer {
         down_(weights.projection(spec.module + ".down_proj.weight", weights.hidden(), spec.intermediate)) {}
 
   void forward(const Tensor& x, const LayerContext& context) const override {
-    const Tensor gate_up = context.norm_and_project(x, input_norm_, gate_up_);
-    const Tensor activated = context.alloc_input(down_);
-    context.device.run(ops::SwiGlu{.gate_up = gate_up, .out = activated});
-    context.add_projection(x, activated, down_);
+    context.add_projection(x, context.norm_and_swiglu(x, input_norm_, gate_up_, down_), down_);
   }
 
  private:

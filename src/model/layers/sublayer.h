@@ -28,6 +28,9 @@ struct LayerContext {
   // Returns the projections of RMSNorm(x), in the arena.
   Tensor norm_and_project(const Tensor& x, const Tensor& norm, const FusedProjection& projection,
                           const Tensor& bias = {}) const;
+  // Returns the SwiGLU of the same projections, as the input of `down`.
+  Tensor norm_and_swiglu(const Tensor& x, const Tensor& norm, const FusedProjection& gate_up,
+                         const ops::Weight& down) const;
   // Allocates the activations that `weight` will multiply, in the type that its format reads.
   Tensor alloc_input(const ops::Weight& weight) const;
   // Returns `input` in that type, quantising it into the arena if need be.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
 #include "backend/cuda/cuda_device.h"
@@ -71,6 +72,16 @@ __device__ inline Float8 load8(const float* from) {
   const float4 low = reinterpret_cast<const float4*>(from)[0];
   const float4 high = reinterpret_cast<const float4*>(from)[1];
   return {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+}
+__device__ inline Float8 load8(const __half* from) {
+  const uint4 bits = *reinterpret_cast<const uint4*>(from);
+  return make_float8([&](int i) { return __half2float(reinterpret_cast<const __half*>(&bits)[i]); });
+}
+__device__ inline void store8(__half* to, const Float8& x) {
+  uint4 bits;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) reinterpret_cast<__half2*>(&bits)[i] = __floats2half2_rn(x[2 * i], x[2 * i + 1]);
+  *reinterpret_cast<uint4*>(to) = bits;
 }
 __device__ inline void store8(bf16* to, const Float8& x) { *reinterpret_cast<uint4*>(to) = pack(x); }
 __device__ inline void store8(float* to, const Float8& x) {

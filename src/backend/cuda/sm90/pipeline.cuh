@@ -37,7 +37,7 @@ __device__ inline void wait_for_warpgroup_copies() {
 
 // A ring of kStages buffers, each with one mbarrier for "filled" and one for "read". Items are numbered from 0.
 // Set kReadByThreads if threads read a buffer themselves, and not through wgmma alone: every thread then releases it.
-template <int kStages, bool kReadByThreads = false>
+template <int kStages, bool kReadByThreads = false, int kReaderThreads = kConsumerThreads>
 struct Ring {
   static constexpr int kBytes = 16 * kStages;
   uint32_t base;
@@ -47,7 +47,7 @@ struct Ring {
     for (int item = 0; item < kStages; ++item) {
       asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(filled(item)), "r"(fillers) : "memory");
       asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(read(item)),
-                   "n"(kReadByThreads ? kConsumerThreads : kConsumerWarps)
+                   "n"(kReadByThreads ? kReaderThreads : kReaderThreads / 32)
                    : "memory");
     }
     fence_for_async_units();

@@ -45,6 +45,21 @@ __device__ inline void multiply_step(Strip<128>& out, uint64_t a, uint64_t b, in
       : "l"(a), "l"(b), "r"(accumulate));
 }
 
+// This one adds to `out`, and its operands are F16.
+template <int kTransposed>
+__device__ void add_f16_step(Strip<192>& out, uint64_t a, uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n192k16.f32.f16.f16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "
+      "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, "
+      "%42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, "
+      "%62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, "
+      "%82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+      "}, %96, %97, 1, 1, 1, %98, %98;"
+      : DS_64_COLUMNS(out, 0), DS_64_COLUMNS(out, 8), DS_64_COLUMNS(out, 16)
+      : "l"(a), "l"(b), "n"(kTransposed));
+}
+
 // This overload takes the left operand from registers.
 __device__ inline void multiply_step(Strip<64>& out, const Fragment& a, uint64_t b, int accumulate) {
   asm volatile(
