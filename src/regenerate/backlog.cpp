@@ -67,6 +67,7 @@ std::optional<Rewrite> Backlog::take() {
     if (!output_.entries().contains(row->number))
       skips_.unless_skipped(row->place, [&] { rewrite.emplace(*row, row_options_); });
   }
+  taken_ += rewrite ? 1 : 0;
   return rewrite;
 }
 
@@ -96,7 +97,8 @@ void Backlog::show_progress() {
   const int64_t done = earlier_ + made + skips_.count();
   const double seconds = since_start_->seconds();
   if (tokens_ == 0) return;
-  const std::string left = made == 0
+  // The first rows to end are the shortest, so the time left is estimated only once more have ended than are under way.
+  const std::string left = 2 * made <= taken_
                                ? ""
                                : std::format("  {} left", format_duration(seconds * static_cast<double>(total_ - done) /
                                                                           static_cast<double>(made)));

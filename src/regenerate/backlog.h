@@ -46,6 +46,7 @@ class Backlog {
   Rows rows_;
   Skips skips_;
   int64_t total_ = 0;
+  int64_t taken_ = 0;
   int64_t earlier_;
   std::atomic<int64_t> tokens_ = 0;
   std::atomic<int64_t> prefill_tokens_ = 0;
