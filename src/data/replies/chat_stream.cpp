@@ -5,6 +5,7 @@
 #include "data/replies/reply.h"
 #include "data/turns/turns.h"
 #include "text/jinja/json.h"
+#include "text/unicode.h"
 
 namespace draftsmith {
 namespace {
