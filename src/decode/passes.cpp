@@ -29,6 +29,7 @@ std::vector<ForwardPass::Segment> segments_of(DecodingPasses::Sequences sequence
   for (size_t index = 0; index < sequences.size(); ++index) {
     const Sequence& sequence = *sequences[index];
     std::vector<RowRange> pages;
+    pages.reserve(sequence.cached.pages.size());
     for (const int32_t page : sequence.cached.pages) pages.push_back({page * ops::kPageRows, ops::kPageRows});
     std::vector<PrefillPlan::Branch> ends = sequence.prefill.branches;
     ends.push_back({static_cast<int32_t>(sequence.tokens.size()), sequence.cached.sequence_slot.slot});

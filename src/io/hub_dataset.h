@@ -7,6 +7,6 @@ namespace draftsmith {
 
 // Returns the files of hf://datasets/OWNER/NAME, and downloads those that the cache lacks. The id may be followed by
 // @REVISION, and then by either /PATH or :CONFIG:SPLIT, where one of the two may be left out.
-std::vector<std::filesystem::path> locate_dataset(const std::string& address, const HubSettings& hub, Log& log);
+std::vector<std::filesystem::path> locate_dataset(const std::string& text, const HubSettings& hub, Log& log);
 
 }  // namespace draftsmith

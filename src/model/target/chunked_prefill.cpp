@@ -17,6 +17,7 @@ std::vector<int32_t> slots_of_segments(const PrefixTree& tree, bool keeps_every_
     if (segment.parent >= 0) is_kept[segment.parent] = true;
   }
   std::vector<int32_t> slots;
+  slots.reserve(is_kept.size());
   for (int32_t next = kCarrySlots; const bool kept : is_kept) slots.push_back(kept ? next++ : -1);
   return slots;
 }
