@@ -31,7 +31,9 @@ std::vector<Family> families(const KernelUse& use) {
       {"DFlash 2", {block_convolution(3, 16, 5120), top_candidates(248320, 16), selection(256, 16)}},
       {"rows and noise", {gather_fill_and_noise()}},
       {"optimiser", {optimizer_step(), muon_parts(), muon_parts(DType::kF16), symmetric_matmuls(1096, 136)}, true},
-      {"decoding", {paged_attention({6, 1, 256}, 3, 16, 999), delta_net_steps({1, 128, 3, 128, -3, 0}, 4)}},
+      {"decoding",
+       {paged_attention({6, 1, 256}, 3, 16, 999), delta_net_steps({1, 128, 3, 128, -3, 0}, 4),
+        delta_net_steps({1, 128, 3, 128, -3, 0}, 1)}},
       {"sampling", {sampling(24835, {}), sampling(24835, {0.7F, 20, 0.95F}), penalties()}}};
   if (use.fp8) {
     all.push_back({"FP8 rounding", {norms_and_swiglu(5120, true), cross_entropy(4112, true)}});
