@@ -19,7 +19,7 @@ class ReplayOrder {
   ReplayOrder(int64_t fresh_steps, int64_t uses, int64_t window_steps);
 
   Use at(int64_t step) const;
-  // Returns how many of the steps before `step` are uses of this number. Those are of the first fresh steps.
+  // Returns n, such that fresh steps 0 to n − 1 have had the use of this number before `step`.
   int64_t count_before(int64_t step, int64_t number) const;
 
  private:

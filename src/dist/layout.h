@@ -20,6 +20,7 @@ struct Layout {
 
   bool is_split() const { return targets > 0; }
   int ranks() const { return targets + drafters; }
+  int ranks_with_target() const { return is_split() ? targets : drafters; }
   // Returns the fewest data shards that divide evenly among both the target ranks and the drafter ranks.
   int data_shards() const { return std::lcm(std::max(targets, 1), drafters); }
   int target_of(int64_t data_shard) const { return drafters + static_cast<int>(data_shard % targets); }

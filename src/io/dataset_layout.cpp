@@ -63,7 +63,7 @@ Names glob(const std::filesystem::path& pattern, const Names& files) {
   const Names parts = parts_of(pattern);
   Names found;
   std::ranges::copy_if(files, std::back_inserter(found), [&](const std::string& name) {
-    return format_of(name) >= 0 && matches_glob(parts, parts_of(name));
+    return matches_glob(parts, parts_of(name)) && format_of(name) >= 0;
   });
   std::ranges::sort(found);
   return found;

@@ -11,8 +11,8 @@ void read_data_that_fits(Device& device, TrainSettings& settings, Job& job, cons
   // Stored features keep their lengths.
   if (settings.has_auto_length() && job.features) settings.max_length = longest;
   if (!settings.has_auto_length()) {
-    const std::string_view unless_stored = earlier_samples.empty() ? "" : ", in a new run";
-    return job.data.tokens->summary().warn_of_clipping(log, job.features ? ", in a new extraction" : unless_stored);
+    const std::string_view if_resumed = earlier_samples.empty() ? "" : ", in a new run";
+    return job.data.tokens->summary().warn_of_clipping(log, job.features ? ", in a new extraction" : if_resumed);
   }
   settings.max_length = longest_that_fits(device, settings, job, budget, longest);
   if (settings.max_length == longest)

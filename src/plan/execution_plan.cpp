@@ -17,7 +17,7 @@ constexpr int64_t kMinAnchors = 32;
 // Each pass of the drafter reads its context again, so with fewer anchors than this a smaller prefix cache is faster.
 constexpr int64_t kMinAnchorsWithPrefixCache = 128;
 
-// A micro-batch that only a small step limits does not limit the target's chunks.
+// Chunks are as large as micro-batches. If those are small only because the step is, chunks keep their usual size.
 int64_t chunk_tokens_for(int64_t micro_batch_tokens, int64_t batch_tokens) {
   return micro_batch_tokens >= batch_tokens ? std::max(micro_batch_tokens, kUsualPassTokens) : micro_batch_tokens;
 }

@@ -5,7 +5,8 @@
 namespace draftsmith {
 namespace {
 
-// Pinning memory is slow and takes it from the host's other work, so by default the host holds no longer a window.
+// By default, a pool on the host holds at most this many tokens, since pinning is slow and takes memory from other
+// work.
 constexpr int64_t kUsualWindow = 600'000;
 
 // Converts between a window and the rows that one rank holds for it: its share of the window and of the running step.
@@ -36,8 +37,7 @@ ReplayPlan ReplayPlan::make(const Device& device, const TrainSettings& settings,
   // Stored features are read again from their shards.
   if (shape.stored) return plan;
 
-  const Share share{shape.layout.is_split() ? shape.layout.targets : shape.layout.drafters, steps.most_tokens_in_step(),
-                    steps.bounds().rows};
+  const Share share{shape.layout.ranks_with_target(), steps.most_tokens_in_step(), steps.bounds().rows};
   const int64_t row_bytes = shape.features().states() * shape.target.hidden * size_of(shape.precision.activations);
   const int64_t on_card = device.is_gpu() ? spare.of_device : 0;
   const int64_t on_host = device.is_gpu() ? spare.of_host : spare.of_device;

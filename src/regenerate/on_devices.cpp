@@ -14,7 +14,7 @@ namespace {
 // At this batch even a mixture of experts has enough rows for each weight that it reads. The memory usually holds
 // fewer.
 constexpr int64_t kMaxGpuBatch = 1024;
-// Longer prompts only mean that fewer sequences run than the batch has slots for.
+// The batch is sized for prompts of this length. With longer ones, fewer sequences run at once.
 constexpr int64_t kUsualPrompt = 512;
 
 class DeviceWorker {

@@ -38,7 +38,7 @@ bool is_cut_off_row(std::string_view line) {
   return line.starts_with(kRowStart) || kRowStart.starts_with(line);
 }
 
-// A longer limit lets the prompts that were skipped be answered, and changes no other answer that ended by itself.
+// --max-length may be raised, since that admits the prompts that were skipped and changes no answer that was not cut.
 bool is_longer_limit(const jinja::Value& now, const jinja::Value& before) {
   return !now.is_missing() && before.is_integral() && (!now.is_integral() || now.as_int() > before.as_int());
 }

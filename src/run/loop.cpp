@@ -92,9 +92,7 @@ Loop::Orders Loop::train(std::span<const Batch> batches, StepMetrics& metrics) {
   }
   if (!p_.job.features) metrics.target_tokens = target_tokens(batches);
   // Every rank that runs the target reads the common prefixes once.
-  if (metrics.step == 1)
-    metrics.target_tokens +=
-        p_.schedule.bounds().common_rows * (p_.layout.is_split() ? p_.layout.targets : p_.layout.drafters);
+  if (metrics.step == 1) metrics.target_tokens += p_.schedule.bounds().common_rows * p_.layout.ranks_with_target();
   const Trainer::StepResult result = p_.trainer.compute_gradients(batches);
   metrics.loss = result.mean_loss();
   metrics.gradient_norm = std::sqrt(result.squared_norm);

@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kThreads) one_row_kernel(const __grid_constant
   }
   wait_for_block_copies();
 
-  // A group's last sums are the overlaps of one update's key.
+  // Each group of lanes projects its kRows rows of Sᵀ onto k and q, and as one more row, the key of one update.
   float2 sums[kRows + 1] = {};
 #pragma unroll
   for (int i = 0; i < kQuads; ++i) {

@@ -132,6 +132,7 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(Rows<const bf16> rows,
       const auto one = [](float) { return 1.0F; };
       min_value = bound_top_k(own_largest, top.score, sampling.top_k);
       if (own_largest < min_value) logits.kept = 0;
+      // This call only narrows logits.kept, so that the bisection reads few logits.
       weigh_from(logits, min_value, one, logits.kept);
       min_value = find_min_kept(logits, min_value, top.score, sampling.top_k, one);
     }

@@ -128,6 +128,7 @@ __global__ void __launch_bounds__(kWorkers + 32, 1)
 
   Strip<kSide> sums;
   start_sums(sums, p, first_row, first_col);
+  // As a do loop with pin() inside, this keeps ptxas from serialising the wgmma instructions (its warning C7515).
   int item = 0;
   do {
     // In either layout, a warpgroup's 64 output rows take 64 lines of 128 bytes.
