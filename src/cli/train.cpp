@@ -22,7 +22,7 @@ std::optional<Output> parse_train(TrainSettings& settings, Arguments arguments, 
   SettingTable table = table_of(settings);
   const std::optional<Output> output = parse(kTrainUsage, table, arguments, console.out);
   if (!output) return output;
-  table.apply_recipe(settings.recipe);
+  apply_recipe(table, settings);
   if (table.at("layout").source == Setting::Source::kConfigFile) drop_unsuitable_layout(settings, console);
   return output;
 }

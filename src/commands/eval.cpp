@@ -20,10 +20,10 @@ DecodeEval evaluate(const EvalSettings& settings, const CommandContext& context)
   const HubSettings hub = context.hub.pinned_to(commits);
   const ChatModel model(settings, hub, context.log);
   const std::vector<std::vector<int32_t>> prompts = read_prompts(settings, model, hub, context.log);
-  std::vector<DrafterFiles> drafters;
+  std::vector<DrafterSource> drafters;
   drafters.reserve(settings.drafters.size());
   for (const std::string& name : settings.drafters)
-    drafters.push_back(DrafterFiles::open(name, model.config(), hub, context.log));
+    drafters.push_back(DrafterSource::open(name, model.config(), hub, context.log));
   const std::unique_ptr<Device> device = open_machine(settings.machine, context, context.log);
   check_kernels(*device, settings.machine, false, context, context.log);
   return DecodeEval::run(*device, {settings, model, drafters, prompts, settings.baseline}, hub, context.log);

@@ -90,11 +90,13 @@ SettingTable table_of(RegenerateSettings& settings) {
       {.limit = "all",
        .sampling = "with top-k, top-p and the penalties, as generation_config.json or the server has it",
        .batch = "on a GPU as many as fit, up to 1,024; else 32"});
+  table.add("drafter", &settings.drafter,
+            "A drafter, or mtp for the target's own head, to speculate with wherever that is faster");
   add_devices_setting(table, settings.machine);
 
   table.start_group("A server in place of this machine");
   table.add("endpoint", &endpoint.url, "An OpenAI-compatible server; its key goes in OPENAI_API_KEY")
-      .excludes({"devices", "batch", "chat-template", "random-weights", "adapter"});
+      .excludes({"devices", "batch", "chat-template", "random-weights", "adapter", "drafter"});
   table.add("model", &endpoint.model, "The target's name on that server [the one that it lists]")
       .needs("endpoint")
       .resume(kFixed);
@@ -132,13 +134,18 @@ Json regenerate(RegenerateSettings settings, const CommandContext& context) {
   const HubSettings hub = context.hub.pinned_to(output.commits());
   settings.data = list_data_files(settings.data, settings.out, hub, context.log);
   std::optional<ChatModel> model;
+  std::optional<DrafterSource> drafter;
   if (endpoint.url.empty()) {
     require_same_model(output, model.emplace(settings, hub, context.log), settings);
     require_same_penalties(output, *model, settings, context.log);
+    // The drafter does not decide the answers, so its commit is not pinned with the target's.
+    if (!settings.drafter.empty())
+      drafter = DrafterSource::open(settings.drafter, model->config(), context.hub, context.log);
   }
   Backlog backlog(settings, output, context.log);
   if (model) {
-    regenerate_on_devices(backlog, open_machines(settings.machine, context), settings, *model, hub, context.log);
+    regenerate_on_devices(backlog, open_machines(settings.machine, context), settings, *model, drafter, hub,
+                          context.log);
   } else {
     regenerate_at_endpoint(backlog, endpoint, settings, context.hub, context.log);
   }

@@ -9,6 +9,7 @@ struct RegenerateSettings : DecodeSettings {
   RegenerateSettings() : DecodeSettings(4096) {}
 
   std::filesystem::path out;
+  std::string drafter;
   EndpointSettings endpoint;
 };
 

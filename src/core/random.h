@@ -22,7 +22,17 @@ constexpr uint64_t random_key(uint64_t seed, Parts... parts) {
 }
 
 // Keeps the draws for one purpose apart from those for another.
-enum class RandomStream : uint8_t { kWeights, kHeldOut, kOrder, kAnchors, kNoise, kBenchmark, kSampling };
+enum class RandomStream : uint8_t {
+  kWeights,
+  kHeldOut,
+  kOrder,
+  kAnchors,
+  kNoise,
+  kBenchmark,
+  kSampling,
+  kDrafting,
+  kPrompts
+};
 
 // Returns one of the four 16-bit draws from U(-1, 1) that 64 random bits hold.
 constexpr float uniform_draw(uint64_t bits, unsigned which) {

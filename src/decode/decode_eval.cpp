@@ -5,8 +5,6 @@
 
 #include "core/random.h"
 #include "decode/load_target.h"
-#include "model/drafter/files.h"
-#include "model/drafter/served.h"
 
 namespace draftsmith {
 namespace {
@@ -44,12 +42,6 @@ DecodeEval::Result answer_prompts(Generator& generator, const DecodeEval::Inputs
 
 }  // namespace
 
-DrafterFiles DrafterFiles::open(const std::string& name, const TargetConfig& target, const HubSettings& hub, Log& log) {
-  const DrafterConfig config = read_drafter_config(locate_model(name, ModelFiles::kWithoutWeights, hub, log), target);
-  const std::filesystem::path folder = locate_model(name, ModelFiles::kAll, hub, log);
-  return {name, folder, config, DrafterRecord::read(open_drafter_weights(folder, config))};
-}
-
 DecodeEval DecodeEval::run(Device& device, const Inputs& inputs, const HubSettings& hub, Log& log) {
   const DecodeSettings& settings = inputs.settings;
   const int64_t longest = std::ssize(std::ranges::max(inputs.prompts, {}, &std::vector<int32_t>::size));
@@ -60,19 +52,16 @@ DecodeEval DecodeEval::run(Device& device, const Inputs& inputs, const HubSettin
       .stops = [&](std::span<const int32_t> answer) { return inputs.model.stops(answer); },
       .prefix_cache = settings.machine.prefix_cache};
   std::vector<MakeProposer> proposers;
-  for (const DrafterFiles& files : inputs.drafters) {
-    proposers.push_back(ServedDrafter::maker(files.config));
-    if (settings.adapter.empty() && !files.record.sources.adapter.empty()) {
-      log.warn(std::format("{} was trained with --adapter {}; pass it here too, unless the target has it merged",
-                           files.name, files.record.sources.adapter));
-    }
+  for (const DrafterSource& files : inputs.drafters) {
+    proposers.push_back(files.maker(inputs.model.config()));
+    files.warn_of_missing_adapter(settings.adapter, log);
   }
   const Precision precision =
       choose_decoding_precision(device, settings.machine.precision, inputs.model.config(), proposers, decoding.length);
   log.info(std::format("decoding {} prompts in {}", inputs.prompts.size(), precision.name));
+  const std::optional<TargetCheckpoint> checkpoint = open_target_weights(settings, inputs.model.config(), hub, log);
   const std::unique_ptr<Target> target =
-      load_whole_target(device, settings, inputs.model.config(),
-                        open_target_weights(settings, inputs.model.config(), hub, log), precision, log);
+      load_whole_target(device, settings, inputs.model.config(), checkpoint, precision, log);
 
   DecodeEval evaluation{.sampling = decoding.sampling,
                         .batch = decoding.batch,
@@ -84,12 +73,11 @@ DecodeEval DecodeEval::run(Device& device, const Inputs& inputs, const HubSettin
       log.warn(std::format("{}: the memory holds a batch of only {}", name, generator.batch()));
     return answer_prompts(generator, inputs, name, log);
   };
-  for (const DrafterFiles& files : inputs.drafters) {
-    ServedDrafter drafter(device, files.config, precision.activations);
-    drafter.load(files.folder, log);
-    Result& result = evaluation.results.emplace_back(answer_with(&drafter, files.name));
+  for (const DrafterSource& files : inputs.drafters) {
+    Result& result = evaluation.results.emplace_back(
+        answer_with(files.load(device, precision.activations, checkpoint, log).get(), files.name));
     if (!files.record.run.empty()) result.drafter_step = files.record.step;
-    result.acceptance = AcceptanceStatistics::of(result.answers, files.config.block_size);
+    result.acceptance = AcceptanceStatistics::of(result.answers, files.max_draft_tokens() + 1);
   }
   if (inputs.with_baseline) evaluation.baseline = answer_with(nullptr, "plain decoding");
   return evaluation;

@@ -3,20 +3,9 @@
 #include "core/json.h"
 #include "decode/acceptance.h"
 #include "decode/chat_model.h"
-#include "model/drafter/config.h"
-#include "model/drafter/record.h"
+#include "decode/drafter_source.h"
 
 namespace draftsmith {
-
-struct DrafterFiles {
-  std::string name;
-  std::filesystem::path folder;
-  DrafterConfig config;
-  DrafterRecord record;
-
-  // Opens a drafter. Throws UserError if it does not match the target.
-  static DrafterFiles open(const std::string& name, const TargetConfig& target, const HubSettings& hub, Log& log);
-};
 
 // Runs speculative decoding on a set of prompts with each drafter, and compares it with plain decoding.
 struct DecodeEval {
@@ -30,7 +19,7 @@ struct DecodeEval {
   struct Inputs {
     const DecodeSettings& settings;
     const ChatModel& model;
-    std::span<const DrafterFiles> drafters;
+    std::span<const DrafterSource> drafters;
     std::span<const std::vector<int32_t>> prompts;
     bool with_baseline = true;
   };

@@ -5,14 +5,28 @@
 #include "core/stopwatch.h"
 
 namespace draftsmith {
+namespace {
+
+// Beyond this many rows a step is bound by arithmetic, so that rejected tokens cost more than accepted ones save.
+constexpr int64_t kMaxRowsWorthVerifying = 2048;
+
+}  // namespace
 
 // Every running conversation may want its last prompt kept, and a few system prompts come on top.
 Generator::Generator(Device& device, Target& target, Proposer* proposer, Settings settings)
     : settings_(std::move(settings)),
       passes_(device, target, proposer, settings_.sampling,
               {settings_.batch, settings_.length, settings_.max_pages, settings_.draft_tokens,
-               settings_.prefix_cache ? settings_.batch + 4 : 0, settings_.usual_length}),
-      pool_(passes_.cache().size) {}
+               settings_.prefix_cache ? settings_.batch + 4 : 0, settings_.usual_length,
+               settings_.adapts_draft_tokens ? kMaxRowsWorthVerifying : INT32_MAX},
+              settings_.samples_drafts),
+      pool_(passes_.cache().size) {
+  if (settings_.adapts_draft_tokens && proposer != nullptr) draft_length_.emplace(passes_.max_draft_tokens(1));
+}
+
+int32_t Generator::max_draft_tokens(size_t sequences) const {
+  return std::min(draft_tokens_, passes_.max_draft_tokens(std::max<int64_t>(1, static_cast<int64_t>(sequences))));
+}
 
 void Generator::submit(Request request) {
   const int64_t length = std::ssize(request.prompt);
@@ -84,7 +98,9 @@ void Generator::prefill(size_t count) {
   const Stopwatch watch;
   const std::span admitted = std::span(running_).last(count);
   const std::span decoding = std::span(running_).first(settings_.decodes_in_prefills ? running_.size() - count : 0);
-  const auto [next, step] = passes_.prefill_and_decode(sequences_of(admitted), sequences_of(decoding));
+  const int32_t limit = max_draft_tokens(decoding.size());
+  const auto [next, step] = passes_.prefill_and_decode(sequences_of(admitted), sequences_of(decoding),
+                                                       draft_length_ ? draft_length_->best(limit) : limit);
   if (!decoding.empty()) commit(decoding, step);
   for (size_t i = 0; Entry& entry : admitted) {
     append(entry, next[i++]);
@@ -97,7 +113,10 @@ void Generator::prefill(size_t count) {
 
 void Generator::decode_step() {
   const Stopwatch watch;
-  commit(running_, passes_.decode_step(sequences_of(running_)));
+  const int32_t limit = max_draft_tokens(running_.size());
+  commit(running_,
+         passes_.decode_step(sequences_of(running_), draft_length_ ? draft_length_->choose(running(), limit) : limit));
+  if (draft_length_) draft_length_->record_time(watch.seconds());
   decode_work_.seconds += watch.seconds();
 }
 
@@ -114,6 +133,8 @@ void Generator::commit(std::span<Entry> entries, const DecodingPasses::Step& ste
       if (row + 1 < first + rows && given[row + 1] == next[row]) ++pass.accepted;
     } while (!entry.ended && pass.accepted == pass.committed);
     if (rows > 1) entry.answer.passes.push_back(pass);
+    if (draft_length_ && !entry.ended) draft_length_->record_pass(static_cast<int32_t>(rows) - 1, pass.accepted);
+    accepted_draft_tokens_ += pass.committed - 1;
     decode_work_.tokens += pass.committed;
     first += rows;
   }

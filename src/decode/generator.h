@@ -2,8 +2,10 @@
 
 #include <deque>
 #include <functional>
+#include <optional>
 #include <vector>
 
+#include "decode/draft_length.h"
 #include "decode/passes.h"
 
 namespace draftsmith {
@@ -32,8 +34,8 @@ struct Answer {
 
 // Answers requests with continuous batching, as in Orca (Yu et al., 2022, OSDI), and with speculative decoding
 // (Leviathan et al., 2022, arXiv:2211.17192) if it has a proposer. A sampled token depends only on the logits, the
-// request's key and the position. A draft token is accepted only if it equals the sampled token, so a drafter changes
-// the speed and never the text.
+// request's key and the position. A greedy draft token is accepted only if it equals the sampled token, so it changes
+// the speed and never the text. Sampled drafts change the text, and keep its distribution.
 class Generator {
  public:
   struct Settings {
@@ -48,6 +50,9 @@ class Generator {
     // Lets the running sequences take a step in every prefill. Its time then counts as the prefill's.
     bool decodes_in_prefills = false;
     int64_t usual_length = DecodingPasses::kUsualLength;
+    bool samples_drafts = false;
+    // Lets each step draft as many tokens as is fastest at its load, which may be none.
+    bool adapts_draft_tokens = false;
   };
   struct Work {
     int64_t tokens = 0;
@@ -61,6 +66,8 @@ class Generator {
 
   // Queues a request. Its prompt must be shorter than Settings::length.
   void submit(Request request);
+  // Lowers the number of draft tokens in later steps, or raises it again up to that of the settings.
+  void limit_draft_tokens(int32_t count) { draft_tokens_ = count; }
   bool wants_requests() const { return std::ssize(waiting_) < batch(); }
   bool idle() const { return waiting_.empty() && running_.empty(); }
   // Runs a prefill of waiting prompts, or else one decode step of all running sequences. Returns the finished answers.
@@ -70,6 +77,7 @@ class Generator {
   int64_t running() const { return std::ssize(running_); }
   // Returns how many times a sequence was preempted: its pages were freed, and it had to be prefilled again later.
   int64_t preemptions() const { return preemptions_; }
+  int64_t accepted_draft_tokens() const { return accepted_draft_tokens_; }
   const Work& prefill_work() const { return prefill_work_; }
   const Work& decode_work() const { return decode_work_; }
 
@@ -87,6 +95,7 @@ class Generator {
   int64_t pages_for(const Entry& entry) const { return passes_.pages_for(std::ssize(entry.sequence.tokens)); }
   // Moves waiting entries to the end of the running list, and returns how many it moved.
   size_t admit();
+  int32_t max_draft_tokens(size_t sequences) const;
   static std::vector<const Sequence*> sequences_of(std::span<const Entry> entries);
   void preempt_until_all_fit();
   void prefill(size_t count);
@@ -97,10 +106,13 @@ class Generator {
   Settings settings_;
   DecodingPasses passes_;
   CachePool pool_;
+  int32_t draft_tokens_ = INT32_MAX;
+  std::optional<DraftLength> draft_length_;
   std::deque<Entry> waiting_;
   std::vector<Entry> running_;  // the oldest first
   bool is_admitting_ = false;   // whether the last pass was a prefill
   int64_t preemptions_ = 0;
+  int64_t accepted_draft_tokens_ = 0;
   Work prefill_work_;
   Work decode_work_;
 };

@@ -52,9 +52,9 @@ Precision choose_decoding_precision(Device& device, std::string_view name, const
 }
 
 int64_t longest_decoding_length(Device& device, const Precision& precision, const TargetConfig& config,
-                                int64_t length) {
+                                const MakeProposer& proposer, int64_t length) {
   while (2 * length <= kLongestSample &&
-         min_decoding_bytes(device, precision, config, nullptr, 2 * length) <= device.bytes_free())
+         min_decoding_bytes(device, precision, config, proposer, 2 * length) <= device.bytes_free())
     length *= 2;
   return length;
 }

@@ -10,8 +10,10 @@ Precision choose_decoding_precision(Device& device, std::string_view name, const
                                     std::span<const MakeProposer> proposers, int64_t length,
                                     std::string_view length_flag = "--max-length");
 
-// Returns the longest sequence, of `length` times a power of two, that the device holds beside the target.
-int64_t longest_decoding_length(Device& device, const Precision& precision, const TargetConfig& config, int64_t length);
+// Returns the longest sequence, of `length` times a power of two, that the device holds beside the target and the
+// proposer, which may be null.
+int64_t longest_decoding_length(Device& device, const Precision& precision, const TargetConfig& config,
+                                const MakeProposer& proposer, int64_t length);
 
 // Loads the target with all its layers, or gives it random weights if there is no checkpoint.
 std::unique_ptr<Target> load_whole_target(Device& device, const DecodeSettings& settings, const TargetConfig& config,

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <format>
-
 #include <map>
+#include <optional>
+
 #include "core/random.h"
 #include "ops/rows.h"
 
@@ -53,15 +54,28 @@ std::vector<ForwardPass::Segment> segments_of(DecodingPasses::Sequences sequence
   return segments;
 }
 
+// Returns each sequence's last token, followed by its drafts.
+std::vector<int32_t> tokens_to_verify(DecodingPasses::Sequences sequences, const Drafts& drafts) {
+  const size_t count = drafts.tokens.size() / sequences.size();
+  std::vector<int32_t> tokens;
+  for (size_t index = 0; index < sequences.size(); ++index) {
+    tokens.push_back(sequences[index]->tokens.back());
+    std::ranges::copy(std::span(drafts.tokens).subspan(index * count, count), std::back_inserter(tokens));
+  }
+  return tokens;
+}
+
 }  // namespace
 
 DecodingPasses::DecodingPasses(Device& device, Target& target, Proposer* proposer, ops::Sampling sampling,
-                               const Limits& limits)
+                               const Limits& limits, bool samples_drafts)
     : device_(device),
       target_(target),
       proposer_(proposer),
       sampling_(sampling),
+      draft_temperature_(samples_drafts ? sampling.temperature : 0),
       rows_per_step_(proposer != nullptr ? 1 + std::min(limits.draft_tokens, proposer->max_draft_tokens()) : 1),
+      max_verified_rows_(limits.verified_rows),
       length_(limits.length) {
   if (device.in_dry_run()) {
     run_largest_passes(1, limits.length);
@@ -95,8 +109,8 @@ KvCache DecodingPasses::allocate_in(int64_t slots, int64_t pages, Arena& memory)
   const KvCache::Size size{slots, pages, ops::SequenceSlot::ring_for(rows_per_step_)};
   KvCache cache{size, target_.allocate_cache(size, memory)};
   if (proposer_ == nullptr) return cache;
-  for (const AttentionShape& shape : proposer_->kv_shapes())
-    cache.proposer.push_back(KvCache::alloc_pages(shape, target_.formats().activations, size, memory));
+  for (const int64_t width : proposer_->cache_widths())
+    cache.proposer.push_back(memory.alloc(target_.formats().activations, pages * ops::kPageRows, width));
   return cache;
 }
 
@@ -118,7 +132,15 @@ void DecodingPasses::run_largest_passes(int64_t batch, int64_t length) {
   const Sequence prompt = make(ceil_div(max_prefill_rows_, count));
   Sequence running = make(length);
   running.cached.sequence_slot.length = static_cast<int32_t>(length - 1);
-  prefill_and_decode(std::vector(count, &prompt), std::vector<const Sequence*>(batch, &running));
+  // A longer draft leaves room for fewer sequences, and any of these steps may be the largest.
+  for (int32_t draft_tokens = rows_per_step_ - 1; draft_tokens >= 0; --draft_tokens) {
+    const int64_t sequences = draft_tokens > 0 ? std::min(batch, max_verified_rows_ / (draft_tokens + 1)) : batch;
+    prefill_and_decode(std::vector(count, &prompt), std::vector<const Sequence*>(sequences, &running), draft_tokens);
+  }
+}
+
+int32_t DecodingPasses::max_draft_tokens(int64_t sequences) const {
+  return static_cast<int32_t>(std::clamp<int64_t>(max_verified_rows_ / sequences, 1, rows_per_step_)) - 1;
 }
 
 int64_t DecodingPasses::bytes_available() const {
@@ -141,7 +163,7 @@ Tensor DecodingPasses::run_target(const ForwardPass& pass, const std::vector<int
   const Tensor features =
       device_.arena().alloc(target_.formats().activations, pass.rows(), spec.states() * target_.config().hidden);
   const Tensor x = target_.forward(tokens, pass, {spec, features});
-  proposer_->add_context(pass, features);
+  proposer_->add_context({pass, tokens, features, target_.embedding_and_head()});
   return x;
 }
 
@@ -163,7 +185,8 @@ void DecodingPasses::penalise(const Tensor& logits, Sequences sequences, std::sp
                                 : device_.upload_async(occurrences, DType::kI32, std::ssize(occurrences))});
 }
 
-std::vector<int32_t> DecodingPasses::sample(const Tensor& x, Sequences sequences, std::span<const int32_t> given) {
+std::vector<int32_t> DecodingPasses::sample(const Tensor& x, Sequences sequences, std::span<const int32_t> given,
+                                            const Drafts& drafts) {
   std::vector<uint64_t> keys;
   for (const Sequence* sequence : sequences) {
     for (int64_t row = 0; row < x.rows / std::ssize(sequences); ++row)
@@ -178,13 +201,21 @@ std::vector<int32_t> DecodingPasses::sample(const Tensor& x, Sequences sequences
                        .tokens = device_.arena().alloc(DType::kI32, 1, x.rows)};
   if (sampling_.penalties.any()) penalise(op.logits, sequences, given);
   device_.run(op);
+  if (drafts.logits) {
+    // A draft token is judged by the row before its own.
+    const int64_t count = std::ssize(drafts.tokens) / std::ssize(sequences);
+    std::vector<ops::RejectionSample::Draft> judged(drafts.tokens.size());
+    for (int64_t i = 0; i < std::ssize(judged); ++i)
+      judged[i] = {static_cast<int32_t>(i + i / count), drafts.rows[i], drafts.tokens[i]};
+    device_.run(ops::RejectionSample{op, device_.upload_async(judged, DType::kI32, std::ssize(judged)), drafts.logits,
+                                     drafts.ids});
+  }
   return device_.download<int32_t>(op.tokens);
 }
 
-std::vector<int32_t> DecodingPasses::prefill(Sequences sequences) { return prefill_and_decode(sequences, {}).first; }
-
 std::pair<std::vector<int32_t>, DecodingPasses::Step> DecodingPasses::prefill_and_decode(Sequences prompts,
-                                                                                         Sequences running) {
+                                                                                         Sequences running,
+                                                                                         int32_t draft_tokens) {
   std::vector<int32_t> tokens;
   std::vector<int32_t> last_rows;
   const std::vector<ForwardPass::Segment> segments = segments_of(prompts, tokens, last_rows);
@@ -193,49 +224,51 @@ std::pair<std::vector<int32_t>, DecodingPasses::Step> DecodingPasses::prefill_an
                                           std::max(max_prefill_rows_, std::min(kMaxCopiedKeys, 8 * max_prefill_rows_)));
   pass.cache = &cache_;
   Step step;
+  Drafts drafts;
   if (!running.empty()) {
-    pass.append_decode_step(device_, decode_pass(running));
-    step.given = tokens_to_verify(running);
+    pass.append_decode_step(device_, decode_pass(running, draft_tokens));
+    drafts = draft(running, draft_tokens);
+    step.given = tokens_to_verify(running, drafts);
     tokens.insert(tokens.end(), step.given.begin(), step.given.end());
   }
   const Tensor x = run_target(pass, tokens);
   if (!running.empty())
-    step.next = sample(x.row_range(pass.rows_before_decode_step(), std::ssize(step.given)), running, step.given);
+    step.next =
+        sample(x.row_range(pass.rows_before_decode_step(), std::ssize(step.given)), running, step.given, drafts);
   const Tensor last = device_.arena().alloc(x.dtype, std::ssize(prompts), x.cols);
   device_.run(ops::GatherRows{.table = x, .indices = device_.upload_async(last_rows, DType::kI32), .out = last});
   return {sample(last, prompts), std::move(step)};
 }
 
-std::vector<int32_t> DecodingPasses::tokens_to_verify(Sequences sequences) {
+Drafts DecodingPasses::draft(Sequences sequences, int32_t count) {
+  if (count == 0) return {};
   std::vector<Proposer::Sequence> anchored;
-  for (const Sequence* sequence : sequences) anchored.push_back({&sequence->cached, sequence->tokens.back()});
-  const int32_t count = rows_per_step_ - 1;
-  const std::vector<int32_t> drafts = proposer_ != nullptr
-                                          ? proposer_->propose(cache_, anchored, count, target_.embedding_and_head())
-                                          : std::vector<int32_t>();
-  if (std::ranges::any_of(drafts, [](int32_t token) { return token < 0; }))
-    throw UserError("the drafter", "its logits are not finite", "check its weights, and that it is this target's");
-  std::vector<int32_t> tokens;
-  for (auto own = drafts.begin(); const Proposer::Sequence& sequence : anchored) {
-    tokens.push_back(sequence.anchor);
-    tokens.insert(tokens.end(), own, own + count);
-    own += count;
+  for (const Sequence* sequence : sequences) {
+    anchored.push_back({&sequence->cached, sequence->tokens.back(),
+                        random_key(sequence->key, RandomStream::kDrafting, sequence->tokens.size())});
   }
-  return tokens;
+  std::optional<Arena::Scope> scope;
+  if (draft_temperature_ == 0) scope.emplace(device_.arena());
+  const Drafts drafts = proposer_->propose({cache_, anchored, count, draft_temperature_, target_.embedding_and_head()});
+  if (std::ranges::any_of(drafts.tokens, [](int32_t token) { return token < 0; }))
+    throw UserError("the drafter", "its logits are not finite", "check its weights, and that it is this target's");
+  return scope ? Drafts{.tokens = drafts.tokens} : drafts;
 }
 
-ForwardPass DecodingPasses::decode_pass(Sequences sequences) const {
+ForwardPass DecodingPasses::decode_pass(Sequences sequences, int32_t draft_tokens) const {
+  DS_CHECK(draft_tokens <= max_draft_tokens(std::ssize(sequences)));
   std::vector<ForwardPass::Sequence> parts;
-  for (const Sequence* sequence : sequences) parts.push_back({&sequence->cached, rows_per_step_});
+  for (const Sequence* sequence : sequences) parts.push_back({&sequence->cached, 1 + draft_tokens});
   return ForwardPass::decode(device_, cache_, parts);
 }
 
-DecodingPasses::Step DecodingPasses::decode_step(Sequences sequences) {
+DecodingPasses::Step DecodingPasses::decode_step(Sequences sequences, int32_t draft_tokens) {
   const Arena::Scope scope(device_.arena());
   // The pass's tables are uploaded first, so that the device does not idle between drafting and verification.
-  const ForwardPass pass = decode_pass(sequences);
-  Step step{.given = tokens_to_verify(sequences)};
-  step.next = sample(run_target(pass, step.given), sequences, step.given);
+  const ForwardPass pass = decode_pass(sequences, draft_tokens);
+  const Drafts drafts = draft(sequences, draft_tokens);
+  Step step{.given = tokens_to_verify(sequences, drafts)};
+  step.next = sample(run_target(pass, step.given), sequences, step.given, drafts);
   return step;
 }
 

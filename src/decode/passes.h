@@ -32,6 +32,7 @@ class DecodingPasses {
     int32_t draft_tokens = INT32_MAX;
     int64_t spare_slots = 0;  // for cached prefixes, as far as memory is left
     int64_t usual_length = kUsualLength;
+    int64_t verified_rows = INT32_MAX;  // in a step that has draft tokens
   };
   struct Step {
     std::vector<int32_t> given;  // by row: each sequence's last token, then its draft tokens
@@ -40,19 +41,22 @@ class DecodingPasses {
   using Sequences = std::span<const Sequence* const>;
 
   // Allocates the arena and the KV cache. In a dry run it allocates only the minimum, which is for one sequence.
-  DecodingPasses(Device& device, Target& target, Proposer* proposer, ops::Sampling sampling, const Limits& limits);
+  // With `samples_drafts` and a temperature, drafts are sampled and then verified by rejection sampling.
+  DecodingPasses(Device& device, Target& target, Proposer* proposer, ops::Sampling sampling, const Limits& limits,
+                 bool samples_drafts = false);
 
   const KvCache& cache() const { return cache_; }
   int64_t batch() const { return batch_; }
   int64_t max_prefill_rows() const { return max_prefill_rows_; }
+  // Returns the most draft tokens that a step of this many sequences has room for.
+  int32_t max_draft_tokens(int64_t sequences) const;
   // Returns the pages that a sequence of `tokens` tokens needs for its next decode step.
   int64_t pages_for(int64_t tokens) const { return ceil_div(tokens + rows_per_step_, ops::kPageRows); }
 
-  // Returns each sequence's next token.
-  std::vector<int32_t> prefill(Sequences sequences);
-  Step decode_step(Sequences sequences);
-  // Does both in one forward pass, and returns what each would. `running` may be empty.
-  std::pair<std::vector<int32_t>, Step> prefill_and_decode(Sequences prompts, Sequences running);
+  Step decode_step(Sequences sequences, int32_t draft_tokens);
+  // Prefills `prompts` and takes a step of `running`, which may be empty, in one forward pass. Returns each prompt's
+  // next token, and the step.
+  std::pair<std::vector<int32_t>, Step> prefill_and_decode(Sequences prompts, Sequences running, int32_t draft_tokens);
 
  private:
   KvCache allocate_in(int64_t slots, int64_t pages, Arena& memory) const;
@@ -60,20 +64,23 @@ class DecodingPasses {
   void run_largest_passes(int64_t batch, int64_t length);
   int64_t bytes_available() const;
   KvCache::Size fit_cache(const Limits& limits) const;
-  ForwardPass decode_pass(Sequences sequences) const;
+  ForwardPass decode_pass(Sequences sequences, int32_t draft_tokens) const;
   // Runs the target, and returns the residual stream in the arena.
   Tensor run_target(const ForwardPass& pass, const std::vector<int32_t>& tokens);
   // Samples the next token for each row of the residual stream. `given` holds each row's token, in a decode step.
-  std::vector<int32_t> sample(const Tensor& x, Sequences sequences, std::span<const int32_t> given = {});
+  std::vector<int32_t> sample(const Tensor& x, Sequences sequences, std::span<const int32_t> given = {},
+                              const Drafts& drafts = {});
   void penalise(const Tensor& logits, Sequences sequences, std::span<const int32_t> given);
-  // Returns each sequence's last token, followed by its drafts.
-  std::vector<int32_t> tokens_to_verify(Sequences sequences);
+  // Sampled drafts keep their logits in the caller's scope of the arena.
+  Drafts draft(Sequences sequences, int32_t count);
 
   Device& device_;
   Target& target_;
   Proposer* proposer_;
   ops::Sampling sampling_;
-  int32_t rows_per_step_;
+  float draft_temperature_;
+  int32_t rows_per_step_;  // the most
+  int64_t max_verified_rows_;
   int64_t length_;
   int64_t batch_ = 0;
   int64_t max_prefill_rows_ = 0;

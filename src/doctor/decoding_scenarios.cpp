@@ -47,7 +47,8 @@ Scenario delta_net_steps(const DeltaHeads& heads, int32_t rows_per_sequence) {
   return [=](Workbench& w) {
     constexpr int64_t kSlots = 5;
     constexpr int64_t kChannels = 264;
-    const auto ring = static_cast<int32_t>(ops::SequenceSlot::ring_for(rows_per_sequence));
+    // A step may have fewer rows than the ring was sized for.
+    const auto ring = static_cast<int32_t>(ops::SequenceSlot::ring_for(std::max(rows_per_sequence, 2)));
     const int64_t key_width = heads.key_heads * heads.key_dim;
     const int64_t value_width = heads.value_heads * heads.value_dim;
     const Tensor states = w.dense(DType::kF32, kSlots, value_width * heads.key_dim);
@@ -80,7 +81,8 @@ Scenario delta_net_steps(const DeltaHeads& heads, int32_t rows_per_sequence) {
       Documents documents{rows_per_sequence, rows_per_sequence, rows_per_sequence, rows_per_sequence};
       for (int64_t row = 0; row < documents.rows(); ++row)
         documents.positions[row] += sequence_slots[row / rows_per_sequence].length;
-      const ops::GatedDeltaRuleStep rule{make_rule(documents), update_log};
+      const ops::GatedDeltaRuleStep rule{make_rule(documents), update_log,
+                                         ops::SequenceSlot::kStoreStateAfter + rows_per_sequence - 1};
       const ops::CausalConvStep conv{{w.random(documents.rows(), kChannels), taps, w.table(documents.positions),
                                       w.output(documents.rows(), kChannels)},
                                      rule.rule.sequence_slots,
@@ -123,6 +125,36 @@ Scenario sampling(int64_t vocabulary, const ops::Sampling& settings) {
     const ops::Sample op{w.matrix(logits, kRows), settings, w.table(keys, kRows), w.dense(DType::kI32, 1, kRows)};
     w.run(op);
     w.expect("tokens", op.tokens, kExact);
+  };
+}
+
+Scenario rejection_sampling(int64_t vocabulary, int64_t candidates, const ops::Sampling& settings) {
+  return [=](Workbench& w) {
+    constexpr int32_t kRows = 24;
+    constexpr int32_t kLikely = 5;
+    // Both models favour the same few tokens, so that some drafts are accepted and some are not.
+    const auto favouring = [&](int64_t cols) {
+      std::vector<float> logits = w.draw(kRows * cols, 2, -8);
+      for (int64_t row = 0; row < kRows; ++row) std::ranges::copy(w.draw(kLikely, 1, 4), &logits[row * cols]);
+      return logits;
+    };
+    std::vector<uint64_t> keys(kRows);
+    std::vector<int32_t> ids(kRows * candidates);
+    std::vector<ops::RejectionSample::Draft> drafts;
+    for (int32_t row = 0; row < kRows; ++row) {
+      keys[row] = mix(row);
+      std::iota(ids.begin() + row * candidates, ids.begin() + (row + 1) * candidates, 0);
+      if (row % 8 != 7) drafts.push_back({row, kRows - 1 - row, row % kLikely});
+    }
+    const ops::Sample sample{w.matrix(favouring(vocabulary), kRows), settings, w.table(keys, kRows),
+                             w.dense(DType::kI32, 1, kRows)};
+    const ops::RejectionSample op{
+        sample, w.table(drafts, std::ssize(drafts)),
+        candidates > 0 ? w.table(favouring(candidates), kRows) : w.matrix(favouring(vocabulary), kRows),
+        candidates > 0 ? w.table(ids, kRows) : Tensor{}};
+    w.run(sample);
+    w.run(op);
+    w.expect("tokens", sample.tokens, kExact);
   };
 }
 

@@ -51,7 +51,7 @@ Scenario top_candidates(int64_t vocabulary, int64_t count) {
   };
 }
 
-Scenario selection(int64_t rank, int64_t count) {
+Scenario selection(int64_t rank, int64_t count, float temperature) {
   return [=](Workbench& w) {
     constexpr int64_t kBlocks = 37;
     constexpr int64_t kRows = 7 * kBlocks;
@@ -68,7 +68,14 @@ Scenario selection(int64_t rank, int64_t count) {
                                  w.random(kRows, rank),
                                  w.random(kVocabulary, rank, 0.5F),
                                  w.random(kVocabulary, rank, 0.25F)};
-    const ops::SelectPath path{selector, w.table(ids_below(kVocabulary, kBlocks, 2)), w.dense(DType::kI32, 1, kRows)};
+    std::vector<uint64_t> keys(kRows);
+    for (int64_t row = 0; row < kRows; ++row) keys[row] = mix(row);
+    const ops::SelectPath path{selector,
+                               w.table(ids_below(kVocabulary, kBlocks, 2)),
+                               w.dense(DType::kI32, 1, kRows),
+                               temperature,
+                               w.table(keys, kRows),
+                               w.table(std::vector<float>(kRows * count), kRows)};
     const ops::SelectorLoss loss{selector,
                                  w.table(ids_below(kVocabulary, kRows, 3)),
                                  w.dense(DType::kI32, 1, kRows),
@@ -88,6 +95,7 @@ Scenario selection(int64_t rank, int64_t count) {
     w.run(ops::AddToRows{loss.d_previous, loss.previous.reshaped(kRows, 1), {}, spread.table});
     w.run(gather);
     w.expect("path", path.tokens, kExact);
+    if (temperature > 0) w.expect("scores", path.scores, kFloatSums);
     w.expect("predictions", loss.predictions, kExact);
     w.expect("losses", loss.losses, kFloatSums);
     w.expect("d_scores", loss.d_scores, kFloatSums);

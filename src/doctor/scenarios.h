@@ -66,7 +66,7 @@ Scenario optimizer_step();
 // These scenarios cover DFlash 2, distillation and Muon.
 Scenario block_convolution(int64_t blocks, int64_t block_size, int64_t channels);
 Scenario top_candidates(int64_t vocabulary, int64_t count);
-Scenario selection(int64_t rank, int64_t count);
+Scenario selection(int64_t rank, int64_t count, float temperature = 0);
 Scenario mixed_loss(int64_t vocabulary, const ops::LossMix& mix, bool fp8);
 Scenario muon_parts(DType narrow = DType::kBF16);
 Scenario symmetric_matmuls(int64_t side, int64_t depth);
@@ -91,6 +91,8 @@ Scenario paged_attention(const Heads& heads, int32_t sequences, int32_t rows_per
 Scenario delta_net_steps(const DeltaHeads& heads, int32_t rows_per_sequence);
 // In the first row, token 7 and the last token tie for the largest logit. The second row holds a NaN.
 Scenario sampling(int64_t vocabulary, const ops::Sampling& settings);
+// With `candidates` of 0 the drafter's logits cover the vocabulary.
+Scenario rejection_sampling(int64_t vocabulary, int64_t candidates, const ops::Sampling& settings);
 Scenario penalties();
 
 }  // namespace draftsmith::doctor

@@ -28,6 +28,11 @@ BatchSchedule::BatchSchedule(const TrainSettings& settings, const Job& job, cons
   });
 }
 
+int64_t BatchSchedule::evaluations() const {
+  if (held_out_.empty()) return 0;
+  return (eval_every_ > 0 ? ceil_div(plan_.steps(), eval_every_) : 1) + (has_init_ ? 1 : 0);
+}
+
 bool BatchSchedule::evaluates_after(int64_t step) const {
   return !held_out_.empty() && (step == plan_.steps() || (eval_every_ > 0 && step % eval_every_ == 0));
 }

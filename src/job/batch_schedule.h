@@ -19,6 +19,7 @@ class BatchSchedule {
   bool evaluates_after(int64_t step) const;
   // Returns whether the drafter of --init is validated before the first step.
   bool evaluates_start() const { return has_init_ && !held_out_.empty(); }
+  int64_t evaluations() const;
 
  private:
   BatchPlan plan_;

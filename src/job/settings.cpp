@@ -15,12 +15,14 @@ void add_drafter_settings(SettingTable& table, TrainSettings& settings) {
       .resume(kFixed)
       .by_content();
   add_arch_setting(table, drafter.arch);
+  table.at("arch").in_recipe("fast", "dflash2");
   table.add("layers", &drafter.layers, "Layers of the drafter [5]").between(1, 64).resume(kFixed);
   table.add("taps", &drafter.taps, "Target layers whose hidden states the drafter reads, from 0 [evenly spread]")
       .spelled(kCommaList)
       .resume(kFixed);
   table.add("block-size", &drafter.block_size, "The anchor and the tokens drafted after it [16]")
       .between(2, 256)
+      .in_recipe("fast", 8.0)
       .resume(kFixed);
   table.add("mask-token", &settings.mask_token, "A token id that text never holds [found for you]")
       .between(0, kNoLimit)
@@ -34,7 +36,11 @@ void add_drafter_settings(SettingTable& table, TrainSettings& settings) {
 
 void add_schedule_settings(SettingTable& table, TrainSettings& settings) {
   table.start_group("Training");
-  table.add("recipe", &settings.recipe, "paper makes the published settings the defaults").one_of({"paper"});
+  table
+      .add("recipe", &settings.recipe,
+           "Other defaults: fast for the least GPU time (DFlash 2, blocks of 8, replay), or paper for the published "
+           "ones")
+      .one_of({"fast", "paper"});
   add_method_settings(table, settings.method, Method::by_default());
   // A run stores only the one of these two that decides its length.
   const bool by_steps = settings.steps > 0;
@@ -44,10 +50,12 @@ void add_schedule_settings(SettingTable& table, TrainSettings& settings) {
       .stored_if(by_steps);
   table.add("epochs", &settings.epochs, "Passes over the data")
       .between(1, 1e4)
+      .in_recipe("fast", 2.0)
       .resume(kChangeable)
       .stored_if(!by_steps);
   table.add("replay", &settings.replay, "Uses of each sample for one pass of the target")
       .between(1, 16)
+      .in_recipe("fast", 3.0)
       .resume(kFixed)
       .implied("1");
   table
@@ -174,6 +182,14 @@ void add_method_settings(SettingTable& table, Method& method, const Method& defa
       "Weigh a block position's loss by its index, or by how likely it is to be reached")
       .one_of({"decay", "dpace"})
       .resume(kChangeable);
+}
+
+void apply_recipe(SettingTable& table, const TrainSettings& settings) {
+  // A loaded drafter keeps its own shape, whatever the recipe.
+  for (Setting& row : table.rows()) {
+    if (!settings.init.empty() && row.group == table.at("init").group) row.by_recipe.clear();
+  }
+  table.apply_recipe(settings.recipe);
 }
 
 SettingTable table_of(TrainSettings& settings) {

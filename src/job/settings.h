@@ -61,6 +61,8 @@ struct TrainSettings : TargetSettings, DataSettings {
 };
 
 SettingTable table_of(TrainSettings& settings);
+// Gives the settings that were not parsed into `table` their values in --recipe.
+void apply_recipe(SettingTable& table, const TrainSettings& settings);
 
 // These two functions add settings that `bench` shares with `train`.
 void add_arch_setting(SettingTable& table, std::string& arch);

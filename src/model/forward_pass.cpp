@@ -113,6 +113,9 @@ ForwardPass ForwardPass::prefill(Device& device, std::span<const Segment> segmen
     for (int32_t position = segment.position; position < segment.end(); ++position)
       pass.row_positions.push_back(position);
     append_rows(segment.cache_rows, pass.row_cache_rows, segment.position, segment.rows);
+    if (segment.position == 0) pass.previous_cache_rows.push_back(-1);
+    const int32_t first = std::max(0, segment.position - 1);
+    append_rows(segment.cache_rows, pass.previous_cache_rows, first, segment.end() - 1 - first);
   }
   pass.positions = device.upload_async(pass.row_positions, DType::kI32);
   pass.cache_rows = device.upload_async(pass.row_cache_rows, DType::kI32);
@@ -131,9 +134,11 @@ ForwardPass ForwardPass::decode(Device& device, const KvCache& cache, std::span<
   size_t max_pages = 0;
   for (const auto& [cached, rows] : sequences) {
     const int32_t start = slots.emplace_back(cached->sequence_slot).length;
+    pass.most_logged = std::max(pass.most_logged, start - cached->sequence_slot.state_length);
     for (int32_t position = start; position < start + rows; ++position) {
       pass.row_positions.push_back(position);
       pass.row_cache_rows.push_back(cached->cache_row(position));
+      pass.previous_cache_rows.push_back(position > 0 ? cached->cache_row(position - 1) : -1);
       spans.push_back({0, position + 1});
     }
     offsets.push_back(offsets.back() + rows);
@@ -153,6 +158,7 @@ ForwardPass ForwardPass::decode(Device& device, const KvCache& cache, std::span<
 void ForwardPass::append_decode_step(Device& device, ForwardPass step) {
   std::ranges::copy(step.row_positions, std::back_inserter(row_positions));
   std::ranges::copy(step.row_cache_rows, std::back_inserter(row_cache_rows));
+  std::ranges::copy(step.previous_cache_rows, std::back_inserter(previous_cache_rows));
   positions = device.upload_async(row_positions, DType::kI32);
   cache_rows = device.upload_async(row_cache_rows, DType::kI32);
   decode_step = std::make_shared<const ForwardPass>(std::move(step));

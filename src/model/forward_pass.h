@@ -73,13 +73,15 @@ struct ForwardPass {
   std::vector<Scan> scans;
 
   // A packed pass has none of the following.
-  const KvCache* cache = nullptr;       // null too in a chunk, whose layers have a cache only while they run
-  std::vector<int32_t> row_cache_rows;  // by row: where its keys and values go
-  Tensor cache_rows;                    // the same, on the device
-  Tensor page_table;                    // in a decode step
+  const KvCache* cache = nullptr;            // null too in a chunk, whose layers have a cache only while they run
+  std::vector<int32_t> row_cache_rows;       // by row: where its keys and values go
+  Tensor cache_rows;                         // the same, on the device
+  std::vector<int32_t> previous_cache_rows;  // by row: the cache row of the token before it, or −1
+  Tensor page_table;                         // in a decode step
+  int32_t most_logged = 0;                   // in a decode step; see ops::GatedDeltaRuleStep
 
   // Only a prefill has the following.
-  // Of the other fields, only the positions and cache_rows cover this step's rows too.
+  // Of the other fields, only the positions and the cache rows cover this step's rows too.
   std::shared_ptr<const ForwardPass> decode_step;
   std::vector<KeyGroup> key_groups;
   Tensor segment_positions;

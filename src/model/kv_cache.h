@@ -25,7 +25,7 @@ struct KvCache {
 
   Size size;
   std::vector<Layer> target;
-  std::vector<Tensor> proposer;  // keys and values, by layer
+  std::vector<Tensor> proposer;  // see Proposer::cache_widths()
 
   // Allocates the pages of one attention layer. A row holds [k | v].
   static Tensor alloc_pages(const AttentionShape& shape, DType dtype, const Size& size, Arena& memory) {

@@ -50,8 +50,9 @@ struct CausalConvStep {
 // kStoreStateAfter tokens.
 struct GatedDeltaRuleStep {
   static constexpr std::string_view kName = "gated_delta_rule_step";
-  GatedDeltaRule rule;  // with sequence_slots and states
-  Tensor update_log;    // F32 [sequence slots · ring, value heads · entry_size()]
+  GatedDeltaRule rule;              // with sequence_slots and states
+  Tensor update_log;                // F32 [sequence slots · ring, value heads · entry_size()]
+  int32_t most_logged = INT32_MAX;  // a bound on the updates that any sequence has to replay
 
   // An update log entry holds the unit key, the correction β(v − Sᵀk), and the decay e^g padded to four floats.
   static constexpr int64_t entry_size(int64_t key_dim, int64_t value_dim) { return key_dim + value_dim + 4; }

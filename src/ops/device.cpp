@@ -57,10 +57,11 @@ Device::Needs Device::measure(const std::function<void()>& work) {
   };
   const std::unique_ptr<Device, decltype(end_dry_run)> guard(this, end_dry_run);
   in_dry_run_ = true;
-  measured_flops_ = 0;
+  measured_ = {};
   measured_bytes_ = 0;
   work();
-  return {.arena_bytes = arena_.peak(), .flops = measured_flops_};
+  measured_.arena_bytes = arena_.peak();
+  return measured_;
 }
 
 Memory Device::allocate_for(const std::function<void(Arena&)>& place) {
@@ -100,7 +101,7 @@ void Device::dispatch(std::string_view name, const void* op, double flops) {
   if (!in_dry_run_) last_operation_ = name;
   naming_operation("in", name, [&] { registered->second(op); });
   if (in_dry_run_) {
-    measured_flops_ += flops;
+    measured_.flops += flops;
   } else if (observer_) {
     observer_(name, flops);
   }

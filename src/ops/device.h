@@ -41,6 +41,8 @@ class Device {
   struct Needs {
     int64_t arena_bytes = 0;
     double flops = 0;
+    double fp8_flops = 0;    // the part of `flops` that is in FP8
+    double activations = 0;  // the values that the matmuls read and write, other than weights and their gradients
   };
   // An observer is called for each operation, once that operation has been queued.
   using Observer = std::function<void(std::string_view name, double flops)>;
@@ -88,6 +90,10 @@ class Device {
     op.check();
     double flops = 0;
     if constexpr (requires { op.flops(); }) flops = op.flops();
+    if constexpr (requires { op.activations(); }) {
+      if (in_dry_run_) measured_.activations += static_cast<double>(op.activations());
+      if (in_dry_run_ && op.is_fp8()) measured_.fp8_flops += flops;
+    }
     dispatch(Op::kName, &op, flops);
   }
 
@@ -151,7 +157,7 @@ class Device {
   Observer observer_;
   std::string_view last_operation_ = "none";
   bool in_dry_run_ = false;
-  double measured_flops_ = 0;
+  Needs measured_;
   int64_t measured_bytes_ = 0;
 };
 

@@ -44,6 +44,8 @@ struct RoutedExperts {
   // An assignment is one token's choice of one expert. Assignment t · k + j is token t's choice j.
   int64_t assignments() const { return experts.size(); }
   double flops() const { return 6.0 * static_cast<double>(assignments() * x.cols * intermediate()); }
+  int64_t activations() const { return assignments() * (2 * x.cols + 3 * intermediate()); }
+  bool is_fp8() const { return x.dtype == DType::kFP8; }
 
   void check() const {
     DS_CHECK(x.is_like_or_fp8(out) && down.is(x.dtype, expert_count() * x.cols, intermediate()));

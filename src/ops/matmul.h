@@ -31,6 +31,8 @@ struct Matmul {
   bool b_is_transposed() const { return form == Form::kForward; }
   int64_t depth() const { return a_is_transposed() ? a.rows : a.cols; }
   double flops() const { return 2.0 * static_cast<double>(out.size()) * static_cast<double>(depth()); }
+  int64_t activations() const { return a.size() + (form == Form::kWeightGradient ? b.size() : out.size()); }
+  bool is_fp8() const { return a.dtype == DType::kFP8; }
 
   void check() const {
     DS_CHECK((a_is_transposed() ? a.cols : a.rows) == out.rows);

@@ -67,4 +67,28 @@ struct Sample {
   }
 };
 
+// Verifies sampled drafts by rejection sampling (Chen et al., 2023, arXiv:2302.01318). Let p be a row's distribution
+// under Sample, and q the softmax of its draft logits at the same temperature, without filters. The draft token x is
+// kept if p(x) ≥ q(x) · fine_uniform_draw(mix(key − 1)). Otherwise the token is drawn from max(p − q, 0), with Sample's
+// noise. Either way the token follows p.
+struct RejectionSample {
+  static constexpr std::string_view kName = "rejection_sample";
+  struct Draft {
+    int32_t row = 0;        // of the target's logits
+    int32_t draft_row = 0;  // of draft_logits
+    int32_t token = 0;
+  };
+  Sample sample;        // It has run already. The tokens of the drafts' rows are replaced, unless they are kNotFinite.
+  Tensor drafts;        // Draft as I32 [any, 3]
+  Tensor draft_logits;  // [any, vocabulary] in the type of the target's, or F32 and like draft_ids
+  Tensor draft_ids;     // optional, I32 [any, candidates]: the distinct tokens to which q is confined
+
+  void check() const {
+    sample.check();
+    DS_CHECK(sample.sampling.temperature > 0 && drafts.is(DType::kI32, drafts.rows, 3) && drafts.contiguous());
+    DS_CHECK(draft_ids ? draft_logits.is(DType::kF32, draft_ids.rows, draft_ids.cols)
+                       : draft_logits.is(sample.logits.dtype, draft_logits.rows, sample.logits.cols));
+  }
+};
+
 }  // namespace draftsmith::ops

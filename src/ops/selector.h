@@ -55,10 +55,15 @@ struct SelectPath {
   Selector selector;
   Tensor anchors;  // I32 [1, blocks]
   Tensor tokens;   // I32 [1, rows]; a block's first token is its anchor
+  // Above 0, each choice is drawn from the softmax of the scores, with ops::Sample's noise.
+  float temperature = 0;
+  Tensor keys;    // with a temperature: one 64-bit key per row, as I32 [rows, 2]
+  Tensor scores;  // with a temperature: F32, like the candidates. Anchors' rows are left as they are.
 
   void check() const {
     selector.check();
     DS_CHECK(tokens.is(DType::kI32, 1, selector.hidden.rows) && tokens.cols % anchors.cols == 0);
+    DS_CHECK(temperature == 0 || (keys.is(DType::kI32, tokens.cols, 2) && scores.is_like(selector.candidates.logits)));
   }
 };
 

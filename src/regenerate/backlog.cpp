@@ -125,6 +125,8 @@ Json Backlog::conclude() {
   for (const std::string_view ending : {Rewrite::kWhole, Rewrite::kCut}) endings.erase(std::string(ending));
   log_.info(std::format("{} has {} of {} rows, with {} new answers; {}", output_.path().string(),
                         output_.entries().size(), total_, answers, skips_.summary()));
+  if (draft_tokens_ > 0)
+    log_.info(std::format("{} of the {} new tokens came from the drafter", draft_tokens_.load(), tokens_.load()));
   if (cut > 0) {
     log_.info(std::format(
         "{} answers were cut at --max-new-tokens or --max-length; each ends its row, and trains without an end marker",
@@ -141,6 +143,7 @@ Json Backlog::conclude() {
           {"cut_answers", cut},
           {"ended_early", endings},
           {"tokens", tokens_.load()},
+          {"accepted_draft_tokens", draft_tokens_.load()},
           {"prefill_tokens", prefill_tokens_.load()},
           {"tokens_per_second", static_cast<double>(tokens_) / seconds}};
 }

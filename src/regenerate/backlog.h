@@ -24,6 +24,7 @@ class Backlog {
 
   std::optional<Rewrite> take();
   void count_tokens(int64_t tokens) { tokens_ += tokens; }
+  void count_draft_tokens(int64_t accepted) { draft_tokens_ += accepted; }
   void count_prefill_tokens(int64_t tokens) { prefill_tokens_ += tokens; }
   void finish(const Rewrite& rewrite);
   // Ends a row early. The row is written with the answers that it has so far, or is skipped if it has none.
@@ -49,6 +50,7 @@ class Backlog {
   int64_t taken_ = 0;
   int64_t earlier_;
   std::atomic<int64_t> tokens_ = 0;
+  std::atomic<int64_t> draft_tokens_ = 0;
   std::atomic<int64_t> prefill_tokens_ = 0;
   std::atomic<bool> abandoned_ = false;
   std::optional<Stopwatch> since_start_;

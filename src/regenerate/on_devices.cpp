@@ -1,10 +1,10 @@
 #include "regenerate/on_devices.h"
 
+#include <algorithm>
 #include <format>
 #include <future>
-
-#include <algorithm>
 #include <utility>
+
 #include "decode/load_target.h"
 #include "regenerate/messages.h"
 
@@ -16,15 +16,20 @@ namespace {
 constexpr int64_t kMaxGpuBatch = 1024;
 // The batch is sized for prompts of this length. With longer ones, fewer sequences run at once.
 constexpr int64_t kUsualPrompt = 512;
+// Each draft token takes memory from every sequence of a hybrid model, and longer drafts pay only at the smallest
+// loads.
+constexpr int32_t kMaxDraftTokens = 7;
 
 class DeviceWorker {
  public:
   DeviceWorker(Backlog& backlog, Device& device, const DecodeSettings& settings, const ChatModel& model,
+               const std::optional<DrafterSource>& drafter,
                const std::shared_future<std::optional<TargetCheckpoint>>& weights, Log& log)
       : backlog_(backlog),
         device_(device),
         settings_(settings),
         model_(model),
+        drafter_(drafter),
         weights_(weights),
         log_(log),
         encoder_(model.tokenizer()) {}
@@ -42,7 +47,9 @@ class DeviceWorker {
       backlog_.show_progress();
       const int64_t decoded = generator_->decode_work().tokens;
       const int64_t prefilled = generator_->prefill_work().tokens;
+      const int64_t accepted = generator_->accepted_draft_tokens();
       const std::vector<Answer> answers = generator_->advance();
+      backlog_.count_draft_tokens(generator_->accepted_draft_tokens() - accepted);
       // An answer's first token comes from the prefill, so decode_work() does not count it.
       backlog_.count_tokens(generator_->decode_work().tokens - decoded + std::ssize(answers));
       backlog_.count_prefill_tokens(generator_->prefill_work().tokens - prefilled);
@@ -58,10 +65,15 @@ class DeviceWorker {
 
   void start() {
     length_ = max_length_ = settings_.has_auto_length() ? DataSettings().max_length : settings_.max_length;
+    std::vector<MakeProposer> proposers;
+    if (drafter_) proposers.push_back(drafter_->maker(model_.config()));
     const Precision precision =
-        choose_decoding_precision(device_, settings_.machine.precision, model_.config(), {}, length_);
-    if (settings_.has_auto_length())
-      max_length_ = longest_decoding_length(device_, precision, model_.config(), length_);
+        choose_decoding_precision(device_, settings_.machine.precision, model_.config(), proposers, length_);
+    if (settings_.has_auto_length()) {
+      max_length_ =
+          longest_decoding_length(device_, precision, model_.config(), drafter_ ? proposers.front() : nullptr, length_);
+    }
+    if (drafter_) proposer_ = drafter_->load(device_, precision.activations, weights_.get(), log_);
     target_ = load_whole_target(device_, settings_, model_.config(), weights_.get(), precision, log_);
     make_generator();
     log_.info(std::format("{}: {}, {}, {} conversations at once", device_.description(), precision.name,
@@ -70,15 +82,17 @@ class DeviceWorker {
 
   void make_generator() {
     generator_.emplace(
-        device_, *target_, nullptr,
+        device_, *target_, proposer_.get(),
         Generator::Settings{
             .batch = settings_.batch.value_or(device_.is_gpu() ? kMaxGpuBatch : 32),
             .length = length_,
             .sampling = settings_.sampling(model_.recommended_sampling()),
             .stops = [this](std::span<const int32_t> answer) { return model_.stops(answer); },
+            .draft_tokens = kMaxDraftTokens,
             .prefix_cache = settings_.machine.prefix_cache,
             .decodes_in_prefills = true,
-            .usual_length = std::min(DecodingPasses::kUsualLength, kUsualPrompt + settings_.max_new_tokens)});
+            .usual_length = std::min(DecodingPasses::kUsualLength, kUsualPrompt + settings_.max_new_tokens),
+            .adapts_draft_tokens = true});
   }
 
   bool needs_more_length(const Request& request) const {
@@ -128,10 +142,12 @@ class DeviceWorker {
   Device& device_;
   const DecodeSettings& settings_;
   const ChatModel& model_;
+  const std::optional<DrafterSource>& drafter_;
   std::shared_future<std::optional<TargetCheckpoint>> weights_;
   Log& log_;
   Encoder encoder_;
   std::unique_ptr<Target> target_;
+  std::unique_ptr<Proposer> proposer_;
   std::optional<Generator> generator_;
   int64_t length_ = 0;  // that of the present generator
   int64_t max_length_ = 0;
@@ -142,7 +158,9 @@ class DeviceWorker {
 }  // namespace
 
 void regenerate_on_devices(Backlog& backlog, std::span<const std::unique_ptr<Device>> devices,
-                           const DecodeSettings& settings, const ChatModel& model, const HubSettings& hub, Log& log) {
+                           const DecodeSettings& settings, const ChatModel& model,
+                           const std::optional<DrafterSource>& drafter, const HubSettings& hub, Log& log) {
+  if (drafter) drafter->warn_of_missing_adapter(settings.adapter, log);
   // The first device that has a prompt to answer opens the weights, for all of them.
   const std::shared_future<std::optional<TargetCheckpoint>> weights = std::async(std::launch::deferred, [&] {
     std::optional<TargetCheckpoint> checkpoint = open_target_weights(settings, model.config(), hub, log);
@@ -150,7 +168,7 @@ void regenerate_on_devices(Backlog& backlog, std::span<const std::unique_ptr<Dev
     return checkpoint;
   });
   backlog.work_on_threads(std::ssize(devices), [&](int64_t index) {
-    DeviceWorker(backlog, *devices[index], settings, model, weights, log).run();
+    DeviceWorker(backlog, *devices[index], settings, model, drafter, weights, log).run();
   });
 }
 

@@ -1,11 +1,13 @@
 #include "run/dry_run.h"
 
+#include <format>
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/run_folder.h"
 #include "io/files.h"
 #include "io/host.h"
 #include "plan/auto_length.h"
+#include "plan/time_estimate.h"
 
 namespace draftsmith {
 
@@ -19,12 +21,18 @@ DryRun plan_run(TrainSettings settings, Device& device, int ranks, const HubSett
   // With --gpu-memory the run is meant for another machine, whose host and disk are not known.
   const RunPlan::Host host =
       settings.gpu_bytes ? RunPlan::Host{} : RunFolder(settings.out).host(free_host_memory() / std::min(ranks, 8));
-  const RunPlan plan = RunPlan::make(device, settings, execution.shape(device, settings, job, schedule),
-                                     schedule.plan(), budget, host, log);
+  const RunShape shape = execution.shape(device, settings, job, schedule);
+  const RunPlan plan = RunPlan::make(device, settings, shape, schedule.plan(), budget, host, log);
   plan.refuse_small_disk(settings);
-  std::string text = plan.to_text(job, execution, schedule);
+  const DeviceRates rates =
+      settings.gpu_bytes ? DeviceRates::of_h200() : DeviceRates::measure(device, shape.precision.activations);
+  const double seconds = TimeEstimate(device, shape, rates).run_seconds(schedule, settings.replay);
+  std::string text = std::format("{}\ntime: about {} for the steps and validations, at the rates of {}",
+                                 plan.to_text(job, execution, schedule), format_duration(seconds), rates.whose);
   if (settings.gpu_bytes && execution.precision.starts_with("fp8")) text.append("\n").append(kAssumesFp8);
-  return {text, json_text(plan.to_json(job, execution, schedule))};
+  Json json = plan.to_json(job, execution, schedule);
+  json["estimated_hours"] = seconds / 3600;
+  return {text, json_text(json)};
 }
 
 }  // namespace draftsmith

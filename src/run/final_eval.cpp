@@ -27,7 +27,7 @@ Json run_final_eval(Device& device, const TrainSettings& settings, std::span<con
   decoding.machine.seed = settings.machine.seed;
   decoding.machine.prefix_cache = settings.machine.prefix_cache;
   const ChatModel model(decoding, hub, log);
-  const DrafterFiles drafter = DrafterFiles::open(folder.drafter(), model.config(), hub, log);
+  const DrafterSource drafter = DrafterSource::open(folder.drafter(), model.config(), hub, log);
   const DecodeEval evaluation = DecodeEval::run(device, {decoding, model, {&drafter, 1}, prompts}, hub, log);
   log.info(evaluation.to_text());
   Json result = evaluation.to_json();

@@ -45,7 +45,7 @@ class TinyModel {
     target_.load(TargetCheckpoint::open(folder_, config_), log_);
   }
 
-  std::vector<Answer> answer(const Texts& given, ServedDrafter* drafter, Generator::Settings settings,
+  std::vector<Answer> answer(const Texts& given, Proposer* drafter, Generator::Settings settings,
                              int64_t tokens = kNewTokens) {
     settings.length = std::max<int64_t>(settings.length, 70 + tokens);
     Generator generator(device_, target_, drafter, settings);
@@ -53,6 +53,7 @@ class TinyModel {
       generator.submit({id, given[id], tokens, random_key(7, id), id % 2 == 0});
     std::vector<Answer> answers(given.size());
     for (forward_passes = 0; !generator.idle(); ++forward_passes) {
+      if (before_step) before_step(generator, forward_passes);
       for (const Answer& ended : generator.advance()) answers[ended.id] = ended;
     }
     preemptions = generator.preemptions();
@@ -102,6 +103,7 @@ class TinyModel {
     return drafter;
   }
 
+  std::function<void(Generator&, int64_t step)> before_step;
   Json expected;
   Texts prompts;
   Validator::Result held_out;
@@ -253,6 +255,18 @@ TEST(Greedy, FewerDraftTokensShrinkTheBlock) {
   EXPECT_EQ(AcceptanceStatistics::of(reference, 8).by_position, statistics.by_position);
 }
 
+TEST(Greedy, IsTheSameWhenTheNumberOfDraftTokensChangesFromStepToStep) {
+  const auto cpu = open_cpu();
+  TinyModel model(*cpu, "qwen3_5");
+  const Texts greedy = model.expected["greedy"];
+  const auto drafter = model.train_drafter({.block_size = 8}, model.prompts, greedy);
+  model.before_step = [](Generator& generator, int64_t step) { generator.limit_draft_tokens(mix(step) % 3 * 4); };
+  const std::vector<Answer> answers =
+      model.answer(model.prompts, drafter.get(), {.batch = 3, .decodes_in_prefills = true});
+  EXPECT_EQ(texts_of(answers), greedy);
+  EXPECT_GT(AcceptanceStatistics::of(answers, 8).total.length(), 2);
+}
+
 TEST(Greedy, StopsInsideABlock) {
   const auto cpu = open_cpu();
   TinyModel model(*cpu, "qwen3");
@@ -267,28 +281,55 @@ TEST(Greedy, StopsInsideABlock) {
   EXPECT_TRUE(model.answer({model.prompts[2]}, drafter.get(), {}, 11)[0].cut);
 }
 
+// Returns χ² of 4,000 answers of four tokens against the distribution that transformers gives, as a normal deviate.
+double sigmas_from_transformers(const TinyModel& model, const Texts& texts) {
+  std::vector<double> counts;
+  std::vector<double> shares;
+  for (const Json& continuation : model.expected["sampled"]["continuations"]) {
+    counts.push_back(std::ranges::count(texts, Tokens(continuation[0])));
+    shares.push_back(continuation[1]);
+  }
+  EXPECT_EQ(std::reduce(counts.begin(), counts.end()), 4000);
+  return chi_square_sigmas(counts, shares);
+}
+
+Generator::Settings sampling_of(const TinyModel& model, bool samples_drafts) {
+  const Json& sampled = model.expected["sampled"];
+  return {.batch = 64,
+          .sampling = {sampled["temperature"], sampled["top_k"], sampled["top_p"]},
+          .samples_drafts = samples_drafts};
+}
+
 TEST(Sampled, SpeculativeAnswersFollowTheDistributionThatTransformersGives) {
   const auto cpu = open_cpu();
   for (const char* name : {"qwen3", "qwen3_5"}) {
     TinyModel model(*cpu, name);
-    const Json& sampled = model.expected["sampled"];
-    const Generator::Settings settings{.batch = 64,
-                                       .sampling = {sampled["temperature"], sampled["top_k"], sampled["top_p"]}};
+    const Generator::Settings settings = sampling_of(model, false);
     const auto drafter = model.train_drafter({.block_size = 4}, {model.prompts[1]}, {model.expected["greedy"][1]});
     const std::vector<Answer> answers = model.answer(Texts(4000, model.prompts[1]), drafter.get(), settings, 4);
     EXPECT_GT(AcceptanceStatistics::of(answers, 4).by_position[0], 0.1);
 
     const Texts texts = texts_of(answers);
-    std::vector<double> counts;
-    std::vector<double> shares;
-    for (const Json& continuation : sampled["continuations"]) {
-      counts.push_back(std::ranges::count(texts, Tokens(continuation[0])));
-      shares.push_back(continuation[1]);
-    }
-    EXPECT_EQ(std::reduce(counts.begin(), counts.end()), 4000) << name;
-    EXPECT_LT(chi_square_sigmas(counts, shares), 4) << name;
+    EXPECT_LT(sigmas_from_transformers(model, texts), 4) << name;
     EXPECT_EQ(texts_of(model.answer(Texts(200, model.prompts[1]), nullptr, settings, 4)),
               Texts(texts.begin(), texts.begin() + 200));
+  }
+}
+
+TEST(Sampled, DraftsOfEveryArchitectureKeepThatDistribution) {
+  const auto cpu = open_cpu();
+  TinyModel model(*cpu, "qwen3");
+  const Texts prompts(4000, model.prompts[1]);
+  // The drafter learns from sampled answers, so that its own distribution is spread too.
+  const Texts some(16, model.prompts[1]);
+  const Texts plain = texts_of(model.answer(some, nullptr, sampling_of(model, false), 4));
+  for (const std::string& arch : DrafterArchitecture::names()) {
+    const auto drafter = model.train_drafter({.block_size = 4, .arch = arch}, some, plain);
+    const std::vector<Answer> answers = model.answer(prompts, drafter.get(), sampling_of(model, true), 4);
+    EXPECT_GT(AcceptanceStatistics::of(answers, 5).by_position[1], 0.03) << arch;
+    const Texts texts = texts_of(answers);
+    EXPECT_LT(sigmas_from_transformers(model, texts), 4) << arch;
+    EXPECT_NE(Texts(texts.begin(), texts.begin() + 16), plain) << arch;
   }
 }
 

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <format>
+#include <numbers>
 #include <numeric>
 
 #include "core/random.h"
@@ -42,6 +43,45 @@ TEST_P(Decoding, SamplingPicksTheSameTokensOnEveryBackEnd) {
   sampling(101, {})(bench);
   EXPECT_EQ(bench.results()[0].values[0], 7);
   EXPECT_EQ(bench.results()[0].values[1], ops::Sample::kNotFinite);
+}
+
+TEST_P(Decoding, RejectionSamplingPicksTheSameTokensOnEveryBackEnd) {
+  for (const int64_t candidates : {0, 16}) {
+    for (const ops::Sampling settings : {ops::Sampling{1}, {0.7F, 3, 0.95F}})
+      compare_with_reference(device(), rejection_sampling(24835, candidates, settings));
+  }
+}
+
+TEST_P(Decoding, RejectionSamplingAcceptsTheOverlapAndKeepsTheTargetsDistribution) {
+  constexpr int32_t kDraws = 20000;
+  // The target keeps tokens 0 to 2, with shares of 4, 2 and 1 sevenths. The drafter's are 1, 1, 4 and 2 eighths.
+  constexpr float kTemperature = 1 / std::numbers::ln2_v<float>;
+  const std::vector<int32_t> eighths{0, 1, 2, 2, 2, 2, 3, 3};
+  std::vector<float> rows;
+  std::vector<uint64_t> keys;
+  std::vector<ops::RejectionSample::Draft> drafts;
+  for (int32_t draw = 0; draw < kDraws; ++draw) {
+    rows.insert(rows.end(), {2, 1, 0, -1, -2});
+    keys.push_back(random_key(1, draw));
+    drafts.push_back({draw, 0, eighths[draw % 8]});
+  }
+  for (const bool sparse : {false, true}) {
+    Workbench w(device(), DType::kBF16);
+    const ops::Sample sample{
+        w.matrix(rows, kDraws), {kTemperature, 3}, w.table(keys, kDraws), w.dense(DType::kI32, 1, kDraws)};
+    w.run(sample);
+    w.run(ops::RejectionSample{sample, w.table(drafts, kDraws),
+                               sparse ? w.table(std::vector<float>{2, 1, 0, 0}) : w.matrix({0, 0, 2, 1, -99}, 1),
+                               sparse ? w.table(std::vector{2, 3, 1, 0}) : Tensor{}});
+    std::vector<double> counts(5);
+    double accepted = 0;
+    for (size_t draw = 0; const int32_t token : device().download<int32_t>(sample.tokens)) {
+      ++counts.at(token);
+      accepted += token == drafts[draw++].token ? 1 : 0;
+    }
+    EXPECT_LT(chi_square_sigmas(counts, std::vector<double>{4, 2, 1, 0, 0}), 4);
+    EXPECT_NEAR(accepted / kDraws, 1.0 / 8 + 1.0 / 8 + 1.0 / 7, 0.01);
+  }
 }
 
 TEST_P(Decoding, SamplingFollowsTheFilteredSoftmax) {

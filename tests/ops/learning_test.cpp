@@ -20,6 +20,7 @@ TEST_P(Learning, TopCandidatesBreakTiesByTheLowestId) {
 TEST_P(Learning, SelectorAndItsGradients) {
   compare_with_reference(device(), selection(256, 16));
   compare_with_reference(device(), selection(24, 5));
+  compare_with_reference(device(), selection(24, 5, 0.7F));
   compare_with_reference(device(), selection(264, 32));
 }
 

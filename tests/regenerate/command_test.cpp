@@ -46,6 +46,22 @@ class Regenerate : public ::testing::Test {
   fs::path out_ = project_.folder / "own.jsonl";
 };
 
+TEST_F(Regenerate, WritesTheSameFileWithADrafterAndResumesWithOrWithoutOne) {
+  ASSERT_THAT(run({"--temperature", "0.1"}, "plain.jsonl"), Ends(0));
+  const std::string plain = read_text_file(project_.folder / "plain.jsonl");
+  ASSERT_THAT(project_.train({"--data", project_.folder / "plain.jsonl", "--steps", "30", "--held-out", "0"}), Ends(0));
+  const Words drafter{"--temperature", "0.1", "--batch", "1", "--drafter", project_.folder / "run/drafter"};
+  const Outcome drafted = run(drafter);
+  ASSERT_THAT(drafted, Ends(0, "came from the drafter"));
+  EXPECT_GT(Json::parse(drafted.out)["accepted_draft_tokens"], 0);
+  EXPECT_EQ(read_text_file(out_), plain);
+
+  ASSERT_THAT(run({"--temperature", "0.1", "--limit", "9"}, "mixed.jsonl"), Ends(0));
+  ASSERT_THAT(run({"--temperature", "0.1", "--drafter", "mtp"}, "mixed.jsonl"), Ends(0));
+  EXPECT_EQ(read_text_file(project_.folder / "mixed.jsonl"), plain);
+  EXPECT_THAT(run(drafter + Words{"--endpoint", "http://127.0.0.1:1"}), Ends(2, "--drafter"));
+}
+
 TEST_F(Regenerate, WritesEveryRowInOrderWhateverTheBatch) {
   const Outcome outcome = run({"--batch", "5"});
   ASSERT_THAT(outcome, Ends(0, "temperature 1", "24 of 24 rows", "answers were cut"));

@@ -132,10 +132,10 @@ TEST(Dflash2, DraftsAsThePackageDoes) {
     if (batch.positions[anchor] == 0) continue;
     const auto end = batch.tokens.begin() + anchor;
     Sequence sequence{.tokens = {end - batch.positions[anchor], end}, .cached = {.pages = {0, 1}}};
-    passes.prefill(std::vector<const Sequence*>{&sequence});
+    passes.prefill_and_decode(std::vector<const Sequence*>{&sequence}, {}, 0);
     sequence.cached.sequence_slot.length = sequence.cached.sequence_slot.state_length = batch.positions[anchor];
     sequence.tokens.push_back(*end);
-    const std::vector<int32_t> given = passes.decode_step(std::vector<const Sequence*>{&sequence}).given;
+    const std::vector<int32_t> given = passes.decode_step(std::vector<const Sequence*>{&sequence}, 15).given;
     EXPECT_THAT(std::span(given).subspan(1), ::testing::ElementsAreArray(&expected[block * 15], 15));
   }
 }

@@ -6,7 +6,7 @@
 
 #include "backend/cpu/cpu_device.h"
 #include "backend/cpu/vector_math.h"
-#include "core/random.h"
+#include "core/gumbel.h"
 
 namespace draftsmith::cpu {
 namespace {
@@ -46,8 +46,7 @@ int32_t sample_row(const ops::Sample& op, int64_t row, float* scratch) {
   std::pair<float, int32_t> best{kMinusInfinity, largest - logits.begin()};
   for (int32_t token = 0; token < op.logits.cols; ++token) {
     if (logits[token] < min_value) continue;
-    const float score = (logits[token] - *largest) / op.sampling.temperature -
-                        std::log(-std::log1p(-fine_uniform_draw(mix(key + token))));
+    const float score = (logits[token] - *largest) / op.sampling.temperature + gumbel_draw(key, token);
     if (score > best.first) best = {score, token};
   }
   return best.second;
@@ -56,6 +55,61 @@ int32_t sample_row(const ops::Sample& op, int64_t row, float* scratch) {
 void sample(CpuDevice& cpu, const ops::Sample& op) {
   cpu.for_each(op.logits.rows, 2 * op.logits.cols,
                [&](int64_t row, float* scratch) { op.tokens.row<int32_t>()[row] = sample_row(op, row, scratch); });
+}
+
+// Replaces the logits by their softmax at the temperature, in which those below `min_value` count as −∞.
+void to_probabilities(std::span<float> logits, float temperature, float min_value) {
+  const float largest = std::ranges::max(logits);
+  double total = 0;
+  for (float& logit : logits) {
+    logit = logit < min_value ? 0 : fast_exp((logit - largest) / temperature);
+    total += logit;
+  }
+  for (float& weight : logits) weight /= static_cast<float>(total);
+}
+
+void load_draft_probabilities(const ops::RejectionSample& op, int64_t row, std::span<float> q) {
+  const float temperature = op.sample.sampling.temperature;
+  if (!op.draft_ids) {
+    load_row(op.draft_logits, row, q.data());
+    return to_probabilities(q, temperature, kMinusInfinity);
+  }
+  std::vector<float> candidates(op.draft_ids.cols);
+  load_row(op.draft_logits, row, candidates.data());
+  to_probabilities(candidates, temperature, kMinusInfinity);
+  std::ranges::fill(q, 0);
+  for (int64_t place = 0; place < op.draft_ids.cols; ++place)
+    q[op.draft_ids.row<int32_t>(row)[place]] = candidates[place];
+}
+
+void rejection_sample(CpuDevice& cpu, const ops::RejectionSample& op) {
+  const ops::Sample& target = op.sample;
+  const int64_t vocabulary = target.logits.cols;
+  cpu.for_each(op.drafts.rows, 2 * vocabulary, [&](int64_t index, float* scratch) {
+    const auto [row, draft_row, draft] = *op.drafts.row<ops::RejectionSample::Draft>(index);
+    int32_t& chosen = target.tokens.row<int32_t>()[row];
+    if (chosen == ops::Sample::kNotFinite) return;
+    const std::span p(scratch, vocabulary);
+    const std::span q(scratch + vocabulary, vocabulary);
+    load_row(target.logits, row, p.data());
+    std::ranges::copy(p, q.begin());
+    to_probabilities(p, target.sampling.temperature, min_kept_logit(q, std::ranges::max(p), target.sampling));
+    load_draft_probabilities(op, draft_row, q);
+
+    const uint64_t key = *target.keys.row<uint64_t>(row);
+    if (p[draft] > 0 && p[draft] >= q[draft] * fine_uniform_draw(mix(key - 1))) {
+      chosen = draft;
+      return;
+    }
+    float best = kMinusInfinity;
+    for (int32_t token = 0; token < vocabulary; ++token) {
+      if (p[token] <= q[token]) continue;
+      const float score = std::log(p[token] - q[token]) + gumbel_draw(key, token);
+      if (score <= best) continue;
+      best = score;
+      chosen = token;
+    }
+  });
 }
 
 void penalise(CpuDevice& cpu, const ops::Penalise& op) {
@@ -72,6 +126,7 @@ void penalise(CpuDevice& cpu, const ops::Penalise& op) {
 
 void register_sample(Device& device) {
   device.register_op(sample);
+  device.register_op(rejection_sample);
   device.register_op(penalise);
 }
 

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/cpu_device.h"
 #include "backend/cpu/vector_math.h"
+#include "core/gumbel.h"
 
 namespace draftsmith::cpu {
 namespace {
@@ -58,6 +59,17 @@ struct SelectorRow {
   }
 };
 
+// Records the row's scores, and returns the index of a candidate drawn from their softmax.
+int64_t draw_candidate(const ops::SelectPath& op, SelectorRow& row) {
+  const int64_t count = op.scores.cols;
+  store_row(row.scores.data(), op.scores, row.row);
+  for (int64_t place = 0; place < count; ++place) {
+    row.scores[place] =
+        row.scores[place] / op.temperature + gumbel_draw(*op.keys.row<uint64_t>(row.row), row.ids[place]);
+  }
+  return std::max_element(row.scores.begin(), row.scores.begin() + count) - row.scores.begin();
+}
+
 void select_path(CpuDevice& cpu, const ops::SelectPath& op) {
   const int64_t size = op.tokens.cols / op.anchors.cols;
   cpu.for_each(op.anchors.cols, 4 * op.selector.hidden.cols, [&](int64_t block, float* scratch) {
@@ -65,7 +77,8 @@ void select_path(CpuDevice& cpu, const ops::SelectPath& op) {
     tokens[0] = op.anchors.row<int32_t>()[block];
     for (int64_t position = 1; position < size; ++position) {
       SelectorRow row{op.selector, block * size + position, scratch};
-      const int64_t best = row.score(std::max(tokens[position - 1], 0));
+      int64_t best = row.score(std::max(tokens[position - 1], 0));
+      if (op.temperature > 0) best = draw_candidate(op, row);
       tokens[position] = std::isfinite(row.scores[best]) ? row.ids[best] : ops::SelectPath::kNotFinite;
     }
   });

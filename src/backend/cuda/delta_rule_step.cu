@@ -137,7 +137,8 @@ __global__ void __launch_bounds__(kThreads, 3) step_kernel(const __grid_constant
 void gated_delta_rule_step(CudaDevice& gpu, const ops::GatedDeltaRuleStep& op) {
   const DeltaRule rule = DeltaRule::of(op.rule);
   const DeltaRuleStep step{rule, op.update_log, static_cast<int>(op.ring()), static_cast<int>(op.rows_per_sequence())};
-  if (op.ring() == ops::SequenceSlot::ring_for(1)) return run_one_row_step(gpu, step);
+  if (op.rows_per_sequence() == 1 && op.most_logged <= ops::SequenceSlot::kStoreStateAfter)
+    return run_one_row_step(gpu, step);
   gpu.launch(step_kernel, {dim3(blocks_for(rule.value_dim, kSlice), rule.value_heads, rule.documents), kThreads}, step);
 }
 

@@ -1,5 +1,5 @@
 #include "backend/cuda/device/reduce.cuh"
-#include "core/random.h"
+#include "core/gumbel.h"
 #include "ops/sample.h"
 
 // A thread block handles one row of logits, and rereads it from the L2 cache as often as it needs.
@@ -107,6 +107,34 @@ __device__ float find_min_kept(Logits& logits, float min_value, float largest, f
   return logit_of(enough);
 }
 
+// Maps a logit to its weight in the softmax at a temperature.
+struct SoftmaxWeight {
+  float largest;
+  float sharpness;
+
+  __device__ float operator()(float logit) const { return __expf((logit - largest) * sharpness); }
+};
+
+// Returns the smallest logit that top-k and top-p keep, and narrows logits.kept.
+__device__ __forceinline__ float apply_filters(Logits& logits, float own_largest, float largest,
+                                               const ops::Sampling& sampling) {
+  float min_value = logit_of(-0x7f7f);
+  if (sampling.top_k > 0 && sampling.top_k < logits.count) {
+    const auto one = [](float) { return 1.0F; };
+    min_value = bound_top_k(own_largest, largest, sampling.top_k);
+    if (own_largest < min_value) logits.kept = 0;
+    // This call only narrows logits.kept, so that the bisection reads few logits.
+    weigh_from(logits, min_value, one, logits.kept);
+    min_value = find_min_kept(logits, min_value, largest, sampling.top_k, one);
+  }
+  if (sampling.top_p < 1) {
+    const SoftmaxWeight weight{largest, 1 / sampling.temperature};
+    const float total = weigh_from(logits, min_value, weight, logits.kept);
+    min_value = find_min_kept(logits, min_value, largest, sampling.top_p * total, weight);
+  }
+  return min_value;
+}
+
 __global__ void __launch_bounds__(kThreads) sample_kernel(Rows<const bf16> rows, int vocabulary, ops::Sampling sampling,
                                                           const uint64_t* keys, int32_t* tokens) {
   Logits logits{rows[blockIdx.x], vocabulary};
@@ -126,29 +154,13 @@ __global__ void __launch_bounds__(kThreads) sample_kernel(Rows<const bf16> rows,
 
   if (sampling.temperature > 0 && chosen != ops::Sample::kNotFinite) {
     const float sharpness = 1 / sampling.temperature;
-    const auto weight = [&](float logit) { return __expf((logit - top.score) * sharpness); };
-    float min_value = logit_of(-0x7f7f);
-    if (sampling.top_k > 0 && sampling.top_k < vocabulary) {
-      const auto one = [](float) { return 1.0F; };
-      min_value = bound_top_k(own_largest, top.score, sampling.top_k);
-      if (own_largest < min_value) logits.kept = 0;
-      // This call only narrows logits.kept, so that the bisection reads few logits.
-      weigh_from(logits, min_value, one, logits.kept);
-      min_value = find_min_kept(logits, min_value, top.score, sampling.top_k, one);
-    }
-    if (sampling.top_p < 1) {
-      const float total = weigh_from(logits, min_value, weight, logits.kept);
-      min_value = find_min_kept(logits, min_value, top.score, sampling.top_p * total, weight);
-    }
-
+    const float min_value = apply_filters(logits, own_largest, top.score, sampling);
     const uint64_t key = keys[blockIdx.x];
     Best drawn{-INFINITY, top.token};
     logits.for_each_kept([&](const Float8& x, int token) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        if (x[i] >= min_value)
-          drawn.consider((x[i] - top.score) * sharpness - logf(-log1pf(-fine_uniform_draw(mix(key + token + i)))),
-                         token + i);
+        if (x[i] >= min_value) drawn.consider((x[i] - top.score) * sharpness + gumbel_draw(key, token + i), token + i);
       }
       return true;
     });
@@ -161,6 +173,115 @@ void sample(CudaDevice& gpu, const ops::Sample& op) {
   DS_CHECK(op.logits.stride % 8 == 0);
   gpu.launch(sample_kernel, {static_cast<unsigned>(op.logits.rows), kThreads}, op.logits, op.logits.cols, op.sampling,
              op.keys.row<uint64_t>(), op.tokens.row<int32_t>());
+}
+
+__device__ float largest_of_thread(const Logits& logits) {
+  float largest = -INFINITY;
+  logits.for_each_kept([&](const Float8& x, int) {
+    largest = fmaxf(largest, largest_of(x));
+    return true;
+  });
+  return largest;
+}
+
+// These two give a token's probability under the drafter. The whole thread block must construct them.
+class DenseDraft {
+ public:
+  struct Table {
+    Rows<const bf16> logits;
+    int count;
+  };
+
+  __device__ DenseDraft(const Table& table, int row, float sharpness) : first_(table.logits[row]) {
+    const Logits logits{first_, table.count};
+    weight_ = {reduce_block(largest_of_thread(logits), Max()), sharpness};
+    uint32_t reads = 0;
+    total_ = weigh_from(logits, logit_of(-0x7f7f), weight_, reads);
+  }
+  __device__ float operator()(int token) const { return weight_(__bfloat162float(first_[token])) / total_; }
+
+ private:
+  const bf16* first_;
+  SoftmaxWeight weight_;
+  float total_;
+};
+
+class SparseDraft {
+ public:
+  struct Table {
+    Rows<const float> logits;
+    Rows<const int32_t> ids;
+    int count;
+  };
+
+  __device__ SparseDraft(const Table& table, int row, float sharpness)
+      : logits_(table.logits[row]), ids_(table.ids[row]), count_(table.count), weight_{-INFINITY, sharpness} {
+    for (int place = 0; place < count_; ++place) weight_.largest = fmaxf(weight_.largest, logits_[place]);
+    for (int place = 0; place < count_; ++place) total_ += weight_(logits_[place]);
+  }
+  __device__ float operator()(int token) const {
+    for (int place = 0; place < count_; ++place) {
+      if (ids_[place] == token) return weight_(logits_[place]) / total_;
+    }
+    return 0;
+  }
+
+ private:
+  const float* logits_;
+  const int32_t* ids_;
+  int count_;
+  SoftmaxWeight weight_;
+  float total_ = 0;
+};
+
+template <typename Drafter>
+__global__ void __launch_bounds__(kThreads)
+    rejection_kernel(Rows<const bf16> rows, int vocabulary, ops::Sampling sampling, const uint64_t* keys,
+                     const ops::RejectionSample::Draft* drafts, typename Drafter::Table table, int32_t* tokens) {
+  const ops::RejectionSample::Draft draft = drafts[blockIdx.x];
+  // Every thread reads this token before the barriers below, after which thread 0 writes it.
+  if (tokens[draft.row] == ops::Sample::kNotFinite) return;
+  Logits logits{rows[draft.row], vocabulary};
+  const float own_largest = largest_of_thread(logits);
+  const SoftmaxWeight weight{reduce_block(own_largest, Max()), 1 / sampling.temperature};
+  const float min_value = apply_filters(logits, own_largest, weight.largest, sampling);
+  const float total = weigh_from(logits, min_value, weight, logits.kept);
+  const auto p = [&](float logit) { return logit >= min_value ? weight(logit) / total : 0; };
+  const Drafter q(table, draft.draft_row, weight.sharpness);
+
+  const uint64_t key = keys[draft.row];
+  const float of_draft = p(__bfloat162float(logits.first[draft.token]));
+  if (of_draft > 0 && of_draft >= q(draft.token) * fine_uniform_draw(mix(key - 1))) {
+    if (threadIdx.x == 0) tokens[draft.row] = draft.token;
+    return;
+  }
+  Best drawn;
+  logits.for_each_kept([&](const Float8& x, int token) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (x[i] < min_value) continue;
+      if (const float rest = p(x[i]) - q(token + i); rest > 0)
+        drawn.consider(logf(rest) + gumbel_draw(key, token + i), token + i);
+    }
+    return true;
+  });
+  drawn = drawn.of_block();
+  if (threadIdx.x == 0 && drawn.score > -INFINITY) tokens[draft.row] = drawn.token;
+}
+
+template <typename Drafter>
+void launch_rejection(CudaDevice& gpu, const ops::RejectionSample& op, const typename Drafter::Table& table) {
+  const ops::Sample& target = op.sample;
+  gpu.launch(rejection_kernel<Drafter>, {static_cast<unsigned>(op.drafts.rows), kThreads}, target.logits,
+             target.logits.cols, target.sampling, target.keys.row<uint64_t>(),
+             op.drafts.row<ops::RejectionSample::Draft>(), table, target.tokens.row<int32_t>());
+}
+
+void rejection_sample(CudaDevice& gpu, const ops::RejectionSample& op) {
+  const auto count = static_cast<int>(op.draft_logits.cols);
+  DS_CHECK(op.sample.logits.stride % 8 == 0 && (op.draft_ids || op.draft_logits.stride % 8 == 0));
+  if (op.draft_ids) return launch_rejection<SparseDraft>(gpu, op, {op.draft_logits, op.draft_ids, count});
+  launch_rejection<DenseDraft>(gpu, op, {op.draft_logits, count});
 }
 
 __global__ void __launch_bounds__(256) penalty_kernel(Rows<bf16> logits, ops::Penalties penalties,
@@ -180,6 +301,7 @@ void penalise(CudaDevice& gpu, const ops::Penalise& op) {
 
 void register_sample(Device& device) {
   device.register_op(sample);
+  device.register_op(rejection_sample);
   device.register_op(penalise);
 }
 

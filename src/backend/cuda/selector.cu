@@ -1,4 +1,5 @@
 #include "backend/cuda/device/reduce.cuh"
+#include "core/gumbel.h"
 #include "ops/selector.h"
 
 namespace draftsmith::cuda {
@@ -119,12 +120,18 @@ struct Scorer {
 };
 
 __global__ void __launch_bounds__(32)
-    path_kernel(Scorer scorer, int block_size, const int32_t* anchors, int32_t* tokens) {
+    path_kernel(Scorer scorer, int block_size, const int32_t* anchors, int32_t* tokens, float temperature,
+                const uint64_t* keys, Rows<float> scores) {
   const int64_t first = int64_t{blockIdx.x} * block_size;
   int previous = anchors[blockIdx.x];
   if (threadIdx.x == 0) tokens[first] = previous;
   for (int64_t row = first + 1; row < first + block_size; ++row) {
-    const Ranked best = scorer.choose(row, scorer.score(row, previous));
+    float score = scorer.score(row, previous);
+    if (temperature > 0 && lane_index() < scorer.count) {
+      scores[row][lane_index()] = score;
+      score = score / temperature + gumbel_draw(keys[row], scorer.ids[row][lane_index()]);
+    }
+    const Ranked best = scorer.choose(row, score);
     previous = best.id;
     if (threadIdx.x == 0) tokens[row] = isfinite(best.value) ? best.id : ops::SelectPath::kNotFinite;
   }
@@ -132,7 +139,8 @@ __global__ void __launch_bounds__(32)
 
 void select_path(CudaDevice& gpu, const ops::SelectPath& op) {
   gpu.launch(path_kernel, {static_cast<unsigned>(op.anchors.cols), 32}, Scorer(op.selector),
-             op.tokens.cols / op.anchors.cols, op.anchors.row<int32_t>(), op.tokens.row<int32_t>());
+             op.tokens.cols / op.anchors.cols, op.anchors.row<int32_t>(), op.tokens.row<int32_t>(), op.temperature,
+             op.keys.row<uint64_t>(), op.scores);
 }
 
 __global__ void __launch_bounds__(32)

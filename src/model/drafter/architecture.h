@@ -7,6 +7,7 @@
 
 #include "core/json.h"
 #include "model/config_reader.h"
+#include "model/drafts.h"
 #include "model/embedding_and_head.h"
 
 namespace draftsmith {
@@ -50,6 +51,22 @@ class HeadPass {
   virtual void add_loss(const Loss& /*loss*/) {}
 };
 
+// Holds the result of the drafter's layers in a decode step.
+struct DraftedBlocks {
+  Device& device;
+  const HeadWeights& weights;
+  const EmbeddingAndHead& target;
+  Tensor states;  // after the final norm, one block after another
+  std::vector<int32_t> anchors;
+  float temperature = 0;
+  std::vector<uint64_t> keys;  // by row
+
+  int64_t block_size() const { return states.rows / std::ssize(anchors); }
+  Tensor upload_keys() const {
+    return temperature > 0 ? device.upload_async(keys, DType::kI32, states.rows) : Tensor{};
+  }
+};
+
 // Defines how one kind of drafter differs from plain DFlash. Each kind is one file in architectures/ and one row in
 // architecture.cpp. An instance holds the sizes of one drafter's extra parts.
 class DrafterArchitecture {
@@ -91,6 +108,9 @@ class DrafterArchitecture {
   virtual const Kind& kind() const = 0;
   bool is_plain() const { return &kind() == kinds().front(); }
 
+  // Returns whether each row of a block predicts the token after its position, and not the one at it.
+  virtual bool drafts_from_anchor() const { return false; }
+
   // Returns the values of Kind::config_keys, which every file format spells alike.
   virtual Json config_values() const;
   virtual HeadWeights add_weights(DrafterWeightBuilder& /*builder*/, const DrafterConfig& /*config*/) const {
@@ -100,10 +120,8 @@ class DrafterArchitecture {
   virtual std::unique_ptr<HeadPass> start_pass(const HeadPass::Inputs& /*inputs*/) const {
     return std::make_unique<HeadPass>();
   }
-  // Returns a token for each row of the blocks' final states, as I32 [1, rows] in the arena. A negative token means
-  // that its logits were not finite.
-  virtual Tensor choose_tokens(Device& device, const HeadWeights& weights, const EmbeddingAndHead& target,
-                               const Tensor& states, const std::vector<int32_t>& anchors) const = 0;
+  // Chooses the draft tokens. It allocates from the caller's scope of the arena.
+  virtual Drafts choose_tokens(const DraftedBlocks& blocks) const = 0;
 
   // Returns llama.cpp's name for one of the architecture's own modules.
   virtual std::string gguf_name(const std::string& module) const;

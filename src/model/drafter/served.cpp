@@ -28,10 +28,10 @@ void ServedDrafter::randomise(uint64_t seed) {
   weights_.start_convolutions(device_);
 }
 
-void ServedDrafter::add_context(const ForwardPass& pass, const Tensor& features) {
+void ServedDrafter::add_context(const Context& context) {
   const Arena::Scope scope(device_.arena());
   DrafterForward forward(device_, config_, weights_, {});
-  forward.cache_context(forward.fuse(features).normalised, pass);
+  forward.cache_context(forward.fuse(context.features).normalised, context.pass);
 }
 
 // In the KV cache a block directly follows its context, so each block position sees one interval of keys.
@@ -46,36 +46,29 @@ Tensor ServedDrafter::upload_spans(const ForwardPass& pass, DrafterLayerType typ
   return device_.upload_async(spans, DType::kI32, pass.rows());
 }
 
-std::vector<int32_t> ServedDrafter::propose(const KvCache& cache, std::span<const Sequence> sequences, int32_t count,
-                                            const EmbeddingAndHead& target) {
-  DS_CHECK(count >= 1 && count <= max_draft_tokens());
-  const int32_t block_size = count + 1;
+Drafts ServedDrafter::propose(const Request& request) {
+  DS_CHECK(request.count >= 1 && request.count <= max_draft_tokens());
+  const int32_t block_size = request.count + config_.first_drafting_row();
+  DraftedBlocks drafted{
+      .device = device_, .weights = weights_.head, .target = request.target, .temperature = request.temperature};
   std::vector<ForwardPass::Sequence> blocks;
-  std::vector<int32_t> anchors;
   std::vector<int32_t> tokens;
-  for (const auto& [cached, anchor] : sequences) {
+  for (const auto& [cached, anchor, key] : request.sequences) {
     blocks.push_back({cached, block_size});
-    anchors.push_back(anchor);
+    drafted.anchors.push_back(anchor);
     tokens.push_back(anchor);
-    tokens.insert(tokens.end(), count, static_cast<int32_t>(config_.mask_token));
+    tokens.insert(tokens.end(), block_size - 1, static_cast<int32_t>(config_.mask_token));
+    for (int32_t row = 0; row < block_size; ++row) drafted.keys.push_back(random_key(key, row));
   }
 
-  const Arena::Scope scope(device_.arena());
-  const ForwardPass pass = ForwardPass::decode(device_, cache, blocks);
+  const ForwardPass pass = ForwardPass::decode(device_, request.cache, blocks);
   DrafterForward forward(device_, config_, weights_, {});
   DrafterForward::Keys keys{.pass = &pass, .rope_table = forward.rope_table(pass.positions), .block_size = block_size};
   for (const DrafterLayerType type : config_.layers) {
     if (!keys.spans.contains(type)) keys.spans[type] = upload_spans(pass, type, block_size);
   }
-  const Tensor states = forward.final_norm(forward.run_layers(target.embed(device_, tokens), keys));
-  const std::vector<int32_t> chosen =
-      device_.download<int32_t>(config_.architecture->choose_tokens(device_, weights_.head, target, states, anchors));
-
-  // A block's first row holds its anchor, and drafts nothing.
-  std::vector<int32_t> drafts;
-  for (auto block = chosen.begin(); block != chosen.end(); block += block_size)
-    drafts.insert(drafts.end(), block + 1, block + block_size);
-  return drafts;
+  drafted.states = forward.final_norm(forward.run_layers(request.target.embed(device_, tokens), keys));
+  return config_.architecture->choose_tokens(drafted);
 }
 
 }  // namespace draftsmith

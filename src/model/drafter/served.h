@@ -17,12 +17,13 @@ class ServedDrafter final : public Proposer {
   void randomise(uint64_t seed);
 
   FeatureSpec features() const override { return {config_.taps}; }
-  std::vector<AttentionShape> kv_shapes() const override { return {config_.layers.size(), config_.attention}; }
-  int32_t max_draft_tokens() const override { return static_cast<int32_t>(config_.block_size) - 1; }
-  void add_context(const ForwardPass& pass, const Tensor& features) override;
+  std::vector<int64_t> cache_widths() const override {
+    return std::vector<int64_t>(config_.layers.size(), 2 * config_.attention.kv_width());
+  }
+  int32_t max_draft_tokens() const override { return config_.draft_tokens(); }
+  void add_context(const Context& context) override;
   // If `count` is below the trained number of draft tokens, the block shrinks, as in vLLM, SGLang and llama.cpp.
-  std::vector<int32_t> propose(const KvCache& cache, std::span<const Sequence> sequences, int32_t count,
-                               const EmbeddingAndHead& target) override;
+  Drafts propose(const Request& request) override;
 
  private:
   Tensor upload_spans(const ForwardPass& pass, DrafterLayerType type, int64_t block_size);

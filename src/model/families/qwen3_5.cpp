@@ -13,6 +13,7 @@ TargetConfig read_qwen3_5_with(const ConfigReader& config, std::string_view inte
   const AttentionSpec attention{
       .shape = target.nominal.attention, .rope = target.nominal.rope, .qk_norm = true, .output_gate = true};
   target.layers = dense_layers(target, types.size(), attention);
+  target.mtp_layer = target.layers.front();
   const DeltaNetSpec delta_net = DeltaNetSpec::read(config);
   const int64_t interval = config.is_set("layer_types") ? 1 : config.size("full_attention_interval", 4);
   for (int64_t layer = 0; layer < std::ssize(types); ++layer) {

@@ -11,6 +11,7 @@ TargetConfig read_qwen3_5_moe(const ConfigReader& config) {
   ExpertsSpec experts = ExpertsSpec::read(config, "moe_intermediate_size");
   experts.shared_intermediate = config.width("shared_expert_intermediate_size");
   for (LayerSpec& layer : target.layers) layer.mlp = experts;
+  target.mtp_layer.value().mlp = experts;
 
   size_drafter_for_experts(target);
   // From a hidden size of 2,048 on, these are the heads of z-lab's drafter for Qwen3.6-35B-A3B.

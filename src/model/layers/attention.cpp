@@ -38,6 +38,7 @@ class AttentionSublayer final : public Sublayer {
     }
     const Tensor& pages = context.cache.keys_and_values;
     if (pages) pass.append_kv(device, projected.col_range(q.cols, 2 * k.cols), pages);
+    if (context.fills_cache_only) return;
     const Tensor out = device.arena().alloc_like(q);
     pass.attend(device,
                 {.q = q,

@@ -66,7 +66,7 @@ class DeltaNetSublayer final : public Sublayer {
                                      .sequence_slots = scan.sequence_slots,
                                      .states = context.cache.states};
       if (pass.kind == ForwardPass::Kind::kDecode) {
-        device.run(ops::GatedDeltaRuleStep{rule, context.cache.update_log});
+        device.run(ops::GatedDeltaRuleStep{rule, context.cache.update_log, pass.most_logged});
       } else {
         device.run(rule);
       }

@@ -21,8 +21,9 @@ struct LayerContext {
   float residual_scale;  // multiplies what each sublayer adds to the residual stream
   // There is one table for each of the model's RoPEs, which all its layers share.
   std::vector<RopeTable> rope_tables;
-  Tensor router_logits;  // optional: see Target::impose_routing()
-  KvCache::Layer cache;  // this layer's; empty in a packed pass
+  Tensor router_logits;           // optional: see Target::impose_routing()
+  KvCache::Layer cache;           // this layer's; empty in a packed pass
+  bool fills_cache_only = false;  // Attention then stops once it has written the rows' keys and values.
 
   Tensor rope_table(const Rope& rope) const;
   // Returns the projections of RMSNorm(x), in the arena.

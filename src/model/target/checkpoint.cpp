@@ -92,7 +92,7 @@ TargetCheckpoint TargetCheckpoint::open(const std::filesystem::path& folder, con
   TargetCheckpoint checkpoint{.files = TensorFiles::open_model(folder), .config = config};
   checkpoint.prefix = find_text_prefix(checkpoint.files, config);
   find_wrapped_head(checkpoint);
-  split_fused_experts(checkpoint.files, checkpoint.prefix, config);
+  split_fused_experts(checkpoint.files, checkpoint.prefix, config.layers);
   resolve_tied_head(checkpoint, folder);
   warn_of_unused_files(checkpoint, folder, adapter_folder);
   refuse_unmerged_adapter(checkpoint.files, folder);

@@ -49,6 +49,7 @@ struct TargetConfig {
   bool multimodal_rope = false;
   TargetScales scales;
   std::vector<LayerSpec> layers;
+  std::optional<LayerSpec> mtp_layer;  // the layer of the MTP head that this family's checkpoints may hold
   Quantisation quantisation;
   // Holds, by server, the first release that gives a drafter this family's hidden states, where that is later than
   // every drafter needs. An empty text means that none does.

@@ -92,9 +92,9 @@ bool is_for_fused_experts(std::string_view tensor) {
   return tensor.ends_with(".experts.weight") || std::ranges::any_of(kFusedMatrices, is_in_name);
 }
 
-void split_fused_experts(TensorFiles& files, const std::string& prefix, const TargetConfig& config) {
-  for (size_t layer = 0; layer < config.layers.size(); ++layer) {
-    if (const auto* spec = std::get_if<ExpertsSpec>(&config.layers[layer].mlp))
+void split_fused_experts(TensorFiles& files, const std::string& prefix, std::span<const LayerSpec> layers) {
+  for (size_t layer = 0; layer < layers.size(); ++layer) {
+    if (const auto* spec = std::get_if<ExpertsSpec>(&layers[layer].mlp))
       split_layer(files, std::format("{}layers.{}.", prefix, layer), *spec);
   }
 }

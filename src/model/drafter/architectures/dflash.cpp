@@ -1,4 +1,4 @@
-// This is plain DFlash. Each block position takes the LM head's top-1 token, independently of the other positions.
+// This is plain DFlash. Each block position takes its token from the LM head, independently of the other positions.
 #include "model/drafter/config.h"
 #include "ops/sample.h"
 
@@ -9,12 +9,14 @@ class Dflash final : public DrafterArchitecture {
  public:
   const Kind& kind() const override { return dflash_kind(); }
 
-  Tensor choose_tokens(Device& device, const HeadWeights&, const EmbeddingAndHead& target, const Tensor& states,
-                       const std::vector<int32_t>&) const override {
-    const Tensor tokens = device.arena().alloc(DType::kI32, 1, states.rows);
-    const Arena::Scope scope(device.arena());
-    device.run(ops::Sample{.logits = target.logits(device, states), .tokens = tokens});
-    return tokens;
+  Drafts choose_tokens(const DraftedBlocks& blocks) const override {
+    Device& device = blocks.device;
+    const ops::Sample op{.logits = blocks.target.logits(device, blocks.states),
+                         .sampling = {blocks.temperature},
+                         .keys = blocks.upload_keys(),
+                         .tokens = device.arena().alloc(DType::kI32, 1, blocks.states.rows)};
+    device.run(op);
+    return Drafts::after_anchors(device.download<int32_t>(op.tokens), blocks.block_size(), op.logits);
   }
 };
 

@@ -114,15 +114,18 @@ class Dflash2 final : public DrafterArchitecture {
     return std::make_unique<SelectorPass>(inputs, candidates_);
   }
 
-  Tensor choose_tokens(Device& device, const HeadWeights& weights, const EmbeddingAndHead& target, const Tensor& states,
-                       const std::vector<int32_t>& anchors) const override {
-    const Tensor tokens = device.arena().alloc(DType::kI32, 1, states.rows);
-    const Arena::Scope scope(device.arena());
-    const ops::TopK top{target.logits(device, states), alloc_candidates(device, states.rows, candidates_)};
-    device.run(top);
-    device.run(ops::SelectPath{selector_over(device, weights, states, top.out),
-                               device.upload_async(anchors, DType::kI32), tokens});
-    return tokens;
+  Drafts choose_tokens(const DraftedBlocks& blocks) const override {
+    Device& device = blocks.device;
+    const ops::Candidates candidates = alloc_candidates(device, blocks.states.rows, candidates_);
+    device.run(ops::TopK{blocks.target.logits(device, blocks.states), candidates});
+    const ops::SelectPath op{.selector = selector_over(device, blocks.weights, blocks.states, candidates),
+                             .anchors = device.upload_async(blocks.anchors, DType::kI32),
+                             .tokens = device.arena().alloc(DType::kI32, 1, blocks.states.rows),
+                             .temperature = blocks.temperature,
+                             .keys = blocks.upload_keys(),
+                             .scores = device.arena().alloc_like(candidates.logits)};
+    device.run(op);
+    return Drafts::after_anchors(device.download<int32_t>(op.tokens), blocks.block_size(), op.scores, candidates.ids);
   }
 
   std::string gguf_name(const std::string& module) const override {

@@ -1,0 +1,116 @@
+#include "plan/time_estimate.h"
+
+#include <algorithm>
+
+namespace draftsmith {
+namespace {
+
+// These three are fitted to the steps in docs/performance.md. The first stands for the kernels between the matmuls,
+// which are bound by memory: it is their traffic for each byte that a matmul reads or writes.
+constexpr double kTrafficPerByte = 2.5;
+constexpr double kUpdateBytesPerWeight = 32;
+constexpr double kAttentionForwardsPerStep = 5;
+// Validation has no backward pass, which is two thirds of the layers' work and half of the LM head's.
+constexpr double kForwardShare = 0.4;
+constexpr int64_t kCountedRows = 1024;
+constexpr int64_t kCountedAnchors = 128;
+
+}  // namespace
+
+TimeEstimate::TimeEstimate(Device& device, const RunShape& shape, const DeviceRates& rates)
+    : layout_(shape.layout), drafter_(shape.drafter) {
+  RunShape alone = shape;
+  alone.layout = {};
+  alone.bounds = {};
+  alone.replay_pool = {};
+  const auto seconds_of = [&](const std::function<void(RankState&)>& work) {
+    Communicator comm(device);
+    const Device::Needs needs = device.measure([&] {
+      RankState state(device, alone, comm, &comm, 0, [](const std::string&) {});
+      work(state);
+    });
+    const double bytes = needs.activations * static_cast<double>(size_of(shape.precision.activations));
+    return (needs.flops - needs.fp8_flops) / rates.flops + needs.fp8_flops / rates.fp8_flops +
+           kTrafficPerByte * bytes / rates.bytes;
+  };
+  alone.bounds.anchors = 2 * kCountedAnchors;
+  const Batch fewer = largest_batch({kCountedRows, 1, kCountedAnchors}, drafter_.block_size);
+  const Batch more = largest_batch({kCountedRows, 1, 2 * kCountedAnchors}, drafter_.block_size);
+  const double of_target = seconds_of([&](RankState& state) {
+    state.features().compute_features(
+        fewer, device.arena().alloc(shape.precision.activations, fewer.rows(), state.features().feature_width()));
+  });
+  const double of_fewer = seconds_of([&](RankState& state) { state.trainer.value().compute_gradients({&fewer, 1}); });
+  const double of_more = seconds_of([&](RankState& state) { state.trainer.value().compute_gradients({&more, 1}); });
+  per_target_token_ = of_target / kCountedRows;
+  per_anchor_ = (of_more - of_fewer) / kCountedAnchors;
+  per_context_token_ = (2 * of_fewer - of_more - of_target) / kCountedRows;
+  update_ = seconds_of([](RankState& state) { state.trainer.value().optimizer().dry_run_update(); }) +
+            kUpdateBytesPerWeight * static_cast<double>(DrafterWeights::sizes(drafter_).total()) / rates.bytes;
+
+  // Attention takes two multiply-adds for each key and each value of a query.
+  const int64_t layers = shape.stored ? 0 : shape.features().layers_needed(std::ssize(shape.target.layers));
+  for (const LayerSpec& layer : std::span(shape.target.layers).first(layers)) {
+    if (const auto* attention = std::get_if<AttentionSpec>(&layer.mixer))
+      per_target_key_ += 4 * static_cast<double>(attention->shape.q_width()) / rates.flops;
+  }
+  per_drafter_key_ = kAttentionForwardsPerStep * 4 *
+                     static_cast<double>(drafter_.attention.q_width() * drafter_.block_size) / rates.flops;
+}
+
+double TimeEstimate::target_seconds(std::span<const Batch> batches) const {
+  double rows = 0;
+  double keys = 0;
+  for (const Batch& batch : batches) {
+    rows += static_cast<double>(batch.rows());
+    for (const int32_t position : batch.positions) keys += position + 1;
+  }
+  return static_cast<double>(target_tokens(batches)) *
+         (per_target_token_ + per_target_key_ * keys / std::max(rows, 1.0));
+}
+
+double TimeEstimate::drafter_seconds(std::span<const Batch> batches) const {
+  double seconds = 0;
+  for (const Batch& batch : batches) {
+    seconds += per_context_token_ * static_cast<double>(batch.rows());
+    for (const int32_t anchor : batch.anchors) {
+      int64_t keys = 0;
+      for (const DrafterLayerType type : drafter_.layers)
+        keys += std::min<int64_t>(batch.positions[anchor], type.sliding ? drafter_.window : INT32_MAX);
+      seconds += per_anchor_ + per_drafter_key_ * static_cast<double>(keys);
+    }
+  }
+  return seconds;
+}
+
+double TimeEstimate::on_all_ranks(double target, double drafter) const {
+  target /= layout_.ranks_with_target();
+  drafter /= layout_.drafters;
+  return layout_.is_split() ? std::max(target, drafter) : target + drafter;
+}
+
+double TimeEstimate::run_seconds(const BatchSchedule& schedule, int64_t replay) const {
+  constexpr int64_t kSampledSteps = 48;
+  const BatchPlan& plan = schedule.plan();
+  double target = 0;
+  double drafter = 0;
+  double fresh_tokens = 0;
+  double tokens = 0;
+  // An epoch's order is random, so its first steps stand for the rest.
+  for (int64_t step = 0; step < std::min(plan.steps(), kSampledSteps); ++step) {
+    const std::vector<Batch> batches = plan.micro_batches(step);
+    const auto in_step = static_cast<double>(plan.tokens_before(step + 1) - plan.tokens_before(step));
+    target += target_seconds(batches);
+    drafter += drafter_seconds(batches);
+    fresh_tokens += target_tokens(batches) > 0 ? in_step : 0;
+    tokens += in_step;
+  }
+  const auto all_tokens = static_cast<double>(plan.tokens());
+  const double steps = on_all_ranks(target / std::max(fresh_tokens, 1.0) * all_tokens / static_cast<double>(replay),
+                                    drafter / tokens * all_tokens + update_ * static_cast<double>(plan.steps()));
+  const std::vector<Batch>& held_out = schedule.held_out();
+  return steps + static_cast<double>(schedule.evaluations()) *
+                     on_all_ranks(target_seconds(held_out), kForwardShare * drafter_seconds(held_out));
+}
+
+}  // namespace draftsmith

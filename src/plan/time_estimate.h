@@ -1,0 +1,34 @@
+#pragma once
+
+#include "job/batch_schedule.h"
+#include "plan/device_rates.h"
+#include "plan/rank_state.h"
+
+namespace draftsmith {
+
+// Estimates the seconds that one device takes for the parts of training. It counts the work in dry runs of the real
+// code, and divides that by the device's rates.
+class TimeEstimate {
+ public:
+  TimeEstimate(Device& device, const RunShape& shape, const DeviceRates& rates);
+
+  double target_seconds(std::span<const Batch> batches) const;
+  double drafter_seconds(std::span<const Batch> batches) const;
+  double update_seconds() const { return update_; }
+  // Returns the time of all steps and validations, on all ranks together. Transfers are taken to be hidden.
+  double run_seconds(const BatchSchedule& schedule, int64_t replay) const;
+
+ private:
+  double on_all_ranks(double target, double drafter) const;
+
+  Layout layout_;
+  DrafterConfig drafter_;
+  double per_target_token_ = 0;
+  double per_target_key_ = 0;  // for each key that a token attends to, over all layers
+  double per_context_token_ = 0;
+  double per_anchor_ = 0;
+  double per_drafter_key_ = 0;  // for each key that a block attends to, in one layer
+  double update_ = 0;
+};
+
+}  // namespace draftsmith
