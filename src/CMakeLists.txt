@@ -25,7 +25,7 @@ set_target_properties(ds_cpu PROPERTIES UNITY_BUILD OFF)
 add_layer(ds_machine "backend;dist;doctor" ds_cpu)
 add_layer(ds_model model ds_ops ds_data)
 add_layer(ds_serving "decode;regenerate;export" ds_model ds_machine)
-add_layer(ds_training "features;train;job;plan;checkpoint;report;run;extract" ds_serving)
+add_layer(ds_training "features;train;job;plan;checkpoint;report;eval;run;extract" ds_serving)
 add_layer(ds_cli "commands;bench;cli" ds_training CLI11::CLI11)
 target_compile_definitions(ds_cli PRIVATE DRAFTSMITH_VERSION="${PROJECT_VERSION}")
 # These spend their time in the layers below, and compile much sooner so.

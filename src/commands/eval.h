@@ -1,20 +1,16 @@
 #pragma once
 
 #include "commands/context.h"
-#include "decode/decode_eval.h"
+#include "eval/settings.h"
 
 namespace draftsmith {
 
-struct EvalSettings : DecodeSettings {
-  EvalSettings() : DecodeSettings(512, 32) {}
-
-  std::vector<std::string> drafters;
-  bool baseline = true;
+struct EvalOutput {
+  std::string text;
+  std::string json;
 };
 
-SettingTable table_of(EvalSettings& settings);
-
-// Measures the drafters in real speculative decoding.
-DecodeEval evaluate(const EvalSettings& settings, const CommandContext& context);
+// Measures the drafters in real speculative decoding, here or in a running server, and writes any --report.
+EvalOutput evaluate(EvalSettings settings, const CommandContext& context);
 
 }  // namespace draftsmith

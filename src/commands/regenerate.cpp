@@ -6,7 +6,6 @@
 #include "core/convert.h"
 #include "data/data_files.h"
 #include "io/digest.h"
-#include "io/environment.h"
 #include "io/files.h"
 #include "job/fingerprints.h"
 #include "regenerate/on_devices.h"
@@ -95,15 +94,10 @@ SettingTable table_of(RegenerateSettings& settings) {
   add_devices_setting(table, settings.machine);
 
   table.start_group("A server in place of this machine");
-  table.add("endpoint", &endpoint.url, "An OpenAI-compatible server; its key goes in OPENAI_API_KEY")
-      .excludes({"devices", "batch", "chat-template", "random-weights", "adapter", "drafter"});
-  table.add("model", &endpoint.model, "The target's name on that server [the one that it lists]")
-      .needs("endpoint")
-      .resume(kFixed);
+  add_endpoint_settings(table, endpoint);
+  table.at("endpoint").excludes({"devices", "batch", "chat-template", "random-weights", "adapter", "drafter"});
+  table.at("model").resume(kFixed);
   table.add("concurrency", &endpoint.concurrency, "Requests at once").between(1, 900);
-  table.add("timeout", &endpoint.timeout_seconds, "Seconds that one answer may take").between(1, 1e6);
-  table.add("retry-for", &endpoint.retry_seconds, "Seconds to wait for a server that is unreachable or busy")
-      .between(0, kNoLimit);
   add_machine_settings(table, settings.machine);
   add_prefix_cache_setting(table, settings.machine);
 
@@ -123,11 +117,7 @@ Json regenerate(RegenerateSettings settings, const CommandContext& context) {
                     "see `draftsmith regenerate --help`");
 
   refuse_unusable_data(settings);
-  if (!endpoint.url.empty()) {
-    endpoint.api_key = variable({"OPENAI_API_KEY"});
-    endpoint.ca_bundle = context.hub.ca_bundle;
-    endpoint.model = choose_served_model(endpoint, settings.target, context.log);
-  }
+  if (!endpoint.url.empty()) complete_endpoint(endpoint, settings.target, context.hub, context.log);
 
   RegeneratedFile output(settings.out, recorded_settings(settings), context.log);
   require_same_roles(output, settings);

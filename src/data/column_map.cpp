@@ -25,13 +25,13 @@ const std::vector<std::vector<std::string>>& column_meanings() {
   return meanings;
 }
 
+}  // namespace
+
 Value column_at(const Value& object, const std::string& path) {
   const size_t dot = path.find('.');
   if (object[path].is_defined() || dot == std::string::npos) return object[path];
   return column_at(parsed_if_json(object[path.substr(0, dot)]), path.substr(dot + 1));
 }
-
-}  // namespace
 
 ColumnMap::ColumnMap(const std::vector<std::string>& entries) {
   for (const std::string& entry : entries) {

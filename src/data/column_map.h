@@ -7,6 +7,9 @@
 
 namespace draftsmith {
 
+// Returns a row's column. Dots in `path` lead into objects, and into strings that hold JSON.
+jinja::Value column_at(const jinja::Value& object, const std::string& path);
+
 // Renames the columns that --map-column names, so that a schema reads them.
 class ColumnMap {
  public:

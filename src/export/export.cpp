@@ -73,15 +73,23 @@ void warn_of_losses(const ExportSource& source, const std::string& format, Log& 
   }
 }
 
-std::vector<ServingCommand> commands_for(const ExportSettings& settings, const ExportSource& source) {
+std::vector<ServingCommand> commands_for(const std::string& format, const ExportSource& source,
+                                         const std::string& target_name, const fs::path& drafter) {
   // A --target other than the one that the drafter was trained with is taken to be the merged model.
   const DrafterSources& trained = source.record.sources;
   const bool is_base = source.target_name == trained.target || is_same_file(source.target_name, trained.target);
-  const ServedTarget target{source.target_name, source.target, is_base && !trained.adapter.empty()};
-  if (settings.format == "gguf") return {llama_cpp_command(target, settings.out, source.config)};
-  std::vector commands{vllm_command(target, settings.out, source.config)};
-  if (settings.format == "hf") commands.push_back(sglang_command(target, settings.out, source.config));
+  const ServedTarget target{target_name, source.target, is_base && !trained.adapter.empty()};
+  const Speculation speculation = Speculation::of(drafter, source.config);
+  if (format == "gguf") return {llama_cpp_command(target, speculation)};
+  std::vector commands{vllm_command(target, speculation)};
+  if (format == "hf") commands.push_back(sglang_command(target, speculation));
   return commands;
+}
+
+// A card is published, so its commands have placeholders where the printed ones have local paths.
+std::string script_for_card(const std::string& format, const ExportSource& source) {
+  return as_script(commands_for(format, source, is_on_hub(source.target_name) ? source.target_name : "TARGET",
+                                format == "gguf" ? "DRAFTER.gguf" : "DRAFTER"));
 }
 
 }  // namespace
@@ -101,8 +109,9 @@ Exported export_for_serving(const ExportSettings& settings, const HubSettings& h
   refuse_taken_place(settings);
   const ExportSource source = ExportSource::open(settings.drafter, settings.target, hub, log);
   warn_of_losses(source, settings.format, log);
-  Exported exported{source.target_name, card_of(settings), commands_for(settings, source)};
-  const std::string card = model_card(source, as_script(exported.commands));
+  Exported exported{source.target_name, card_of(settings),
+                    commands_for(settings.format, source, source.target_name, settings.out)};
+  const std::string card = model_card(source, script_for_card(settings.format, source));
   if (settings.format == "gguf") {
     fs::create_directories(fs::absolute(settings.out).parent_path());
     AtomicFile card_file(exported.card);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <set>
 
 #include "io/files.h"
 #include "model/drafter/weights.h"
@@ -29,10 +30,14 @@ std::string listed(const Values& values, const Word& word_of) {
   return join(words, ", ");
 }
 
+std::string public_name(const std::string& model, std::string_view otherwise) {
+  return is_on_hub(model) ? code_span(model) : std::string(otherwise);
+}
+
+// Hub ids need no escaping.
 std::string card_header(const std::string& target) {
-  // A target that is not a local folder is a hub id, and hub ids need no escaping.
   return std::format("---\n{}tags:\n- dflash\n- speculative-decoding\n- draftsmith\n---\n",
-                     is_present(target) ? "" : std::format("base_model: \"{}\"\n", target.substr(0, target.find('@'))));
+                     is_on_hub(target) ? std::format("base_model: \"{}\"\n", target.substr(0, target.find('@'))) : "");
 }
 
 std::string target_section(const ExportSource& source) {
@@ -40,14 +45,14 @@ std::string target_section(const ExportSource& source) {
   std::string text = std::format(
       "\n# {} drafter\n\nIt drafts {} tokens at a time for {}, whose embedding and LM head it borrows. It does not "
       "generate text alone.\n",
-      source.config.architecture->kind().title, source.config.block_size - 1, code_span(source.target_name));
-  std::error_code missing;
+      source.config.architecture->kind().title, source.config.draft_tokens(),
+      public_name(source.target_name, std::format("a local {} model", code_span(source.target.model_type))));
   if (!sources.target.empty() && sources.target != source.target_name &&
-      !std::filesystem::equivalent(sources.target, source.target_name, missing))
-    text += std::format("\nIt was trained with {}.\n", code_span(sources.target));
+      !is_same_file(sources.target, source.target_name))
+    text += std::format("\nIt was trained with {}.\n", public_name(sources.target, "a model in another local folder"));
   if (!sources.adapter.empty()) {
-    text += std::format("\nIts target had the adapter {} merged in. Serve it with that merged model.\n",
-                        code_span(sources.adapter));
+    text += std::format("\nIts target had {} merged in. Serve it with that merged model.\n",
+                        is_on_hub(sources.adapter) ? "the adapter " + code_span(sources.adapter) : "a local adapter");
   }
   return text;
 }
@@ -97,19 +102,26 @@ std::string shape_section(const DrafterConfig& config) {
 
 std::string recipe_section(const DrafterRecord& record) {
   if (record.recipe.empty()) return "\n## Recipe\n\nThe drafter's files do not record it.\n";
-  std::string text =
-      std::format("\n## Recipe\n\nThese are the weights after step {} of `draftsmith train`, from {}, with:\n\n",
-                  record.step, record.sources.init.empty() ? "a random start" : code_span(record.sources.init));
-  for (const auto& [flag, value] : record.recipe)
-    text += std::format("- {}\n", code_span(std::format("{}: {}", flag, value)));
+  std::string text = std::format(
+      "\n## Recipe\n\nThese are the weights after step {} of `draftsmith train`, from {}, with:\n\n", record.step,
+      record.sources.init.empty() ? "a random start" : public_name(record.sources.init, "a local drafter"));
+  // These settings hold words of the user's own.
+  const std::set<std::string> withheld{"template-arg", "map-role", "map-column", "logged-model"};
+  for (const auto& [flag, value] : record.recipe) {
+    const bool is_withheld = withheld.contains(flag) && value != "[]";
+    text += std::format("- {}\n", code_span(std::format("{}: {}", flag, is_withheld ? "(given, not shown)" : value)));
+  }
   return text;
 }
 
 }  // namespace
 
+bool is_on_hub(const std::string& name) { return !is_present(name) && HubId::parse(name); }
+
 std::string model_card(const ExportSource& source, const std::string& serving_script) {
   return card_header(source.target_name) + target_section(source) + acceptance_section(source) +
-         std::format("\n## Serving\n\n{0}sh\n{1}\n{0}\n", fence_for(serving_script, 3), serving_script) +
+         std::format("\n## Serving\n\nReplace the words in capitals with your own paths or ids.\n\n{0}sh\n{1}\n{0}\n",
+                     fence_for(serving_script, 3), serving_script) +
          shape_section(source.config) + recipe_section(source.record);
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cctype>
 #include <format>
@@ -60,31 +61,55 @@ ServingCommand for_family(const ServedTarget& target, ServingCommand serving) {
 }
 
 // A server keeps each linear-attention layer's state in FP32, once for every token of a block that it verifies.
-int64_t state_bytes_per_request(const TargetConfig& target, const DrafterConfig& drafter) {
+int64_t state_bytes_per_request(const TargetConfig& target, int32_t draft_tokens) {
   int64_t values = 0;
   for (const LayerSpec& layer : target.layers)
     values += std::visit([](const auto& mixer) { return mixer.state_values(); }, layer.mixer);
-  return 4 * values * drafter.block_size;
+  return 4 * values * (draft_tokens + 1);
+}
+
+// Holds what differs between the servers' methods of speculation. vLLM and llama.cpp go by the method's name.
+struct SpeculativeMethod {
+  std::string_view name;
+  // In this format, {0} is the drafter, {1} the number of draft tokens, and {2} that number with the anchor.
+  std::string_view sglang_flags;
+  std::string_view sglang_sampling;  // what makes SGLang sample the drafts, if that takes a flag
+};
+constexpr std::array kSpeculativeMethods{
+    SpeculativeMethod{"dflash", "DFLASH --speculative-draft-model-path {0} --speculative-num-draft-tokens {2}"},
+    SpeculativeMethod{"dspark", "DSPARK --speculative-draft-model-path {0} --speculative-dspark-block-size {1}"},
+    SpeculativeMethod{"mtp",
+                      "NEXTN --speculative-num-steps {1} --speculative-eagle-topk 1 --speculative-num-draft-tokens {2}",
+                      " --speculative-use-rejection-sampling"}};
+
+const SpeculativeMethod& method_of(const Speculation& speculation) {
+  const std::string_view name = speculation.config ? speculation.config->architecture->kind().serving_method : "mtp";
+  return *std::ranges::find(kSpeculativeMethods, name, &SpeculativeMethod::name);
+}
+
+// Any release that runs a target also runs its MTP head.
+std::string least_release(const Speculation& speculation, std::string_view DrafterArchitecture::Kind::* release) {
+  if (!speculation.config) return "in any release that runs the target";
+  return std::format("{} or newer", speculation.config->architecture->kind().*release);
 }
 
 }  // namespace
 
-// vLLM and llama.cpp count only the draft tokens, whereas SGLang also counts the anchor.
-ServingCommand vllm_command(const ServedTarget& target, const std::filesystem::path& drafter,
-                            const DrafterConfig& config) {
-  const Json speculation = {
-      {"method", "dflash"}, {"model", drafter.string()}, {"num_speculative_tokens", config.block_size - 1}};
+ServingCommand vllm_command(const ServedTarget& target, const Speculation& speculation) {
+  Json config = {{"method", method_of(speculation).name}};
+  if (speculation.config) config["model"] = speculation.drafter.string();
+  config["num_speculative_tokens"] = speculation.draft_tokens;
+  if (speculation.samples_drafts) config["draft_sample_method"] = "probabilistic";
   ServingCommand vllm{
-      "vLLM",
-      std::format("vllm serve {} --speculative-config {}", model_words(target), shell_word(json_text(speculation))),
-      first_notes(std::format("{} or newer", config.architecture->kind().first_vllm), target)};
-  if (config.mixes_layer_types()) {
+      "vLLM", std::format("vllm serve {} --speculative-config {}", model_words(target), shell_word(json_text(config))),
+      first_notes(least_release(speculation, &DrafterArchitecture::Kind::first_vllm), target)};
+  if (speculation.config && speculation.config->mixes_layer_types()) {
     vllm.command.insert(0, "VLLM_USE_V2_MODEL_RUNNER=1 ");
     vllm.notes.emplace_back("The V1 runner refuses mixed sliding and full layers.");
   }
   // vLLM refuses to start if --max-num-seqs, up to 1,024 by default, exceeds the states that its cache holds. The
   // budget is about what an 80 GB card has left beside a 27B target and its drafter.
-  if (const int64_t bytes = state_bytes_per_request(target.config, config); bytes > 0) {
+  if (const int64_t bytes = state_bytes_per_request(target.config, speculation.draft_tokens); bytes > 0) {
     constexpr int64_t kStateBudget = 20'000'000'000;
     vllm.command +=
         std::format(" --max-num-seqs {}", std::bit_floor(std::clamp<uint64_t>(kStateBudget / bytes, 1, 32)));
@@ -95,23 +120,30 @@ ServingCommand vllm_command(const ServedTarget& target, const std::filesystem::p
   return for_family(target, vllm);
 }
 
-ServingCommand sglang_command(const ServedTarget& target, const std::filesystem::path& drafter,
-                              const DrafterConfig& config) {
-  return for_family(target,
-                    {"SGLang",
-                     std::format("python -m sglang.launch_server --model-path {} --speculative-algorithm DFLASH "
-                                 "--speculative-draft-model-path {} --speculative-num-draft-tokens {}",
-                                 model_words(target), shell_word(drafter), config.block_size),
-                     first_notes(std::format("{} or newer", config.architecture->kind().first_sglang), target)});
+ServingCommand sglang_command(const ServedTarget& target, const Speculation& speculation) {
+  const SpeculativeMethod& method = method_of(speculation);
+  const std::string drafter = shell_word(speculation.drafter);
+  const int32_t with_anchor = speculation.draft_tokens + 1;
+  ServingCommand sglang{
+      "SGLang",
+      std::format(
+          "python -m sglang.launch_server --model-path {} --speculative-algorithm {}{}", model_words(target),
+          std::vformat(method.sglang_flags, std::make_format_args(drafter, speculation.draft_tokens, with_anchor)),
+          speculation.samples_drafts ? method.sglang_sampling : ""),
+      first_notes(least_release(speculation, &DrafterArchitecture::Kind::first_sglang), target)};
+  if (speculation.samples_drafts && speculation.config && speculation.config->architecture->is_plain())
+    sglang.notes.emplace_back("It drafts greedily with DFlash.");
+  return for_family(target, sglang);
 }
 
-ServingCommand llama_cpp_command(const ServedTarget& target, const std::filesystem::path& gguf,
-                                 const DrafterConfig& config) {
+ServingCommand llama_cpp_command(const ServedTarget& target, const Speculation& speculation) {
   const std::string model = target.needs_merge ? kMergedModel : "TARGET";
   ServingCommand llama_cpp{"llama.cpp",
-                           std::format("llama-server -m {}.gguf -md {} --spec-type draft-dflash --spec-draft-n-max {}",
-                                       model, shell_word(gguf), config.block_size - 1),
+                           std::format("llama-server -m {}.gguf{} --spec-type draft-{} --spec-draft-n-max {}", model,
+                                       speculation.config ? " -md " + shell_word(speculation.drafter) : "",
+                                       method_of(speculation).name, speculation.draft_tokens),
                            first_notes("as in llama-cpp-python 0.3.36, or newer", target)};
+  if (speculation.samples_drafts) llama_cpp.notes.emplace_back("It drafts greedily.");
   llama_cpp.notes.push_back(model + ".gguf is the served model, as convert_hf_to_gguf.py writes it.");
   return for_family(target, llama_cpp);
 }
@@ -124,14 +156,17 @@ std::string as_script(const std::vector<ServingCommand>& commands) {
   return join(parts, "\n");
 }
 
-std::string serving_commands(const ServedTarget& target, const std::filesystem::path& drafter,
-                             const DrafterConfig& config) {
-  const std::string gguf = (drafter.has_filename() ? drafter : drafter.parent_path()).string() + ".gguf";
-  ServingCommand llama_cpp = llama_cpp_command(target, gguf, config);
-  llama_cpp.command.insert(
-      0, std::format("draftsmith export --drafter {} --target {} --format gguf --out {}\n", shell_word(drafter),
-                     target.needs_merge ? kMergedModel : shell_word(target.name), shell_word(gguf)));
-  return as_script({vllm_command(target, drafter, config), sglang_command(target, drafter, config), llama_cpp});
+std::string serving_commands(const ServedTarget& target, const Speculation& speculation) {
+  const std::filesystem::path& drafter = speculation.drafter;
+  Speculation as_gguf = speculation;
+  as_gguf.drafter = (drafter.has_filename() ? drafter : drafter.parent_path()).string() + ".gguf";
+  ServingCommand llama_cpp = llama_cpp_command(target, as_gguf);
+  if (speculation.config) {
+    llama_cpp.command.insert(
+        0, std::format("draftsmith export --drafter {} --target {} --format gguf --out {}\n", shell_word(drafter),
+                       target.needs_merge ? kMergedModel : shell_word(target.name), shell_word(as_gguf.drafter)));
+  }
+  return as_script({vllm_command(target, speculation), sglang_command(target, speculation), llama_cpp});
 }
 
 }  // namespace draftsmith

@@ -3,54 +3,15 @@
 #include <algorithm>
 #include <format>
 
-#include "core/convert.h"
+#include "io/environment.h"
 #include "regenerate/messages.h"
-#include "regenerate/server.h"
+#include "regenerate/requests.h"
 #include "regenerate/think_block.h"
 #include "text/jinja/json.h"
 #include "text/unicode.h"
 
 namespace draftsmith {
 namespace {
-
-// Settings that the user did not give are left out, so that the server applies its own defaults.
-jinja::Dict common_request_fields(const EndpointSettings& endpoint, const DecodeSettings& settings,
-                                  int64_t max_tokens) {
-  using jinja::Value;
-  jinja::Dict fields = {{"model", Value::string(endpoint.model)}, {"max_tokens", Value::integer(max_tokens)}};
-  if (settings.temperature) fields.emplace_back("temperature", Value::real(shortest(*settings.temperature)));
-  if (settings.top_k) fields.emplace_back("top_k", Value::integer(*settings.top_k > 0 ? *settings.top_k : -1));
-  if (settings.top_p) fields.emplace_back("top_p", Value::real(shortest(*settings.top_p)));
-  // vLLM and SGLang know the repetition penalty by the first name, and llama.cpp by the second.
-  for (const auto& [name, penalty] : {std::pair("repetition_penalty", settings.repetition_penalty),
-                                      {"repeat_penalty", settings.repetition_penalty},
-                                      {"frequency_penalty", settings.frequency_penalty},
-                                      {"presence_penalty", settings.presence_penalty}}) {
-    if (penalty) fields.emplace_back(name, Value::real(shortest(*penalty)));
-  }
-  if (!settings.template_arguments.empty())
-    fields.emplace_back("chat_template_kwargs", Value::dict(parse_template_arguments(settings.template_arguments)));
-  return fields;
-}
-
-jinja::Value ask(ServerConnection& server, jinja::Dict fields, const Conversation& conversation, uint64_t key) {
-  fields.emplace_back("seed", jinja::Value::integer(static_cast<int64_t>(key >> 33U)));
-  fields.emplace_back("messages", messages_for_server(conversation));
-  if (!conversation.template_variables.empty()) {
-    const jinja::Value common = jinja::Value::dict(fields)["chat_template_kwargs"];
-    fields.emplace_back("chat_template_kwargs", with_fields(common, conversation.template_variables));
-  }
-  if (!conversation.tools.is_missing()) fields.emplace_back("tools", conversation.tools);
-  try {
-    return server.call("/chat/completions", to_json(jinja::Value::dict(fields)));
-  } catch (const SkipRow& skip) {
-    if (skip.cause != "server_refused") throw;
-  }
-  // Servers refuse a prompt that leaves no room for max_tokens, each in its own words. Without that limit, they stop
-  // at the end of their context, which then comes first.
-  std::erase_if(fields, [](const auto& field) { return field.first == "max_tokens"; });
-  return server.call("/chat/completions", to_json(jinja::Value::dict(std::move(fields))));
-}
 
 Message answer_in(const jinja::Value& reply, const jinja::Value& tools) {
   const jinja::Value& choices = reply["choices"];
@@ -67,8 +28,7 @@ Message answer_in(const jinja::Value& reply, const jinja::Value& tools) {
   return answer;
 }
 
-}  // namespace
-
+// Returns `endpoint.model` if it is set, else `target` if the server lists it, else the only model that it lists.
 std::string choose_served_model(const EndpointSettings& endpoint, const std::string& target, Log& log) {
   if (!endpoint.model.empty()) return endpoint.model;
   jinja::Value listed;
@@ -80,6 +40,22 @@ std::string choose_served_model(const EndpointSettings& endpoint, const std::str
   if (names.size() == 1) return names.front();
   throw UserError(endpoint.url, names.empty() ? "lists no model" : "serves several models: " + join(names, ", "),
                   "name the target with --model");
+}
+
+}  // namespace
+
+void add_endpoint_settings(SettingTable& table, EndpointSettings& endpoint) {
+  table.add("endpoint", &endpoint.url, "An OpenAI-compatible server; its key goes in OPENAI_API_KEY");
+  table.add("model", &endpoint.model, "The target's name on that server [the one that it lists]").needs("endpoint");
+  table.add("timeout", &endpoint.timeout_seconds, "Seconds that one answer may take").between(1, 1e6);
+  table.add("retry-for", &endpoint.retry_seconds, "Seconds to wait for a server that is unreachable or busy")
+      .between(0, kNoLimit);
+}
+
+void complete_endpoint(EndpointSettings& endpoint, const std::string& target, const HubSettings& hub, Log& log) {
+  endpoint.api_key = variable({"OPENAI_API_KEY"});
+  endpoint.ca_bundle = hub.ca_bundle;
+  endpoint.model = choose_served_model(endpoint, target, log);
 }
 
 void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, const DecodeSettings& settings,
@@ -94,13 +70,14 @@ void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, 
   backlog.work_on_threads(endpoint.concurrency, [&](int64_t) {
     ServerConnection server(endpoint, log, [&] { return backlog.abandoned(); });
     const auto probe = [&](const Conversation& question) {
-      return answer_in(ask(server, common_request_fields(endpoint, settings, kProbeTokens), question, 0),
+      return answer_in(ask_for_answer(server, common_request_fields(endpoint, settings, kProbeTokens), question, 0),
                        jinja::Value::none());
     };
     while (std::optional<Rewrite> rewrite = backlog.take()) {
       const std::optional<SkipRow> skip = catch_skip([&] {
         while (rewrite->wants_answer()) {
-          const jinja::Value reply = ask(server, common, rewrite->so_far(), rewrite->key(settings.machine.seed));
+          const jinja::Value reply =
+              ask_for_answer(server, common, rewrite->so_far(), rewrite->key(settings.machine.seed));
           if (const jinja::Value& tokens = reply["usage"]["completion_tokens"]; tokens.is_integral())
             backlog.count_tokens(tokens.as_int());
           const Message answer = answer_in(reply, rewrite->so_far().tools);

@@ -15,9 +15,10 @@ struct EndpointSettings {
   double retry_seconds = 600;      // how long to retry a server that is unreachable or busy
 };
 
-// Returns the model name to request: `endpoint.model` if it is set, else `target` if the server lists it, else the only
-// model that the server lists.
-std::string choose_served_model(const EndpointSettings& endpoint, const std::string& target, Log& log);
+// Adds --endpoint, --model, --timeout and --retry-for.
+void add_endpoint_settings(SettingTable& table, EndpointSettings& endpoint);
+// Fills in what the flags leave open: the key and the certificates from the environment, and the model from the server.
+void complete_endpoint(EndpointSettings& endpoint, const std::string& target, const HubSettings& hub, Log& log);
 
 void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, const DecodeSettings& settings,
                             const HubSettings& hub, Log& log);

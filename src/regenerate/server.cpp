@@ -49,9 +49,9 @@ ServerConnection::ServerConnection(const EndpointSettings& settings, Log& log, s
     throw UserError("OPENAI_API_KEY", "holds a line end or another control character", "set it to the key alone");
 }
 
-ServerConnection::Reply ServerConnection::send(std::string_view path, const std::string& body) {
+ServerConnection::Reply ServerConnection::send_to(const std::string& url, const std::string& body) {
   Reply reply;
-  HttpRequest request{.url = std::format("{}{}", base_, path),
+  HttpRequest request{.url = url,
                       .headers = {"Content-Type: application/json", "Expect:"},
                       .receive =
                           [&](const HttpResponse&, std::span<const std::byte> bytes) {
@@ -64,6 +64,11 @@ ServerConnection::Reply ServerConnection::send(std::string_view path, const std:
   if (!settings_.api_key.empty()) request.headers.push_back("Authorization: Bearer " + settings_.api_key);
   reply.head = client_.send(request);
   return reply;
+}
+
+std::string ServerConnection::metrics() {
+  const Reply reply = send_to(base_.substr(0, base_.rfind('/')) + "/metrics", "");
+  return reply.head.failure.empty() && reply.head.status == 200 ? reply.body : "";
 }
 
 void ServerConnection::pause(double seconds) const {

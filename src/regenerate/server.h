@@ -14,6 +14,8 @@ class ServerConnection {
   // Sends a POST, or a GET if `body` is empty. Throws SkipRow if the server rejects this request (server_refused), or
   // is up but fails it repeatedly (server_error). Throws UserError for a fault that any other request would meet too.
   jinja::Value call(std::string_view path, const std::string& body = "");
+  // Returns the page /metrics beside the API, or nothing if the server does not give it at the first try.
+  std::string metrics();
 
  private:
   struct Reply {
@@ -26,7 +28,8 @@ class ServerConnection {
     bool is_page() const { return head.status == 200 && !json(); }
   };
 
-  Reply send(std::string_view path, const std::string& body);
+  Reply send(std::string_view path, const std::string& body) { return send_to(base_ + std::string(path), body); }
+  Reply send_to(const std::string& url, const std::string& body);
   void pause(double seconds) const;
 
   const EndpointSettings& settings_;

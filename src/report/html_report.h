@@ -2,20 +2,23 @@
 
 #include <span>
 #include <string>
-#include <utility>
-#include <vector>
 
+#include "data/summary.h"
 #include "report/metrics.h"
+#include "report/page.h"
 
 namespace draftsmith {
 
 struct ReportHeader {
   std::string target;
   int64_t steps = 0;
-  std::vector<std::pair<std::string, std::string>> settings;
+  Page::Facts settings;
+  Page::Facts data;
 };
 
-// Returns a self-contained HTML page, with no scripts and no external resources.
+Page::Facts data_facts(const DataSummary& data);
+
+// Returns the page of a training run.
 std::string render_report(const ReportHeader& header, std::string_view status, std::span<const StepMetrics> history);
 
 }  // namespace draftsmith

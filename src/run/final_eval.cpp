@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/run_folder.h"
-#include "decode/decode_eval.h"
+#include "eval/findings.h"
 #include "export/serving.h"
 #include "io/files.h"
 
@@ -20,7 +20,10 @@ Json run_final_eval(Device& device, const TrainSettings& settings, std::span<con
       return earlier;
   }
   if (prompts.empty() || settings.random_weights) return {};
-  DecodeSettings decoding(device.is_gpu() ? 256 : 48);
+  EvalSettings decoding;
+  decoding.max_new_tokens = device.is_gpu() ? 256 : 48;
+  // These few prompts are too little evidence for a verdict.
+  decoding.compares_with_mtp = false;
   static_cast<TargetSettings&>(decoding) = settings;
   static_cast<DataSettings&>(decoding) = settings;
   // Serving chooses its own precision, so only these machine settings are kept from training.
@@ -28,11 +31,13 @@ Json run_final_eval(Device& device, const TrainSettings& settings, std::span<con
   decoding.machine.prefix_cache = settings.machine.prefix_cache;
   const ChatModel model(decoding, hub, log);
   const DrafterSource drafter = DrafterSource::open(folder.drafter(), model.config(), hub, log);
-  const DecodeEval evaluation = DecodeEval::run(device, {decoding, model, {&drafter, 1}, prompts}, hub, log);
-  log.info(evaluation.to_text());
-  Json result = evaluation.to_json();
-  result.erase("drafter");
-  result.erase("drafters");
+  std::vector<Prompt> held_out;
+  for (const std::vector<int32_t>& tokens : prompts) held_out.push_back({tokens});
+  const Evaluation evaluation = Evaluation::run(device, {decoding, model, {&drafter, 1}, held_out}, hub, log);
+  log.info(findings_text({&evaluation}));
+  Json result = findings_json({&evaluation});
+  // The file travels with the drafter, so it names no path.
+  for (const char* key : {"drafter", "drafters", "by_source", "comparisons"}) result.erase(key);
   result["drafter_step"] = step;
   write_text_file(file, json_text(result, 2) + '\n');
   return result;
@@ -47,7 +52,7 @@ Json run_final_eval(Device& device, const TrainSettings& settings, std::span<con
 void say_how_to_serve(const TrainSettings& settings, const TargetConfig& target, const DrafterConfig& config,
                       Log& log) {
   const ServedTarget served{settings.target, target, !settings.adapter.empty()};
-  log.info("to serve it:\n" + serving_commands(served, RunFolder(settings.out).drafter(), config));
+  log.info("to serve it:\n" + serving_commands(served, Speculation::of(RunFolder(settings.out).drafter(), config)));
 }
 
 }  // namespace draftsmith

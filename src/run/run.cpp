@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/earlier_run.h"
-#include "decode/prompts.h"
+#include "eval/prompts.h"
 #include "io/files.h"
 #include "io/folder_lock.h"
 #include "io/host.h"
@@ -210,7 +210,10 @@ class Run {
     const Json flags = settings_by_flag(settings_, job_, execution_.precision, execution_.micro_batch_tokens);
     folder_.start(first_step(), flags, log_);
     write_hub_commits(folder_.path(), commits_);
-    ReportHeader header{settings_.target, schedule_->plan().steps(), {{"device", device_.description()}}};
+    ReportHeader header{settings_.target,
+                        schedule_->plan().steps(),
+                        {{"device", device_.description()}},
+                        data_facts(job_.data.tokens->summary())};
     if (world_.size() > 1)
       header.settings.emplace_back("layout", std::format("{} on {} ranks", execution_.layout.name(), world_.size()));
     for (const auto& [flag, value] : flags.items()) header.settings.emplace_back(flag, setting_text(value));

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "core/random.h"
-#include "decode/acceptance.h"
+#include "eval/acceptance.h"
 #include "features/online_features.h"
 #include "io/files.h"
 #include "model/drafter/files.h"

@@ -81,7 +81,7 @@ TEST_F(Export, AGgufFileHoldsTheTensorsInLlamaCppsOrderOfAxes) {
   ASSERT_THAT(outcome, Ends(0));
   const Json summary = Json::parse(outcome.out);
   EXPECT_EQ(summary["target"], project.target().string());
-  EXPECT_THAT(read_text_file(summary["card"]), HasSubstr(summary["commands"]["llama.cpp"].get<std::string>()));
+  EXPECT_THAT(read_text_file(summary["card"]), HasSubstr("llama-server -m TARGET.gguf -md DRAFTER.gguf --spec-type"));
 
   const auto bytes = []<typename... T>(T... values) {
     return (std::string(reinterpret_cast<const char*>(&values), sizeof(values)) + ...);
@@ -106,7 +106,7 @@ TEST_F(Export, TheCardGivesTheTargetTheRecipeAndWhatWasMeasured) {
   const double held_out = project.metrics().back()["eval_acceptance_length"];
   EXPECT_THAT(
       read("out/README.md"),
-      Says(project.target().string(), "adapters/patterns", "`lr: 0.004`", "after step 3",
+      Says("a local `qwen3_5` model", "a local adapter", "`lr: 0.004`", "after step 3",
            "**3.46** in decoding (95% interval 3.20 to 3.70), on 16 prompts at temperature 0", "80%, 55%",
            "210.0 tokens/s, against 70.0", "`a card`", std::format("**{:.2f}** on the answers held", held_out)));
   EXPECT_THAT(read("out/README.md"), Not(HasSubstr("base_model")));
@@ -124,12 +124,27 @@ TEST_F(Export, ATargetFromTheHubIsTheCardsBaseModel) {
   EXPECT_THAT(read("out/README.md"), ::testing::StartsWith("---\nbase_model: \"acme/tiny\"\n"));
 }
 
-TEST_F(Export, UsersTextStaysTextInTheCard) {
-  const fs::path odd = project.folder / "a```b\n# <img src=x>";
-  fs::rename(project.target(), odd);
-  train({"--target", odd});
+TEST_F(Export, TheCardHoldsNoLocalPathAndNoUsersText) {
+  train({"--init", fixture("models/drafters/full"), "--adapter", fixture("fine-tunes/adapters/patterns"),
+         "--template-arg", "note=\"secret\"", "--map-role", "secret=user", "--map-column", "answer=secret"});
+  fs::copy(project.target(), project.folder / "merged");
+  ASSERT_THAT(to("hf", "out", {"--target", project.folder / "merged"}), Ends(0));
+  ASSERT_THAT(to("gguf", "d.gguf"), Ends(0));
+  for (const char* card : {"out/README.md", "d.gguf.md"}) {
+    EXPECT_THAT(read(card), Says("a local drafter", "DRAFTER", "template-arg: (given, not shown)"));
+    for (const std::string& text :
+         {project.folder.path().filename().string(), std::string("fixtures"), std::string("secret")})
+      EXPECT_THAT(read(card), Not(HasSubstr(text)));
+  }
+}
+
+TEST_F(Export, TextFromAnEvaluationStaysTextInTheCard) {
+  train();
+  Json decoded = Json::parse(kDecoded);
+  decoded["device"] = "a```b\n# <img src=x>";
+  project.folder.write("run/drafter/eval.json", decoded.dump());
   ASSERT_THAT(to("hf", "out"), Ends(0));
-  EXPECT_THAT(read("out/README.md"), Says("for ```` /", "a```b # <img src=x> ````,", "\n````sh\n", " 8\n````\n"));
+  EXPECT_THAT(read("out/README.md"), Says("on ```` a```b # <img src=x> ````\n"));
 }
 
 TEST_F(Export, BadInputLeavesEverythingAsItWas) {
@@ -170,7 +185,7 @@ TEST(Serving, AShellGivesEachServerItsArgumentsUnchanged) {
                                    R"(show() { printf '<%s>' "$@"; }
                                       for name in vllm python draftsmith llama-server; do eval "$name() { show \"\$@\"; }"; done
                                       )" +
-                                       printable(serving_commands({target}, drafter + "/", config))})
+                                       printable(serving_commands({target}, Speculation::of(drafter + "/", config)))})
                               .wait();
   ASSERT_THAT(outcome, Ends(0));
   EXPECT_THAT(outcome.out,
@@ -194,15 +209,28 @@ TEST_F(Export, AfterAnAdapterEveryCommandNamesTheMergedModel) {
 
 TEST(Serving, GivesTheLeastVersionsTheRevisionAndAHybridsLimit) {
   const TargetConfig hybrid = TargetConfig::preset("qwen3.6-27b");
-  EXPECT_THAT(serving_commands({"acme/tiny@v2", hybrid}, "drafter", DrafterConfig::for_target(hybrid, {})),
-              Says("# vLLM 0.20.0 or newer", "vllm serve acme/tiny --revision v2 ", " --max-num-seqs 8\n", "2.4 GB",
-                   "# SGLang 0.5.11 or newer", "--model-path acme/tiny --revision v2 ", "--target acme/tiny@v2 "));
-  const TargetConfig dense = TargetConfig::read(fixture("models/qwen3"));
-  EXPECT_THAT(serving_commands({"acme/tiny", dense}, "drafter", DrafterConfig::for_target(dense, {})),
-              Not(HasSubstr("--max-num-seqs")));
   EXPECT_THAT(
-      serving_commands({"acme/tiny", hybrid}, "drafter", DrafterConfig::for_target(hybrid, {.arch = "dflash2"})),
-      Says("vLLM 0.28.0", "SGLang 0.5.19"));
+      serving_commands({"acme/tiny@v2", hybrid}, Speculation::of("drafter", DrafterConfig::for_target(hybrid, {}))),
+      Says("# vLLM 0.20.0 or newer", "vllm serve acme/tiny --revision v2 ", " --max-num-seqs 8\n", "2.4 GB",
+           "# SGLang 0.5.11 or newer", "--model-path acme/tiny --revision v2 ", "--target acme/tiny@v2 "));
+  const TargetConfig dense = TargetConfig::read(fixture("models/qwen3"));
+  EXPECT_THAT(serving_commands({"acme/tiny", dense}, Speculation::of("drafter", DrafterConfig::for_target(dense, {}))),
+              Not(HasSubstr("--max-num-seqs")));
+  EXPECT_THAT(serving_commands({"acme/tiny", hybrid},
+                               Speculation::of("drafter", DrafterConfig::for_target(hybrid, {.arch = "dflash2"}))),
+              Says("vLLM 0.28.0", "SGLang 0.5.19"));
+}
+
+TEST(Serving, TakesTheCountOfDraftTokensTheMtpHeadAndSampledDrafts) {
+  const TargetConfig hybrid = TargetConfig::preset("qwen3.6-27b");
+  EXPECT_THAT(serving_commands({"acme/tiny", hybrid}, {DrafterConfig::for_target(hybrid, {}), "drafter", 7, true}),
+              Says(R"("num_speculative_tokens":7,"draft_sample_method":"probabilistic"}' --max-num-seqs 16)",
+                   "It drafts greedily with DFlash", "--speculative-num-draft-tokens 8", "--spec-draft-n-max 7"));
+  const std::string mtp = serving_commands({"acme/tiny", hybrid}, {.draft_tokens = 3});
+  EXPECT_THAT(mtp, Says(R"({"method":"mtp","num_speculative_tokens":3})",
+                        "NEXTN --speculative-num-steps 3 --speculative-eagle-topk 1 --speculative-num-draft-tokens 4\n",
+                        "TARGET.gguf --spec-type draft-mtp --spec-draft-n-max 3"));
+  EXPECT_THAT(mtp, Not(HasSubstr("draftsmith export")));
 }
 
 TEST_F(Export, LeavesOutAnEvaluationOfEarlierWeights) {

@@ -1,5 +1,6 @@
 #include "io/files.h"
 #include "io/safetensors.h"
+#include "report/outlook.h"
 #include "support/project.h"
 
 namespace draftsmith::testing {
@@ -16,11 +17,25 @@ TEST(Report, HasEachChartAndKeepsUsersTextAsText) {
   ASSERT_THAT(project.train({"--target", target, "--held-out", "3", "--template-arg", R"(note="</table><img src=x>")"}),
               Ends(0));
   const std::string page = read_text_file(project.folder / "run/report.html");
-  EXPECT_THAT(page, Says("Finished, at step 3 of 3", "Loss by step", "acceptance length by step",
-                         "Acceptance by position", "position 7:", "Throughput", "<th>block-size<td>8",
-                         "&#60;script&#62;alert(&#39;&#38;&#39;)", "&#60;img src=x&#62;"));
+  EXPECT_THAT(
+      page, Says("Finished, at step 3 of 3", "Loss by step", "acceptance length by step", "Acceptance by position",
+                 "position 7:", "Throughput", "<th>block-size<td>8", "24 of 24 kept", "are supervised", "is not known",
+                 "&#60;script&#62;alert(&#39;&#38;&#39;)", "&#60;img src=x&#62;"));
   EXPECT_THAT(page, Not(AnyOf(Says("<script"), Says("<img"), Says("http:"), Says("https:"), Says("Not measured"),
                               Says("nan"))));
+}
+
+TEST(Report, SaysWhetherMoreTrainingWouldPay) {
+  const auto outlook = [](const std::vector<double>& lengths) {
+    std::vector<StepMetrics> history;
+    for (const double length : lengths)
+      history.push_back({.step = 10 * (std::ssize(history) + 1), .held_out = {{.acceptance_length = length}}});
+    return describe_outlook(history);
+  };
+  EXPECT_THAT(outlook({1.5, 2, 2.15, 2.2}), Says("would probably pay", "from step 20 to step 40", "+10.0%"));
+  EXPECT_THAT(outlook({1.5, 2, 2.01, 2.02}), Says("would pay little"));
+  EXPECT_THAT(outlook({1.5, 2, 2.5, 2.25}), Says("would not pay", "peaked at step 30", "fell by 10%"));
+  EXPECT_THAT(outlook({2}), Says("is not known"));
 }
 
 TEST(Drafter, IsTheBestThatWasMeasured) {

@@ -2,7 +2,6 @@
 #include <sstream>
 
 #include "backend/dry_run_gpu.h"
-#include "decode/decode_eval.h"
 #include "io/files.h"
 #include "report/divergence.h"
 #include "run/final_eval.h"
@@ -92,14 +91,6 @@ TEST(Results, EvalSaysThatItLeftRows) {
                    "--no-baseline"};
   EXPECT_THAT(project.call(eval + Words{"--limit", "23"}), Ends(0, "only the first 23 rows", "--limit"));
   EXPECT_THAT(project.call(eval + Words{"--limit", "24"}).log, Not(Says("--limit")));
-}
-
-TEST(Results, EvalExplainsAnswersThatDifferFromPlainDecodings) {
-  DecodeEval evaluation{.baseline = DecodeEval::Result{.answers = {Answer{.tokens = {1, 2}}}}, .precision = "bf16"};
-  evaluation.results = {*evaluation.baseline};
-  EXPECT_THAT(evaluation.to_text(), Not(Says("rounding")));
-  evaluation.results[0].answers[0].tokens[1] = 3;
-  EXPECT_THAT(evaluation.to_text(), Says("0 of 1", "BF16 rounding decides close calls"));
 }
 
 }  // namespace

@@ -87,6 +87,7 @@ class DrafterArchitecture {
     // These are the first releases of the servers that load this kind.
     std::string_view first_vllm;
     std::string_view first_sglang;
+    std::string_view serving_method = "dflash";  // a row of export/serving.cpp
     std::vector<std::string_view> config_keys;
     bool has_convolutions = false;
     bool speculators_non_causal = false;  // the default of sliding_window_non_causal in that layout

@@ -1,0 +1,45 @@
+#include "eval/answer_parts.h"
+
+#include <algorithm>
+
+#include "data/chat_format.h"
+#include "text/unicode.h"
+
+namespace draftsmith {
+namespace {
+
+// Returns the offset just after `tag`, or the end of the text if the answer was cut before it.
+size_t end_of_tag(std::string_view text, std::string_view tag, size_t from) {
+  const size_t found = text.find(tag, from);
+  return found == std::string_view::npos ? text.size() : found + tag.size();
+}
+
+}  // namespace
+
+std::vector<std::string_view> parts_of_answer(std::string_view prompt, std::span<const std::string> pieces) {
+  std::string text;
+  for (const std::string& piece : pieces) text += piece;
+  std::vector<std::string_view> by_byte(text.size() + 1, "answer");
+  const auto mark = [&](size_t from, size_t end, std::string_view part) {
+    std::ranges::fill(std::span(by_byte).subspan(from, end - from), part);
+    return end;
+  };
+  size_t at = 0;
+  if (ends_in_open_think_block(prompt) || trim(text).starts_with("<think>"))
+    at = mark(0, end_of_tag(text, "</think>", 0), "reasoning");
+  // Llama writes a tool call as the whole answer, in bare JSON or after a tag that nothing closes.
+  if (const std::string_view rest = trim(std::string_view(text).substr(at));
+      rest.starts_with("<|python_tag|>") || rest.starts_with(R"({"name":)"))
+    at = mark(at, text.size(), "tool call");
+  while ((at = text.find("<tool_call>", at)) != std::string::npos)
+    at = mark(at, end_of_tag(text, "</tool_call>", at), "tool call");
+
+  std::vector<std::string_view> parts;
+  for (size_t offset = 0; const std::string& piece : pieces) {
+    parts.push_back(by_byte[offset]);
+    offset += piece.size();
+  }
+  return parts;
+}
+
+}  // namespace draftsmith

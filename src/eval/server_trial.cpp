@@ -1,0 +1,141 @@
+#include "eval/server_trial.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <format>
+#include <future>
+#include <thread>
+
+#include "core/random.h"
+#include "core/stopwatch.h"
+#include "data/rows.h"
+#include "regenerate/requests.h"
+
+namespace draftsmith {
+namespace {
+
+// Every sampling setting is sent, since the servers' own defaults differ from one another and from those of `eval`.
+jinja::Dict explicit_request_fields(EvalSettings settings) {
+  const ops::Sampling sampling = settings.sampling({});
+  settings.temperature = sampling.temperature;
+  settings.top_k = sampling.top_k;
+  settings.top_p = sampling.top_p;
+  settings.repetition_penalty = sampling.penalties.repetition;
+  settings.frequency_penalty = sampling.penalties.frequency;
+  settings.presence_penalty = sampling.penalties.presence;
+  jinja::Dict fields = common_request_fields(settings.endpoint, settings, settings.max_new_tokens);
+  fields.emplace_back("min_p", jinja::Value::real(0));
+  // SGLang adds its counts to the reply if it is asked to, and the other servers ignore this field.
+  fields.emplace_back("return_spec_tokens_details", jinja::Value::boolean(true));
+  return fields;
+}
+
+// Returns each prompt's reply, which is undefined if the server refused that prompt.
+std::vector<jinja::Value> ask_all(const EvalSettings& settings, std::span<const Prompt> prompts, Log& log) {
+  const jinja::Dict fields = explicit_request_fields(settings);
+  std::vector<jinja::Value> replies(prompts.size());
+  std::atomic<size_t> next = 0;
+  std::atomic<bool> has_failed = false;
+  const auto work = [&] {
+    ServerConnection server(settings.endpoint, log, [&] { return has_failed.load(); });
+    for (size_t index = next++; index < prompts.size() && !has_failed; index = next++) {
+      log.progress(std::format("the server: prompt {} of {}", index + 1, prompts.size()));
+      const Prompt& prompt = prompts[index];
+      const uint64_t key = random_key(settings.machine.seed, index);
+      const std::optional<SkipRow> skip = catch_skip([&] {
+        replies[index] = prompt.conversation ? ask_for_answer(server, fields, *prompt.conversation, key)
+                                             : ask_for_continuation(server, fields, prompt.tokens, key);
+      });
+      if (skip) warn_of_skip(std::format("prompt {}", index + 1), *skip, log);
+    }
+  };
+  std::vector<std::future<void>> workers(std::min<size_t>(settings.batch.value_or(1), prompts.size()));
+  for (std::future<void>& worker : workers) {
+    worker = std::async(std::launch::async, [&] {
+      try {
+        work();
+      } catch (...) {
+        if (!has_failed.exchange(true)) throw;
+      }
+    });
+  }
+  for (std::future<void>& worker : workers) worker.get();
+  return replies;
+}
+
+// A server counts a request a moment after it has replied, so the counters are read until they have caught up.
+std::optional<ServerCounters> counted_since(ServerConnection& server, const ServerCounters& before, double generated) {
+  constexpr double kPatienceSeconds = 3;
+  for (const Stopwatch watch;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+    std::optional<ServerCounters> counters = ServerCounters::from_metrics(server.metrics());
+    if (!counters) return counters;
+    counters->add(before, -1);
+    // A server that was restarted meanwhile has begun to count anew.
+    if (counters->passes < 0 || counters->generated < 0) return std::nullopt;
+    if (counters->generated + counters->rounding >= generated || watch.seconds() > kPatienceSeconds) return counters;
+  }
+}
+
+int64_t count_in(const jinja::Value& value) { return value.is_integral() ? value.as_int() : 0; }
+
+}  // namespace
+
+ServerTrial ServerTrial::run(const EvalSettings& settings, std::span<const Prompt> prompts, Log& log) {
+  const EndpointSettings& endpoint = settings.endpoint;
+  log.info(std::format("sending {} prompts to {} at {}", prompts.size(), endpoint.model, endpoint.url));
+  ServerConnection server(endpoint, log, [] { return false; });
+  const std::optional<ServerCounters> before = ServerCounters::from_metrics(server.metrics());
+  const Stopwatch watch;
+  const std::vector<jinja::Value> replies = ask_all(settings, prompts, log);
+  const double seconds = watch.seconds();
+
+  ServerTrial trial{.model = endpoint.model, .is_from_replies = true};
+  double generated = 0;
+  for (const jinja::Value& reply : replies) {
+    std::optional<Usage>& usage = trial.answers.emplace_back();
+    if (!reply.is_defined()) continue;
+    usage = {count_in(reply["usage"]["prompt_tokens"]), count_in(reply["usage"]["completion_tokens"])};
+    generated += static_cast<double>(usage->completion_tokens);
+    if (const std::optional<ServerCounters> own = ServerCounters::from_reply(reply)) trial.counters.add(*own);
+  }
+  if (trial.prompts() == 0)
+    throw UserError(endpoint.url, "answered none of the prompts", "see the causes above, and the server's log");
+  trial.tokens_per_second = generated / seconds;
+
+  const std::optional<ServerCounters> of_all = before ? counted_since(server, *before, generated) : std::nullopt;
+  if (of_all) {
+    // A server may count a token or so after a stop, which its reply leaves out.
+    const double excess = of_all->generated - generated;
+    if (excess > of_all->rounding + static_cast<double>(prompts.size()) + 0.01 * generated)
+      trial.other_tokens = std::llround(excess);
+    const bool is_exact = trial.other_tokens == 0 && of_all->rounding < 0.005 * of_all->passes;
+    if (is_exact || trial.counters.passes == 0) {
+      trial.counters = *of_all;
+      trial.is_from_replies = false;
+    }
+  }
+  if (trial.counters.passes <= 0) {
+    throw UserError(endpoint.url,
+                    of_all ? "drafted no token for these prompts" : "gives no counts of speculative decoding",
+                    of_all ? "start it with a drafter, by the command that `draftsmith export` prints"
+                           : "name a vLLM, SGLang or llama.cpp server that has a drafter; vLLM's /metrics must be "
+                             "reachable, and --disable-log-stats left out");
+  }
+  // llama.cpp drafts fewer tokens near the end of an answer, so the mean is rounded up.
+  const double mean_drafted = std::min(256.0, trial.counters.drafted / trial.counters.passes);
+  trial.draft_tokens = std::max(static_cast<int32_t>(trial.counters.accepted_by_position.size()),
+                                static_cast<int32_t>(std::ceil(mean_drafted - 0.01)));
+  return trial;
+}
+
+int64_t ServerTrial::prompts() const { return std::ranges::count_if(answers, &std::optional<Usage>::has_value); }
+
+std::vector<double> ServerTrial::by_position() const {
+  std::vector<double> shares = counters.accepted_by_position;
+  if (!shares.empty()) shares.resize(draft_tokens);
+  for (double& share : shares) share /= counters.passes;
+  return shares;
+}
+
+}  // namespace draftsmith
