@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "ops/attention.h"
 #include "ops/block_conv.h"
+#include "ops/confidence.h"
 #include "ops/delta_net.h"
 #include "ops/distillation.h"
 #include "ops/experts.h"
@@ -31,8 +32,9 @@ class DryRunGpu final : public Device {
                                  ops::GatherRows, ops::HeadNormRope, ops::HeadNormRopeBackward, ops::Quantise,
                                  ops::RmsNorm, ops::RmsNormBackward, ops::RopeTable, ops::RouteTokens, ops::Scale,
                                  ops::ScatterRows, ops::SwiGlu, ops::SwiGluBackward>();
-    register_with_little_scratch<ops::AddFromRows, ops::AddToRows, ops::BlockConv, ops::Descend, ops::MixedLoss,
-                                 ops::Nesterov, ops::PaceWeights, ops::SelectorLoss, ops::ToUnitNorm, ops::TopK>();
+    register_with_little_scratch<ops::AddFromRows, ops::AddToRows, ops::BlockConv, ops::ConfidenceLoss, ops::Descend,
+                                 ops::MixedLoss, ops::Nesterov, ops::PaceWeights, ops::SelectorLoss, ops::ToUnitNorm,
+                                 ops::TopK>();
     register_op<ops::BlockConvBackward>([this](const ops::BlockConvBackward& op) { alloc(512 * op.d_base.bytes()); });
     // A matmul needs cuBLASLt's workspace, and a second output for tuning or for scaling.
     register_op<ops::Matmul>(

@@ -52,9 +52,13 @@ DecodeTimes benchmark_decoding(Device& device, const TargetConfig& config, const
 
   times.plain_step_seconds = mean(time_steps("plain", nullptr, 1, {}));
   {
-    ServedDrafter drafter(device, benchmark_drafter(config, workload.arch), precision.activations);
+    ServedDrafter drafter(device, benchmark_drafter(config, workload), precision.activations);
     drafter.randomise(seed);
     times.cycle_seconds = mean(time_steps("cycle", &drafter, 1, {}));
+    if (workload.batch * (drafter.max_draft_tokens() + 1) <= Generator::kMaxRowsWorthVerifying) {
+      const double seconds = mean(time_steps("batch cycle", &drafter, workload.batch, {}));
+      if (times.batch == workload.batch) times.batch_cycle_seconds = seconds;
+    }
   }
   // These are the sampling settings that Qwen recommends for its models.
   const double step_seconds = mean(time_steps("batch", nullptr, workload.batch, {0.7F, 20, 0.95F}));

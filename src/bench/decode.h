@@ -11,6 +11,7 @@ struct DecodeTimes {
   // These two times are means over the decode steps of a single sequence.
   double plain_step_seconds = 0;
   double cycle_seconds = 0;
+  double batch_cycle_seconds = 0;  // to draft and verify a block for every sequence of the batch; 0 if not timed
   // The batch throughput is measured on many sequences at once, with sampling.
   int64_t batch = 0;
   double batch_tokens_per_second = 0;

@@ -22,6 +22,7 @@ SettingTable table_of(BenchSettings& settings) {
   table.add("context", &workload.context, "In decoding, tokens per prompt").between(1, 1 << 20);
   table.add("batch", &workload.batch, "In decoding, sequences of the batched run").between(1, 4096);
   add_arch_setting(table, workload.arch);
+  table.add("block-size", &workload.block_size, "The anchor and the mask tokens after it").between(2, 256);
   add_method_settings(table, workload.method, Method::of_paper());
   table.add("profile", &workload.profile, "Also time each kind of operation");
   add_machine_settings(table, settings.machine);

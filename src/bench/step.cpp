@@ -39,7 +39,7 @@ class TimedTarget final : public FeatureSource {
 
 StepTimes benchmark_step(Device& device, const TargetConfig& config, const Precision& precision,
                          const Workload& workload, uint64_t seed) {
-  const DrafterConfig drafter_config = benchmark_drafter(config, workload.arch);
+  const DrafterConfig drafter_config = benchmark_drafter(config, workload);
   const Method method = workload.method.or_else(Method::of_paper());
   const Objective objective = Objective::of(method);
   const std::vector<Sample> samples = workload.documents(config.vocabulary, seed);
@@ -57,7 +57,7 @@ StepTimes benchmark_step(Device& device, const TargetConfig& config, const Preci
       timed_target, target.embedding_and_head(), drafter, alone,
       {.optimizer = {.muon = method.optimizer == "muon"}, .noise = TrainSettings().noise, .objective = objective});
   const Device::Needs needs = device.measure([&] {
-    trainer.compute_gradients(std::vector{largest_batch(plan.bounds(), drafter_config.block_size)});
+    trainer.compute_gradients(std::vector{largest_batch(plan.bounds(), drafter_config.tokens_per_pass())});
     trainer.optimizer().dry_run_update();
   });
   device.reserve_arena(needs.arena_bytes);

@@ -25,9 +25,11 @@ BatchPlan::Settings Workload::batching(uint64_t seed) const {
           .seed = seed};
 }
 
-DrafterConfig benchmark_drafter(const TargetConfig& target, const std::string& arch) {
-  DrafterConfig config = DrafterConfig::for_target(
-      target, {.layer_types = {"sliding", "sliding", "sliding", "sliding", "full"}, .arch = arch});
+DrafterConfig benchmark_drafter(const TargetConfig& target, const Workload& workload) {
+  DrafterConfig config =
+      DrafterConfig::for_target(target, {.block_size = workload.block_size,
+                                         .layer_types = {"sliding", "sliding", "sliding", "sliding", "full"},
+                                         .arch = workload.arch});
   config.mask_token = target.vocabulary - 1;
   return config;
 }

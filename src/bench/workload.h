@@ -16,6 +16,7 @@ struct Workload {
   int64_t warm_up_steps = 3;
   int64_t steps = 10;
   std::string arch;
+  int64_t block_size = 16;
   Method method;  // defaults to the DFlash paper's method
   bool profile = false;
   // These two settings are for the decoding benchmark.
@@ -29,7 +30,7 @@ struct Workload {
 };
 
 // Returns a drafter with four sliding-window layers and one full-attention layer.
-DrafterConfig benchmark_drafter(const TargetConfig& target, const std::string& arch = "");
+DrafterConfig benchmark_drafter(const TargetConfig& target, const Workload& workload = {});
 
 double median(std::vector<double> values);
 

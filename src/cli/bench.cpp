@@ -59,6 +59,7 @@ Json to_json(const DecodeTimes& times) {
                  {"batch", times.batch},
                  {"batch_tokens_per_second", times.batch_tokens_per_second},
                  {"prompt_tokens_per_second", times.prompt_tokens_per_second}};
+  if (times.batch_cycle_seconds > 0) result["batch_cycle_ms"] = 1e3 * times.batch_cycle_seconds;
   add_load(result, times.load);
   add_profile(result, times.profile);
   return result;
@@ -70,6 +71,8 @@ void print(const DecodeTimes& times, std::ostream& out) {
                      times.cycle_seconds / times.plain_step_seconds);
   out << std::format("{:.0f} tokens/s at batch {}, and {:.0f} tokens/s of prompts\n", times.batch_tokens_per_second,
                      times.batch, times.prompt_tokens_per_second);
+  if (times.batch_cycle_seconds > 0)
+    out << std::format("{:.2f} ms to draft and verify a block for the whole batch\n", 1e3 * times.batch_cycle_seconds);
   print(times.load, out);
   print(times.profile, out);
 }
@@ -124,10 +127,9 @@ int run_bench(Arguments arguments, const Console& console) {
                                                                            console.hub, console.log));
   const Precision precision =
       settings.subject == "decode"
-          ? choose_decoding_precision(
-                *device, settings.machine.precision, target,
-                std::vector{ServedDrafter::maker(benchmark_drafter(target, settings.workload.arch))},
-                settings.workload.context, "--context")
+          ? choose_decoding_precision(*device, settings.machine.precision, target,
+                                      std::vector{ServedDrafter::maker(benchmark_drafter(target, settings.workload))},
+                                      settings.workload.context, "--context")
           : Precision::choose(settings.machine.precision, *device, target);
   console.log.info(std::format("precision: {}", precision.name));
   Json result;

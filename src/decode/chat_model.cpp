@@ -85,7 +85,7 @@ std::string ChatModel::text_of(const Answer& answer) const {
     if (is_valid_utf8(std::string_view(text).substr(0, text.size() - dropped)))
       return text.substr(0, text.size() - dropped);
   }
-  return Json::parse(json_text(text));
+  return as_valid_utf8(text);
 }
 
 }  // namespace draftsmith

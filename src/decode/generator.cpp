@@ -5,12 +5,6 @@
 #include "core/stopwatch.h"
 
 namespace draftsmith {
-namespace {
-
-// Beyond this many rows a step is bound by arithmetic, so that rejected tokens cost more than accepted ones save.
-constexpr int64_t kMaxRowsWorthVerifying = 2048;
-
-}  // namespace
 
 // Every running conversation may want its last prompt kept, and a few system prompts come on top.
 Generator::Generator(Device& device, Target& target, Proposer* proposer, Settings settings)

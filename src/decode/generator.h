@@ -38,6 +38,9 @@ struct Answer {
 // the speed and never the text. Sampled drafts change the text, and keep its distribution.
 class Generator {
  public:
+  // Beyond this many rows a step is bound by arithmetic, so that rejected tokens cost more than accepted ones save.
+  static constexpr int64_t kMaxRowsWorthVerifying = 2048;
+
   struct Settings {
     int64_t batch = 1;   // an upper limit, lowered if memory is short
     int64_t length = 0;  // the most tokens in a prompt plus its answer

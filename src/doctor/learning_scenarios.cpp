@@ -3,6 +3,7 @@
 #include "core/random.h"
 #include "doctor/scenarios.h"
 #include "ops/block_conv.h"
+#include "ops/confidence.h"
 #include "ops/optimizer.h"
 #include "ops/rows.h"
 #include "ops/selector.h"
@@ -102,6 +103,30 @@ Scenario selection(int64_t rank, int64_t count, float temperature) {
     w.expect("d_hidden", loss.d_hidden, kOneRounding);
     w.expect("d_codebook", spread.table, kFloatSums);
     w.expect("d_states", gather.out, kOneRounding);
+  };
+}
+
+Scenario confidence_loss(int64_t hidden, int64_t rank, bool has_overlaps) {
+  return [=](Workbench& w) {
+    constexpr int64_t kRows = 150;
+    const int64_t width = hidden + rank + ops::ConfidenceLoss::kBiasWidth;
+    const ops::ConfidenceLoss op{.states = w.random(kRows, hidden),
+                                 .embedded = rank > 0 ? w.random(kRows, rank) : Tensor{},
+                                 .parameters = w.table(w.draw(width, 0.05F)),
+                                 .overlaps = has_overlaps ? w.table(w.draw(kRows, 0.1F, 0.5F)) : Tensor{},
+                                 .predictions = w.table(ids_below(3, kRows, 1)),
+                                 .labels = w.table(ids_below(3, kRows, 2)),
+                                 .weights = w.table(w.draw(kRows, 1, 10)),
+                                 .losses = w.dense(DType::kF32, 1, kRows),
+                                 .d_logits = w.dense(DType::kF32, 1, kRows),
+                                 .d_states = w.random(kRows, hidden),
+                                 .d_embedded = rank > 0 ? w.table(w.draw(kRows * rank), kRows) : Tensor{},
+                                 .d_parameters = w.table(w.draw(width))};
+    w.run(op);
+    w.expect("losses", op.losses, kFloatSums);
+    w.expect("d_states", op.d_states, kOneRounding);
+    if (rank > 0) w.expect("d_embedded", op.d_embedded, kFloatSums);
+    w.expect("d_parameters", op.d_parameters, kFloatSums);
   };
 }
 

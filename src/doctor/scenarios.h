@@ -63,11 +63,13 @@ Scenario cross_entropy(int64_t vocabulary, bool fp8);
 Scenario gather_fill_and_noise();
 Scenario optimizer_step();
 
-// These scenarios cover DFlash 2, distillation and Muon.
+// These scenarios cover DFlash 2, DSpark, distillation and Muon.
 Scenario block_convolution(int64_t blocks, int64_t block_size, int64_t channels);
 Scenario top_candidates(int64_t vocabulary, int64_t count);
 Scenario selection(int64_t rank, int64_t count, float temperature = 0);
 Scenario mixed_loss(int64_t vocabulary, const ops::LossMix& mix, bool fp8);
+// A rank of 0 leaves the previous token's embedding out.
+Scenario confidence_loss(int64_t hidden, int64_t rank, bool has_overlaps);
 Scenario muon_parts(DType narrow = DType::kBF16);
 Scenario symmetric_matmuls(int64_t side, int64_t depth);
 

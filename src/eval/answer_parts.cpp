@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "data/chat_format.h"
-#include "text/unicode.h"
+#include "io/files.h"
 
 namespace draftsmith {
 namespace {
@@ -12,6 +12,11 @@ namespace {
 size_t end_of_tag(std::string_view text, std::string_view tag, size_t from) {
   const size_t found = text.find(tag, from);
   return found == std::string_view::npos ? text.size() : found + tag.size();
+}
+
+// The text may not be UTF-8, since a model can write any bytes.
+bool starts_after_spaces_with(std::string_view text, std::string_view tag) {
+  return text.substr(std::min(text.size(), text.find_first_not_of(" \n"))).starts_with(tag);
 }
 
 }  // namespace
@@ -25,11 +30,11 @@ std::vector<std::string_view> parts_of_answer(std::string_view prompt, std::span
     return end;
   };
   size_t at = 0;
-  if (ends_in_open_think_block(prompt) || trim(text).starts_with("<think>"))
+  if (ends_in_open_think_block(as_valid_utf8(prompt)) || starts_after_spaces_with(text, "<think>"))
     at = mark(0, end_of_tag(text, "</think>", 0), "reasoning");
   // Llama writes a tool call as the whole answer, in bare JSON or after a tag that nothing closes.
-  if (const std::string_view rest = trim(std::string_view(text).substr(at));
-      rest.starts_with("<|python_tag|>") || rest.starts_with(R"({"name":)"))
+  if (const std::string_view rest = std::string_view(text).substr(at);
+      starts_after_spaces_with(rest, "<|python_tag|>") || starts_after_spaces_with(rest, R"({"name":)"))
     at = mark(at, text.size(), "tool call");
   while ((at = text.find("<tool_call>", at)) != std::string::npos)
     at = mark(at, end_of_tag(text, "</tool_call>", at), "tool call");

@@ -119,8 +119,8 @@ ServerTrial ServerTrial::run(const EvalSettings& settings, std::span<const Promp
     throw UserError(endpoint.url,
                     of_all ? "drafted no token for these prompts" : "gives no counts of speculative decoding",
                     of_all ? "start it with a drafter, by the command that `draftsmith export` prints"
-                           : "name a vLLM, SGLang or llama.cpp server that has a drafter; vLLM's /metrics must be "
-                             "reachable, and --disable-log-stats left out");
+                           : "name a vLLM, SGLang or llama.cpp server that has a drafter; vLLM must log its "
+                             "statistics, and its /metrics be reachable");
   }
   // llama.cpp drafts fewer tokens near the end of an answer, so the mean is rounded up.
   const double mean_drafted = std::min(256.0, trial.counters.drafted / trial.counters.passes);

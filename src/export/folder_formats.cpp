@@ -21,11 +21,14 @@ Json speculators_json(const ExportSource& source) {
   const DrafterConfig& config = source.config;
   // The nested config keeps is_causal, which takes priority over sliding_window_non_causal in vLLM.
   Json transformer = drafter_config_json(config);
-  for (const char* key : {"architectures", "block_size", "dflash_config", "num_target_layers"}) transformer.erase(key);
+  for (const char* key :
+       {"architectures", "block_size", "dflash_config", "num_target_layers", "mask_token_id", "target_layer_ids"})
+    transformer.erase(key);
+  for (const std::string_view key : config.architecture->kind().config_keys) transformer.erase(key);
   std::vector<int64_t> layer_ids = config.taps;
   for (int64_t& id : layer_ids) ++id;
   const Json proposal = {{"proposal_type", "greedy"},
-                         {"speculative_tokens", config.block_size - 1},
+                         {"speculative_tokens", config.draft_tokens()},
                          {"verifier_accept_k", 1},
                          {"accept_tolerance", 0.0}};
   const Json verifier = {

@@ -28,6 +28,7 @@ std::string gguf_tensor_name(const std::string& name, const DrafterArchitecture&
     return modules.contains(part) ? modules.at(part) : architecture.gguf_name(part);
   };
   constexpr std::string_view kLayers = "layers.";
+  if (name.ends_with(".bias")) return renamed(name.substr(0, name.rfind('.'))) + ".bias";
   const std::string module = name.substr(0, name.rfind(".weight"));
   if (!module.starts_with(kLayers)) return renamed(module) + ".weight";
   const size_t dot = module.find('.', kLayers.size());
@@ -81,8 +82,13 @@ void write_gguf_drafter(const ExportSource& source, const std::filesystem::path&
   set_architecture(gguf, source.config, source.target);
   const DrafterArchitecture& architecture = *source.config.architecture;
   architecture.check_gguf(source.config);
-  for (const Json keys = architecture.config_values(); const auto& [key, value] : keys.items())
-    gguf.set<uint32_t>("dflash." + key, value.get<uint32_t>());
+  for (const Json keys = architecture.gguf_values(); const auto& [key, value] : keys.items()) {
+    if (value.is_boolean()) {
+      gguf.set<bool>("dflash." + key, value.get<bool>());
+    } else {
+      gguf.set<uint32_t>("dflash." + key, value.get<uint32_t>());
+    }
+  }
   set_gguf_vocabulary(gguf, source.target_folder, source.config.vocabulary);
   gguf.set<uint32_t>("tokenizer.ggml.mask_token_id", source.config.mask_token);
 

@@ -111,7 +111,7 @@ Job Job::read_configs(const TrainSettings& settings, const HubSettings& hub, Log
     job.drafter = read_drafter_config(locate_model(settings.init, ModelFiles::kWithoutWeights, hub, log), job.target);
     job.drafter.refuse_other(settings.drafter, settings.mask_token, settings.init);
     job.init_config = job.drafter;
-    job.drafter.follow_arch(settings.drafter);
+    job.drafter.follow_arch(settings.drafter, true);
   }
   if (job.features) refuse_other_taps(job, settings);
   choose_method(job, settings);

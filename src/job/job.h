@@ -17,7 +17,7 @@ namespace draftsmith {
 struct Job {
   TargetConfig target;
   DrafterConfig drafter;
-  std::optional<DrafterConfig> init_config;  // the config of --init, before any DFlash 2 parts are added
+  std::optional<DrafterConfig> init_config;  // the config of --init, before --arch adds any parts
   Objective objective;
   OptimizerSettings optimizer;
   double learning_rate = 0;

@@ -20,7 +20,9 @@ void add_drafter_settings(SettingTable& table, TrainSettings& settings) {
   table.add("taps", &drafter.taps, "Target layers whose hidden states the drafter reads, from 0 [evenly spread]")
       .spelled(kCommaList)
       .resume(kFixed);
-  table.add("block-size", &drafter.block_size, "The anchor and the tokens drafted after it [16]")
+  table
+      .add("block-size", &drafter.block_size,
+           "The anchor and the mask tokens after it, which draft one token each; in dspark the anchor drafts too [16]")
       .between(2, 256)
       .in_recipe("fast", 8.0)
       .resume(kFixed);
@@ -157,7 +159,9 @@ void add_rank_settings(SettingTable& table, TrainSettings& settings) {
 }  // namespace
 
 void add_arch_setting(SettingTable& table, std::string& arch) {
-  table.add("arch", &arch, "dflash2 adds convolutions and a selector, also to a DFlash --init [dflash]")
+  table
+      .add("arch", &arch,
+           "dflash2 adds convolutions and a selector, and dspark a Markov head, also to a DFlash --init [dflash]")
       .one_of(DrafterArchitecture::names())
       .resume(kFixed)
       .implied("dflash");

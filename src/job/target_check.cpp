@@ -153,7 +153,7 @@ std::string check_target(Device& device, Target& target, const TrainSettings& se
 
 void dry_run_target_check(Device& device, Target& target, const DrafterConfig& drafter, const ProbeLimits& limits) {
   Log unused(std::cerr);
-  const Batch batch = largest_batch(limits.bounds, drafter.block_size);
+  const Batch batch = largest_batch(limits.bounds, drafter.tokens_per_pass());
   const Arena::Scope scope(device.arena());
   const Tensor& head = target.embedding_and_head().head;
   const Tensor features = device.arena().alloc(head.dtype, batch.rows(), drafter.feature_width());

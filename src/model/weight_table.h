@@ -24,7 +24,8 @@ struct WeightPart {
   float random_deviation = 0.02F;
   // A weight whose format quantises its values on the device is given here, in place of `destination`.
   ops::Weight quantised;
-  float factor = 1;  // multiplies every element while loading, after `added`
+  float factor = 1;            // multiplies every element while loading, after `added`
+  bool is_projection = false;  // in a drafter: whether this is a hidden linear layer's weight, which Muon updates
 
   static WeightPart of(std::string name, std::vector<int64_t> shape, const ops::Weight& weight);
 };

@@ -30,10 +30,12 @@ struct MixedLoss {
   Tensor teacher_log_sum_exp;  // F32 [1, positions]
   Tensor teacher_rows;         // I32 [1, rows]: each row's index into teacher_logits
   LossMix mix;
-  Tensor losses;  // F32 [1, rows]
+  Tensor losses;    // F32 [1, rows]
+  Tensor overlaps;  // optional, F32 [1, rows]: Σ min(p, q)
 
   void check() const {
     student.check();
+    DS_CHECK(!overlaps || overlaps.is_like(losses));
     DS_CHECK(teacher_logits.is(student.logits.dtype, teacher_log_sum_exp.cols, student.logits.cols));
     DS_CHECK(teacher_rows.is_like(student.labels) && losses.is_like(student.weights));
   }

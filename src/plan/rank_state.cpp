@@ -73,7 +73,7 @@ void RankState::run_largest_work(Device& device, const RunShape& shape) {
   if (trainer) {
     trainer->run_largest_step(shape.bounds);
   } else {
-    const Batch batch = largest_batch(shape.bounds, shape.drafter.block_size);
+    const Batch batch = largest_batch(shape.bounds, shape.drafter.tokens_per_pass());
     online->compute_features(
         batch, Arena::counting().alloc(shape.precision.activations, batch.rows(), online->feature_width()));
   }

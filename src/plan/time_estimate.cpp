@@ -34,8 +34,8 @@ TimeEstimate::TimeEstimate(Device& device, const RunShape& shape, const DeviceRa
            kTrafficPerByte * bytes / rates.bytes;
   };
   alone.bounds.anchors = 2 * kCountedAnchors;
-  const Batch fewer = largest_batch({kCountedRows, 1, kCountedAnchors}, drafter_.block_size);
-  const Batch more = largest_batch({kCountedRows, 1, 2 * kCountedAnchors}, drafter_.block_size);
+  const Batch fewer = largest_batch({kCountedRows, 1, kCountedAnchors}, drafter_.tokens_per_pass());
+  const Batch more = largest_batch({kCountedRows, 1, 2 * kCountedAnchors}, drafter_.tokens_per_pass());
   const double of_target = seconds_of([&](RankState& state) {
     state.features().compute_features(
         fewer, device.arena().alloc(shape.precision.activations, fewer.rows(), state.features().feature_width()));

@@ -1,7 +1,6 @@
 #include "report/page.h"
 
 #include <format>
-#include <nlohmann/json.hpp>
 
 #include "core/log.h"
 #include "io/files.h"
@@ -41,7 +40,7 @@ g, rect { fill: currentColor } polyline { fill: none; stroke: currentColor; stro
 
 std::string escape_html(std::string_view text) {
   std::string html;
-  for (const char c : printable(Json::parse(json_text(text)).get<std::string>())) {
+  for (const char c : printable(as_valid_utf8(text))) {
     html +=
         std::string_view("&<>\"'").find(c) == std::string_view::npos ? std::string(1, c) : std::format("&#{};", int{c});
   }

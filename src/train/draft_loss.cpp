@@ -5,10 +5,11 @@
 namespace draftsmith {
 namespace {
 
-std::unique_ptr<HeadPass> start_head_pass(const DraftLoss& loss) {
+std::unique_ptr<HeadPass> start_head_pass(const DraftLoss& loss, const HeadWeights* gradients = nullptr,
+                                          bool accumulate = false) {
   const DrafterParameters& drafter = loss.drafter;
   return drafter.config().architecture->start_pass(
-      {drafter.device(), drafter.working().head, loss.blocks, loss.states, loss.head});
+      {drafter.device(), drafter.working().head, loss.blocks, loss.states, loss.head, gradients, accumulate});
 }
 
 HeadLoss plain_head_loss(const DraftLoss& loss, const std::vector<float>& weights, HeadPass& architecture) {
@@ -35,7 +36,7 @@ std::vector<int32_t> DraftLoss::measure() const {
 
 Tensor DraftLoss::differentiate(const Training& training) const {
   Device& device = drafter.device();
-  const std::unique_ptr<HeadPass> architecture = start_head_pass(*this);
+  const std::unique_ptr<HeadPass> architecture = start_head_pass(*this, &training.gradients.head, training.accumulate);
   std::vector<float> weights = blocks.label_weights;
   for (float& weight : weights)
     weight = static_cast<float>((training.objective.dpace ? 1 : weight) / training.total_weight);
@@ -46,13 +47,14 @@ Tensor DraftLoss::differentiate(const Training& training) const {
   head_loss.block_offsets = blocks.label_offsets;
   head_loss.teacher_states = training.teacher_states;
   head_loss.teacher_rows = blocks.previous_rows;
+  if (training.objective.mix.needs_teacher()) head_loss.overlaps = device.arena().alloc_like(head_loss.weights);
   head_loss.run(device);
   if (training.objective.dpace) {
     const Tensor ones = device.upload_async(std::vector<float>(weights.size(), 1), DType::kF32);
     device.run(ops::AddDot{.a = head_loss.weights, .b = ones, .total = training.dpace_weight_sum});
   }
-  architecture->add_loss(
-      {head_loss.labels, head_loss.weights, total, head_loss.d_states, training.gradients.head, training.accumulate});
+  architecture->add_loss({head_loss.labels, head_loss.predictions, head_loss.overlaps, head_loss.weights,
+                          training.total_weight, total, head_loss.d_states});
   return head_loss.d_states;
 }
 

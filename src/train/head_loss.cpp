@@ -127,6 +127,7 @@ class HeadLossChunks {
                      d_logits_.row_range(0, count)};
     mixed.mix = objective.mix;
     mixed.losses = part(losses_);
+    if (loss_.overlaps) mixed.overlaps = part(loss_.overlaps);
     if (objective.mix.needs_teacher()) {
       device_.run(mixed);
     } else {
@@ -138,6 +139,10 @@ class HeadLossChunks {
                             .b = fp8 ? loss_.fp8_head->transposed() : loss_.head,
                             .out = loss_.d_states.row_range(first, count),
                             .fast_accumulation = false});
+    if (loss_.architecture == nullptr || !loss_.architecture->reads_logit_gradients()) return;
+    // Without FP8, the gradient has already replaced the logits.
+    if (fp8) device_.run(ops::Convert{mixed.student.out, logits});
+    loss_.architecture->on_logit_gradients(first, logits);
   }
 
   Device& device_;

@@ -43,6 +43,7 @@ struct HeadLoss {
   std::span<const int32_t> block_offsets;  // the first row of each block, then the number of rows
   Tensor teacher_states;                   // [positions, hidden]
   std::span<const int32_t> teacher_rows;   // by row: its row in teacher_states
+  Tensor overlaps;                         // optional, F32 [1, rows]; see ops::MixedLoss
 
   void run(Device& device) const;
 };

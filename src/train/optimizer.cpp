@@ -117,7 +117,7 @@ WeightTable Optimizer::moments() const {
     return settings_.has_variance(bucket) ? variance_of(bucket) : mean_of(bucket);
   });
   std::ranges::copy_if(with_prefix("variance.", variances), std::back_inserter(table),
-                       [&](const WeightPart& part) { return !settings_.muon || !is_projection(part); });
+                       [&](const WeightPart& part) { return !settings_.muon || !part.is_projection; });
   return table;
 }
 

@@ -60,7 +60,7 @@ Trainer::StepResult Trainer::compute_gradients(std::span<const Batch> micro_batc
   double total_weight = 0;
   std::vector<const Batch*> own;
   for (const Batch& batch : micro_batches) {
-    total_weight += total_weight_of(batch, drafter_.config().block_size, settings_.objective);
+    total_weight += total_weight_of(batch, drafter_.config().tokens_per_pass(), settings_.objective);
     if (comm_.owns_shard(batch.data_shard)) own.push_back(&batch);
   }
   const Tensor sums = device_.arena().alloc(DType::kF32, 1, kStepSums);
@@ -84,7 +84,7 @@ Trainer::StepResult Trainer::step(std::span<const Batch> micro_batches, float le
 // The step has two micro-batches, since accumulating a gradient takes more scratch memory than overwriting it.
 void Trainer::run_largest_step(const BatchBounds& bounds) {
   DS_CHECK(device_.in_dry_run());
-  Batch batch = largest_batch(bounds, drafter_.config().block_size);
+  Batch batch = largest_batch(bounds, drafter_.config().tokens_per_pass());
   batch.data_shard = comm_.rank();
   compute_gradients(std::vector(2, batch));
   optimizer_.dry_run_update();

@@ -36,10 +36,11 @@ void Validator::draft(const Batch& batch, std::span<const int32_t> anchors, cons
   const Blocks& blocks = pass.blocks();
   const Tensor states = pass.forward(features.col_range(0, drafter_.config().feature_width()), target_);
   const std::vector<int32_t> predictions = DraftLoss{drafter_, blocks, states, target_.head, loss}.measure();
-  const int64_t block_size = drafter_.config().block_size;
-  for (size_t label = 0; label < predictions.size(); ++label) {
-    int32_t& run = correct_runs[anchors[blocks.labelled_rows[label] / block_size]];
-    if (run + 1 == blocks.labelled_rows[label] % block_size && predictions[label] == blocks.labels[label]) ++run;
+  for (size_t block = 0; block < anchors.size(); ++block) {
+    const int32_t first = blocks.label_offsets[block];
+    int32_t& run = correct_runs[anchors[block]];
+    while (first + run < blocks.label_offsets[block + 1] && predictions[first + run] == blocks.labels[first + run])
+      ++run;
   }
 }
 
@@ -47,7 +48,7 @@ Validator::Result Validator::evaluate(std::span<const Batch> batches) {
   Device& device = drafter_.device();
   enum : uint8_t { kLoss, kWeight, kTokens, kPasses, kPositions };
   // Each source has its tokens and passes after the positions.
-  const size_t first_source = kPositions + drafter_.config().block_size - 1;
+  const size_t first_source = kPositions + drafter_.config().draft_tokens();
   std::vector<float> sums(first_source + 2 * std::max<size_t>(source_names_.size(), 1));
   for (const Batch& batch : batches) {
     if (!comm_.owns_shard(batch.data_shard)) continue;
@@ -63,7 +64,7 @@ Validator::Result Validator::evaluate(std::span<const Batch> batches) {
       left = left.subspan(count);
     }
     sums[kLoss] += device.download<float>(batch_loss)[0];
-    sums[kWeight] += static_cast<float>(total_label_weight(batch, drafter_.config().block_size));
+    sums[kWeight] += static_cast<float>(total_label_weight(batch, drafter_.config().tokens_per_pass()));
     const Acceptance acceptance = walk_answers(batch, correct_runs);
     sums[kTokens] += static_cast<float>(acceptance.committed_tokens);
     sums[kPasses] += static_cast<float>(acceptance.verify_passes);

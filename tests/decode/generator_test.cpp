@@ -140,6 +140,7 @@ TEST(Greedy, EqualsTransformersWithEveryKindOfDrafterAndAcceptsWhatTrainingMeasu
                                       {"llama3_rope", {.block_size = 5, .causal = true}},
                                       {"qwen3_5_moe", {.block_size = 8}},
                                       {"qwen2", {.block_size = 8, .arch = "dflash2"}},
+                                      {"llama", {.block_size = 7, .arch = "dspark"}},
                                       {"qwen3", {.block_size = 8, .window = 20, .layer_types = {"sliding", "full"}}}}) {
     SCOPED_TRACE(name);
     TinyModel model(*cpu, name);
@@ -148,7 +149,7 @@ TEST(Greedy, EqualsTransformersWithEveryKindOfDrafterAndAcceptsWhatTrainingMeasu
     for (const int64_t batch : {1, 3}) {
       const std::vector<Answer> answers = model.answer(model.prompts, drafter.get(), {.batch = batch});
       EXPECT_EQ(texts_of(answers), greedy);
-      const auto statistics = AcceptanceStatistics::of(answers, *choices.block_size);
+      const auto statistics = AcceptanceStatistics::of(answers, drafter->max_draft_tokens() + 1);
       EXPECT_NEAR(statistics.total.length(), model.held_out.acceptance_length, 1e-5);
       EXPECT_THAT(statistics.by_position,
                   ::testing::Pointwise(::testing::DoubleNear(1e-5), model.held_out.acceptance_by_position));

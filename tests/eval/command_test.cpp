@@ -210,11 +210,12 @@ TEST_P(Commands, RegenerateTrainEvalAndBenchmark) {
                                         common);
   ASSERT_THAT(measured, Ends(0));
   EXPECT_EQ(Json::parse(measured.out)["committed_tokens"], 4 * 8);
-  const Outcome timed =
-      project.call(Words{"bench", "decode", "--context", "70", "--batch", "3", "--steps", "1"} + common);
+  const Outcome timed = project.call(
+      Words{"bench", "decode", "--context", "70", "--batch", "3", "--steps", "1", "--block-size", "8"} + common);
   ASSERT_THAT(timed, Ends(0));
   EXPECT_EQ(Json::parse(timed.out)["batch"], 3);
   EXPECT_GT(Json::parse(timed.out)["cycle_ms"], 0);
+  EXPECT_GT(Json::parse(timed.out)["batch_cycle_ms"], 0);
 }
 
 }  // namespace

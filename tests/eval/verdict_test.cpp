@@ -156,6 +156,7 @@ TEST(Slices, FollowReasoningAndToolCallsThroughAnAnswer) {
   EXPECT_EQ(parts("", {"\n", "<think>", "a"}), "rrr");
   EXPECT_EQ(parts("<think>\n\n</think>\n\n", {"a", "<think>", "b"}), "aaa");
   EXPECT_EQ(parts("", {R"({"name)", R"(":)", "1}"}), "ttt");
+  EXPECT_EQ(parts("\xff", {"\x80", "", "\xe2"}), "aaa");
 
   const std::vector<Answer> answers{{.id = 0, .passes = {{0, 2, 3}, {0, 0, 1}, {0, 1, 2}}},
                                     {.id = 1, .passes = {{0, 1, 2}}}};

@@ -30,6 +30,11 @@ TEST_P(Learning, MixedLossesWithPacedWeights) {
   compare_with_reference(device(), mixed_loss(4112, {0, 1, 0.5F}, true));
 }
 
+TEST_P(Learning, ConfidenceLossAndItsGradients) {
+  compare_with_reference(device(), confidence_loss(1096, 256, true));
+  compare_with_reference(device(), confidence_loss(256, 0, false));
+}
+
 TEST_P(Learning, MuonsParts) {
   for (const DType narrow : {DType::kBF16, DType::kF16}) compare_with_reference(device(), muon_parts(narrow));
 }

@@ -33,7 +33,7 @@ TEST(TimeEstimate, IsNearTheRecordedSteps) {
     const std::vector<Batch> batches = BatchPlan(views, workload.batching(0)).micro_batches(0);
     const TimeEstimate estimate(*device,
                                 {.target = target,
-                                 .drafter = benchmark_drafter(target, recorded.arch),
+                                 .drafter = benchmark_drafter(target, {.arch = recorded.arch}),
                                  .precision = Precision::named(recorded.precision, *device),
                                  .optimizer = {.muon = recorded.muon}},
                                 DeviceRates::of_h200());

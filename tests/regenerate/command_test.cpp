@@ -49,17 +49,21 @@ class Regenerate : public ::testing::Test {
 TEST_F(Regenerate, WritesTheSameFileWithADrafterAndResumesWithOrWithoutOne) {
   ASSERT_THAT(run({"--temperature", "0.1"}, "plain.jsonl"), Ends(0));
   const std::string plain = read_text_file(project_.folder / "plain.jsonl");
-  ASSERT_THAT(project_.train({"--data", project_.folder / "plain.jsonl", "--steps", "30", "--held-out", "0"}), Ends(0));
-  const Words drafter{"--temperature", "0.1", "--batch", "1", "--drafter", project_.folder / "run/drafter"};
-  const Outcome drafted = run(drafter);
-  ASSERT_THAT(drafted, Ends(0, "came from the drafter"));
-  EXPECT_GT(Json::parse(drafted.out)["accepted_draft_tokens"], 0);
+  const Words drafter{"--batch", "1", "--drafter", fixture("models/drafters/full")};
+  ASSERT_THAT(run(drafter + Words{"--temperature", "0.1"}), Ends(0));
   EXPECT_EQ(read_text_file(out_), plain);
 
   ASSERT_THAT(run({"--temperature", "0.1", "--limit", "9"}, "mixed.jsonl"), Ends(0));
   ASSERT_THAT(run({"--temperature", "0.1", "--drafter", "mtp"}, "mixed.jsonl"), Ends(0));
   EXPECT_EQ(read_text_file(project_.folder / "mixed.jsonl"), plain);
-  EXPECT_THAT(run(drafter + Words{"--endpoint", "http://127.0.0.1:1"}), Ends(2, "--drafter"));
+  EXPECT_THAT(run({"--drafter", "mtp", "--endpoint", "http://127.0.0.1:1"}), Ends(2, "--drafter"));
+
+  // With a head of zeros, the target and the drafter both choose token 0, so every draft is accepted.
+  project_.set_weights("lm_head.weight", 0);
+  project_.folder.write("target/generation_config.json", R"({"eos_token_id": 1})");
+  const Outcome drafted = run(drafter, "zeros.jsonl");
+  ASSERT_THAT(drafted, Ends(0, "came from the drafter"));
+  EXPECT_GT(Json::parse(drafted.out)["accepted_draft_tokens"], 0);
 }
 
 TEST_F(Regenerate, WritesEveryRowInOrderWhateverTheBatch) {

@@ -33,9 +33,9 @@ CpuDevice::CpuDevice(int ranks_on_host) : ranks_on_host_(ranks_on_host), threads
     omp_set_num_threads(threads_);
   }
   for (const auto register_family :
-       {register_attention, register_block_conv, register_delta_net, register_distillation, register_experts,
-        register_loss, register_matmul, register_norm, register_optimizer, register_paged_attention, register_quantise,
-        register_rope, register_rows, register_sample, register_selector, register_swiglu}) {
+       {register_attention, register_block_conv, register_confidence, register_delta_net, register_distillation,
+        register_experts, register_loss, register_matmul, register_norm, register_optimizer, register_paged_attention,
+        register_quantise, register_rope, register_rows, register_sample, register_selector, register_swiglu}) {
     register_family(*this);
   }
   // Setting up a model runs operations on single rows before any dry run has sized the arena.

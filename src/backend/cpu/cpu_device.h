@@ -66,6 +66,7 @@ void run_matmul(CpuDevice& cpu, const ops::Matmul& op);
 
 void register_attention(Device& device);
 void register_block_conv(Device& device);
+void register_confidence(Device& device);
 void register_delta_net(Device& device);
 void register_distillation(Device& device);
 void register_experts(Device& device);

@@ -27,6 +27,7 @@ DS_VECTORISED void mix_row(const ops::MixedLoss& op, int64_t row, float* q) {
     overlap += q[i] < p[i] ? q[i] : p[i];
     q_below_p += q[i] < p[i] ? q[i] : 0;
   }
+  if (op.overlaps) op.overlaps.row<float>()[row] = overlap;
   const ops::LossMix mix = op.mix;
   float& loss = op.losses.row<float>()[row];
   loss = mix.ce * loss + mix.kl * divergence + mix.tv * (1 - overlap);

@@ -81,11 +81,26 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
   autotuner_.emplace(Autotuner::Settings{
       kernels_.tuning_cache, std::format("{}, {} multiprocessors, cuBLASLt {}, Draftsmith {}", properties_.name,
                                          multiprocessors(), matmul_library_version(), DRAFTSMITH_VERSION)});
-  for (const auto register_family :
-       {register_attention, register_attention_backward, register_block_conv, register_causal_conv, register_delta_rule,
-        register_delta_rule_step, register_distillation, register_experts, register_loss, register_norm,
-        register_optimizer, register_paged_attention, register_quantise, register_rope, register_routing, register_rows,
-        register_sample, register_selector, register_swiglu}) {
+  for (const auto register_family : {register_attention,
+                                     register_attention_backward,
+                                     register_block_conv,
+                                     register_causal_conv,
+                                     register_confidence,
+                                     register_delta_rule,
+                                     register_delta_rule_step,
+                                     register_distillation,
+                                     register_experts,
+                                     register_loss,
+                                     register_norm,
+                                     register_optimizer,
+                                     register_paged_attention,
+                                     register_quantise,
+                                     register_rope,
+                                     register_routing,
+                                     register_rows,
+                                     register_sample,
+                                     register_selector,
+                                     register_swiglu}) {
     register_family(*this);
   }
   register_matmul(*this);

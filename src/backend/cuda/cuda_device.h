@@ -85,6 +85,7 @@ void register_attention(Device& device);
 void register_attention_backward(Device& device);
 void register_block_conv(Device& device);
 void register_causal_conv(Device& device);
+void register_confidence(Device& device);
 void register_delta_rule(Device& device);
 void register_delta_rule_step(Device& device);
 void register_distillation(Device& device);

@@ -38,7 +38,7 @@ __device__ float probability(float logarithm) { return fast_exp2(logarithm * kLo
 template <typename Out>
 __global__ void __launch_bounds__(kThreads)
     mixed_kernel(Pairs pairs, ops::LossMix mix, const int32_t* labels, const float* weights, float* losses,
-                 Rows<Out> out, float* scales) {
+                 float* overlaps, Rows<Out> out, float* scales) {
   const int row = blockIdx.x;
   float divergence = 0;
   float overlap = 0;
@@ -56,6 +56,10 @@ __global__ void __launch_bounds__(kThreads)
   const float loss = reduce_block(mix.kl * divergence - mix.tv * overlap, Sum());
   q_below_p = reduce_block(q_below_p, Sum());
   if (threadIdx.x == 0) losses[row] = mix.ce * losses[row] + mix.tv + loss;
+  if (overlaps != nullptr) {
+    overlap = reduce_block(overlap, Sum());
+    if (threadIdx.x == 0) overlaps[row] = overlap;
+  }
 
   const float weight = weights[row];
   const int label = labels[row];
@@ -93,8 +97,8 @@ void mixed_loss(CudaDevice& gpu, const ops::MixedLoss& op) {
                     static_cast<int>(student.logits.cols)};
   const auto launch = [&](auto kernel) {
     gpu.launch(kernel, {static_cast<unsigned>(student.logits.rows), kThreads}, pairs, op.mix,
-               student.labels.row<int32_t>(), student.weights.row<float>(), op.losses.row<float>(), student.out,
-               student.out.scales);
+               student.labels.row<int32_t>(), student.weights.row<float>(), op.losses.row<float>(),
+               op.overlaps.row<float>(), student.out, student.out.scales);
   };
   if (student.out.dtype == DType::kFP8) {
     launch(mixed_kernel<uint8_t>);

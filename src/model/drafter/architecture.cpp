@@ -7,7 +7,7 @@
 namespace draftsmith {
 
 const std::vector<const DrafterArchitecture::Kind*>& DrafterArchitecture::kinds() {
-  static const std::vector<const Kind*> all{&dflash_kind(), &dflash2_kind()};
+  static const std::vector<const Kind*> all{&dflash_kind(), &dflash2_kind(), &dspark_kind()};
   return all;
 }
 
@@ -31,6 +31,8 @@ DrafterArchitecture::Pointer DrafterArchitecture::read(const Keys& keys, const D
 }
 
 Json DrafterArchitecture::config_values() const { return Json::object(); }
+
+Json DrafterArchitecture::gguf_values() const { return config_values(); }
 
 std::string DrafterArchitecture::gguf_name(const std::string& module) const {
   fail_check("GGUF has a name for " + module);

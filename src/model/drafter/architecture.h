@@ -29,21 +29,27 @@ class HeadPass {
     const Blocks& blocks;
     Tensor states;  // [labels, hidden], after the final norm
     Tensor lm_head;
+    const HeadWeights* gradients = nullptr;  // null in validation
+    bool accumulate = false;                 // whether to add to the matrices' gradients, or to overwrite them
   };
   // Holds the results of the LM head's loss, which add_loss() adds to.
   struct Loss {
     Tensor labels;
-    Tensor label_weights;
-    Tensor total;     // F32 [1, 1]
-    Tensor d_states;  // the gradient of Inputs::states
-    const HeadWeights& gradients;
-    bool accumulate;  // whether to add to the gradients, or to overwrite them
+    Tensor predictions;
+    Tensor overlaps;       // F32 [1, labels]: Σ min(p, q), if the loss compares with the teacher's distribution
+    Tensor label_weights;  // those that the LM head's loss had
+    double total_weight;   // what Blocks::label_weights are divided by
+    Tensor total;          // F32 [1, 1]
+    Tensor d_states;       // the gradient of Inputs::states
   };
 
   virtual ~HeadPass() = default;
 
   // Receives each chunk of the LM head's logits before their loss is computed, and may change them.
   virtual void on_logits(int64_t /*first_row*/, const Tensor& /*logits*/) {}
+  // If the logits were changed by weights of the architecture's own, those need the logits' gradient.
+  virtual bool reads_logit_gradients() const { return false; }
+  virtual void on_logit_gradients(int64_t /*first_row*/, const Tensor& /*d_logits*/) {}
   // Returns whether add_loss() reads the states, so that their gradient must not overwrite them.
   virtual bool reads_states() const { return false; }
   // May replace the LM head's top-1 predictions with the architecture's own, under teacher forcing.
@@ -89,10 +95,12 @@ class DrafterArchitecture {
     std::string_view first_sglang;
     std::string_view serving_method = "dflash";  // a row of export/serving.cpp
     std::vector<std::string_view> config_keys;
+    bool has_keys_at_top_level = false;  // in the z-lab layout, rather than in dflash_config
     bool has_convolutions = false;
     bool speculators_non_causal = false;  // the default of sliding_window_non_causal in that layout
-    // Makes the architecture at its default sizes. Throws UserError if it does not suit the config.
-    Pointer (*make)(const DrafterConfig& config) = nullptr;
+    // Makes the architecture at its default sizes. Throws UserError if it does not suit the config. If it extends
+    // a trained DFlash drafter, it must start with the same drafts.
+    Pointer (*make)(const DrafterConfig& config, bool extends_trained) = nullptr;
     // Returns null if config.json describes another kind.
     Pointer (*read)(const Keys& keys, const DrafterConfig& config) = nullptr;
   };
@@ -112,7 +120,7 @@ class DrafterArchitecture {
   // Returns whether each row of a block predicts the token after its position, and not the one at it.
   virtual bool drafts_from_anchor() const { return false; }
 
-  // Returns the values of Kind::config_keys, which every file format spells alike.
+  // Returns the values of Kind::config_keys, which both layouts of config.json spell alike.
   virtual Json config_values() const;
   virtual HeadWeights add_weights(DrafterWeightBuilder& /*builder*/, const DrafterConfig& /*config*/) const {
     return {};
@@ -124,8 +132,9 @@ class DrafterArchitecture {
   // Chooses the draft tokens. It allocates from the caller's scope of the arena.
   virtual Drafts choose_tokens(const DraftedBlocks& blocks) const = 0;
 
-  // Returns llama.cpp's name for one of the architecture's own modules.
+  // Returns llama.cpp's name for one of the architecture's own modules, and its keys, which are counts or flags.
   virtual std::string gguf_name(const std::string& module) const;
+  virtual Json gguf_values() const;
   // Throws UserError if llama.cpp cannot serve this drafter.
   virtual void check_gguf(const DrafterConfig& /*config*/) const {}
 };
@@ -133,8 +142,9 @@ class DrafterArchitecture {
 DrafterArchitecture::Pointer plain_dflash();
 const DrafterArchitecture::Kind& dflash_kind();
 const DrafterArchitecture::Kind& dflash2_kind();
+const DrafterArchitecture::Kind& dspark_kind();
 
 // This is the remedy in errors about a drafter's file that holds something unsupported.
-inline constexpr std::string_view kUsePlainDrafter = "use a plain DFlash or DFlash 2 drafter";
+inline constexpr std::string_view kUsePlainDrafter = "use a plain DFlash, DFlash 2 or DSpark drafter";
 
 }  // namespace draftsmith

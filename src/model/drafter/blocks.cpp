@@ -9,16 +9,17 @@ Blocks Blocks::build(const Batch& batch, std::span<const int32_t> anchors, const
   const auto size = static_cast<int32_t>(config.block_size);
   Blocks blocks{.key_positions = batch.positions};
   for (const int32_t anchor : anchors) {
-    const int32_t labelled = batch.answer_rows_after(anchor, size - 1);
+    const int32_t labelled = batch.answer_rows_after(anchor, config.draft_tokens());
     for (int32_t position = 0; position < size; ++position) {
-      const bool has_label = position >= 1 && position <= labelled;
+      const int32_t ahead = position + 1 - config.first_drafting_row();
+      const bool has_label = ahead >= 1 && ahead <= labelled;
       blocks.label_of_row.push_back(has_label ? static_cast<int32_t>(blocks.labels.size()) : -1);
       if (has_label) {
         blocks.labelled_rows.push_back(static_cast<int32_t>(blocks.tokens.size()));
-        blocks.labels.push_back(batch.tokens[anchor + position]);
-        blocks.previous_rows.push_back(anchor + position - 1);
-        blocks.previous_tokens.push_back(batch.tokens[anchor + position - 1]);
-        blocks.label_weights.push_back(position_weight(position, size));
+        blocks.labels.push_back(batch.tokens[anchor + ahead]);
+        blocks.previous_rows.push_back(anchor + ahead - 1);
+        blocks.previous_tokens.push_back(batch.tokens[anchor + ahead - 1]);
+        blocks.label_weights.push_back(position_weight(ahead, config.tokens_per_pass()));
       }
       blocks.tokens.push_back(position == 0 ? batch.tokens[anchor] : static_cast<int32_t>(config.mask_token));
       blocks.key_positions.push_back(batch.positions[anchor] + position);

@@ -30,6 +30,7 @@ struct Blocks {
 std::vector<ops::KeySpans> block_spans(const Batch& batch, std::span<const int32_t> anchors,
                                        const DrafterConfig& config, DrafterLayerType type);
 
+// These two take DrafterConfig::tokens_per_pass() as the block's size, and count the draft tokens' positions from 1.
 // Returns a block position's loss weight, exp(−(position − 1) / γ), as in DFlash (Chen et al., 2026, arXiv:2602.06036).
 // The weight decays because a draft token is accepted only if all earlier ones in its block are.
 float position_weight(int64_t position, int64_t block_size);

@@ -69,9 +69,9 @@ bool DrafterConfig::mixes_layer_types() const {
   return window > 0 && !std::ranges::all_of(layers, &DrafterLayerType::sliding);
 }
 
-void DrafterConfig::follow_arch(const DrafterChoices& choices) {
+void DrafterConfig::follow_arch(const DrafterChoices& choices, bool is_trained) {
   if (architecture->is_plain() && !choices.arch.empty())
-    architecture = DrafterArchitecture::find(choices.arch)->make(*this);
+    architecture = DrafterArchitecture::find(choices.arch)->make(*this, is_trained);
 }
 
 void DrafterConfig::refuse_other(const DrafterChoices& choices, std::optional<int64_t> chosen_mask,
@@ -126,7 +126,7 @@ DrafterConfig DrafterConfig::for_target(const TargetConfig& target, const Drafte
     throw UserError("--taps", "the layers are not in ascending order",
                     "name each once, lowest first, as servers gather them");
   }
-  config.follow_arch(choices);
+  config.follow_arch(choices, false);
   return config;
 }
 

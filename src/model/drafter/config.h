@@ -51,10 +51,12 @@ struct DrafterConfig {
 
   std::string_view arch() const { return architecture->kind().name; }
   // Turns a plain DFlash drafter into the architecture that the choices name, if they name one.
-  void follow_arch(const DrafterChoices& choices);
+  void follow_arch(const DrafterChoices& choices, bool is_trained);
   // Returns the first row of a block that drafts a token. In most architectures the anchor's row drafts nothing.
   int32_t first_drafting_row() const { return architecture->drafts_from_anchor() ? 0 : 1; }
   int32_t draft_tokens() const { return static_cast<int32_t>(block_size) - first_drafting_row(); }
+  // Returns the tokens that a block spans: the anchor and the draft tokens.
+  int64_t tokens_per_pass() const { return draft_tokens() + 1; }
   int64_t feature_width() const { return std::ssize(taps) * hidden; }
 
   // Returns whether attention within a block is causal, or nothing if the layers differ.

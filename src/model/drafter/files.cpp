@@ -26,6 +26,9 @@ struct DrafterKeys {
 };
 
 DrafterKeys z_lab_keys(const ConfigReader& file) {
+  // DeepSpec writes a DSpark drafter's keys at the top level, beside those of the layers.
+  if (!file.section("dflash_config").has("target_layer_ids") && file.has("markov_rank") && file.has("target_layer_ids"))
+    return {.transformer = file, .dflash = file, .taps = "target_layer_ids", .block_size = file.size("block_size")};
   if (!file.has("dflash_config"))
     file.refuse("dflash_config", "so this is not a DFlash drafter",
                 "name a drafter in the z-lab or speculators layout");
@@ -108,7 +111,7 @@ void refuse_unsupported(const ConfigReader& file) {
   for (const std::string_view key : {"input_embedding_scale", "output_multiplier"}) {
     if (file.positive(key, 1) != 1) file.refuse(key, "but only 1 is supported", kUsePlainDrafter);
   }
-  for (const std::string_view key : {"final_logit_softcapping", "attention_bias", "mlp_bias", "sample_from_anchor"}) {
+  for (const std::string_view key : {"final_logit_softcapping", "attention_bias", "mlp_bias"}) {
     if (file.is_set(key)) file.refuse(key, "which is not supported", kUsePlainDrafter);
   }
   for (const std::string_view key : {"is_neox_style", "rope_is_neox_style", "use_aux_hidden_state"}) {
@@ -158,6 +161,10 @@ DrafterConfig read_drafter_config(const std::filesystem::path& folder, const Tar
   config.rope_theta = read_rope_theta(file, config.attention.head_dim);
   read_layer_types(keys, config);
   config.architecture = DrafterArchitecture::read({keys.dflash, top, file}, config);
+  for (const ConfigReader& section : {file, keys.dflash}) {
+    if (section.is_set("sample_from_anchor") && !config.architecture->drafts_from_anchor())
+      section.refuse("sample_from_anchor", "which is supported only in DSpark", kUsePlainDrafter);
+  }
   return config;
 }
 
@@ -227,7 +234,9 @@ Json drafter_config_json(const DrafterConfig& config) {
        {{"mask_token_id", config.mask_token}, {"target_layer_ids", config.taps}, {"block_size", config.block_size}}},
   };
   if (config.target_scales_embedding) json["dflash_config"]["input_embedding_scale"] = 1.0;
-  json["dflash_config"].update(config.architecture->config_values());
+  const bool at_top_level = config.architecture->kind().has_keys_at_top_level;
+  if (at_top_level) json.update({{"mask_token_id", config.mask_token}, {"target_layer_ids", config.taps}});
+  (at_top_level ? json : json["dflash_config"]).update(config.architecture->config_values());
   // Layers differ in causality only in a drafter that was loaded without is_causal. Omitting the key keeps that mix.
   if (const auto causal = config.causal()) json["is_causal"] = *causal;
   return json;

@@ -2,6 +2,7 @@
 
 #include "core/random.h"
 #include "model/drafter/files.h"
+#include "ops/rows.h"
 
 namespace draftsmith {
 
@@ -15,6 +16,8 @@ DrafterParameters::DrafterParameters(Device& device, DrafterConfig config, const
   working_ =
       DrafterWeights::view(config_, device.allocate_vector(precision.activations, sizes.matrices, matrix_memory_),
                            device.allocate_vector(DType::kF32, sizes.norms, norm_memory_));
+  // Nothing is loaded into the padding between small tensors.
+  device.run(ops::Fill{.out = working_.norms});
   if (precision.activations != DType::kF32)
     master_share_ = device.allocate_vector(DType::kF32, sharding_.share_size(), master_memory_);
 }

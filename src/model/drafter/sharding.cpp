@@ -6,7 +6,7 @@
 namespace draftsmith {
 namespace {
 
-bool is_matrix(const WeightPart& part) { return part.shape.size() == 2; }
+bool is_matrix(const WeightPart& part) { return part.shape.size() == 2 && part.shape.front() > 1; }
 
 int64_t offset_of(const Tensor& part, const Tensor& whole) { return part.row<float>() - whole.row<float>(); }
 
@@ -21,7 +21,7 @@ Sharding::Sharding(const DrafterConfig& config, int rank, int ranks)
     buckets_.push_back({.is_matrix = true,
                         .first = offset_of(part.destination, layout_.matrices),
                         .size = part.destination.size(),
-                        .projection_rows = is_projection(part) ? part.destination.rows : 0});
+                        .projection_rows = part.is_projection ? part.destination.rows : 0});
   }
   buckets_.push_back({false, 0, layout_.norms.cols});
 

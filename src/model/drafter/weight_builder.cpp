@@ -6,8 +6,14 @@ namespace draftsmith {
 
 Tensor DrafterWeightBuilder::projections(std::initializer_list<std::string_view> modules, int64_t rows, int64_t cols) {
   const int64_t first = used_.matrices;
-  for (const std::string_view module : modules) matrix(std::string(module) + ".weight", rows, cols, deviation_);
+  for (const std::string_view module : modules) projection(module, rows, cols, deviation_);
   return weights_.matrices.col_range(first, used_.matrices - first).reshaped(std::ssize(modules) * rows, cols);
+}
+
+Tensor DrafterWeightBuilder::projection(std::string_view module, int64_t rows, int64_t cols, float deviation) {
+  const Tensor values = matrix(std::string(module) + ".weight", rows, cols, deviation);
+  weights_.table.back().is_projection = true;
+  return values;
 }
 
 Tensor DrafterWeightBuilder::matrix(std::string_view tensor, int64_t rows, int64_t cols, float deviation) {
@@ -23,7 +29,7 @@ Tensor DrafterWeightBuilder::matrix(std::string_view tensor, int64_t rows, int64
 Tensor DrafterWeightBuilder::small_tensor(std::string_view tensor, std::vector<int64_t> shape, float value) {
   const Tensor values =
       weights_.norms.col_range(used_.norms, std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies()));
-  used_.norms += values.size();
+  used_.norms += round_up(values.size(), 8);
   weights_.table.push_back({.name = prefix_ + std::string(tensor),
                             .shape = std::move(shape),
                             .destination = values,

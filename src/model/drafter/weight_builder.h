@@ -17,11 +17,14 @@ class DrafterWeightBuilder {
 
   // Returns the modules' weights, each [rows, cols], one below the other.
   Tensor projections(std::initializer_list<std::string_view> modules, int64_t rows, int64_t cols);
+  Tensor projection(std::string_view module, int64_t rows, int64_t cols, float deviation);
+  // Returns a matrix that AdamW updates under any optimiser, such as one with a row for each token.
   Tensor matrix(std::string_view tensor, int64_t rows, int64_t cols, float deviation);
   Tensor norm(std::string_view module, int64_t size) {
     return small_tensor(std::string(module) + ".weight", {size}, 1);
   }
-  // Returns a tensor that stays in F32, as one row. A new drafter fills it with `value`.
+  // Returns a tensor that stays in F32, as one row. A new drafter fills it with `value`. The row is padded to a
+  // multiple of 8 with values that are not stored, and whose gradient must be zero.
   Tensor small_tensor(std::string_view tensor, std::vector<int64_t> shape, float value);
 
   const DrafterWeights::Sizes& used() const { return used_; }

@@ -15,8 +15,8 @@ DrafterConvolution add_convolution(DrafterWeightBuilder& builder, const DrafterC
                                    const std::string& module) {
   if (!config.architecture->kind().has_convolutions) return {};
   constexpr int64_t kRows = 2 * ops::BlockConv::kTaps;
-  return {builder.matrix(module + ".kernel_projection.weight", kRows * config.hidden / ops::BlockConv::kGroup,
-                         config.hidden, 0),
+  return {builder.projection(module + ".kernel_projection", kRows * config.hidden / ops::BlockConv::kGroup,
+                             config.hidden, 0),
           builder.small_tensor(module + ".base_kernel", {2, ops::BlockConv::kTaps, config.hidden}, 0)
               .reshaped(kRows, config.hidden)};
 }

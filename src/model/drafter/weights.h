@@ -57,7 +57,4 @@ struct DrafterWeights {
   static DrafterWeights view(const DrafterConfig& config, const Tensor& all);
 };
 
-// Returns whether the part is a linear layer's weight, rather than a codebook, a norm weight or a base kernel.
-inline bool is_projection(const WeightPart& part) { return part.shape.size() == 2 && part.name.ends_with(".weight"); }
-
 }  // namespace draftsmith

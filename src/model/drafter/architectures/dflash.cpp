@@ -31,7 +31,7 @@ const DrafterArchitecture::Kind& dflash_kind() {
       .class_name = "DFlashDraftModel",
       .first_vllm = "0.20.0",
       .first_sglang = "0.5.11",
-      .make = [](const DrafterConfig&) { return plain_dflash(); },
+      .make = [](const DrafterConfig&, bool) { return plain_dflash(); },
       .read = [](const DrafterArchitecture::Keys&, const DrafterConfig&) { return plain_dflash(); }};
   return kind;
 }

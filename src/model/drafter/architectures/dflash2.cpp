@@ -56,8 +56,8 @@ class SelectorPass final : public HeadPass {
     device.run(op);
     device.run(ops::AddDot{.a = op.losses, .b = op.weights, .total = loss.total});
 
-    const HeadWeights& gradients = loss.gradients;
-    if (!loss.accumulate) {
+    const HeadWeights& gradients = *in_.gradients;
+    if (!in_.accumulate) {
       device.run(ops::Fill{.out = gradients[kPredecessorCodebook]});
       device.run(ops::Fill{.out = gradients[kSuccessorCodebook]});
     }
@@ -67,7 +67,7 @@ class SelectorPass final : public HeadPass {
     device.run(ops::Matmul{.form = Form::kWeightGradient,
                            .a = op.d_hidden,
                            .b = in_.states,
-                           .addend = loss.accumulate ? gradients[kSelectorProjection] : Tensor{},
+                           .addend = in_.accumulate ? gradients[kSelectorProjection] : Tensor{},
                            .out = gradients[kSelectorProjection]});
     device.run(ops::Matmul{.form = Form::kInputGradient,
                            .a = op.d_hidden,
@@ -155,7 +155,7 @@ class Dflash2 final : public DrafterArchitecture {
   int64_t candidates_;
 };
 
-DrafterArchitecture::Pointer make_dflash2(const DrafterConfig& config) {
+DrafterArchitecture::Pointer make_dflash2(const DrafterConfig& config, bool /*extends_trained*/) {
   if (config.hidden % ops::BlockConv::kGroup != 0) {
     throw UserError("--arch",
                     std::format("dflash2 needs a hidden size that is a multiple of 16, not {}", config.hidden),
