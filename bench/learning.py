@@ -30,6 +30,7 @@ LEVERS: dict[str, dict[str, object]] = {
     "tv": {"loss": "ce=0.1,tv=0.9"},
     "dpace": {"slot-weights": "dpace"},
     "dflash2": {"arch": "dflash2"},
+    "dspark": {"arch": "dspark"},
     "noise": {"noise": 0.05},
     "anchors16": {"anchor-rate": 1 / 16},
     "anchors8": {"anchor-rate": 1 / 8},
@@ -41,7 +42,7 @@ RECIPES = [
     DEFAULTS,
     *(f"muon+{lever}" for lever in ("dpace", "kl", "teacher", "teacher+dpace")),
     *(f"muon+teacher+dpace+{lever}" for lever in ("anchors16", "anchors8", "noise", "dflash2")),
-    *(f"muon+teacher+dpace+anchors8+{lever}" for lever in ("noise", "dflash2")),
+    *(f"muon+teacher+dpace+anchors8+{lever}" for lever in ("noise", "dflash2", "dspark")),
 ]
 
 

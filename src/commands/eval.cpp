@@ -30,10 +30,11 @@ void refuse_incomplete(const EvalSettings& settings) {
 
 // A report that cannot be written is refused before the work that it would describe.
 void prepare_report(const std::filesystem::path& file) {
-  if (is_present(file) && !start_of_file(file).starts_with("<!doctype html>") &&
+  if (is_present(file) && !holds(start_of_file(file), std::format("<title>{}", kEvalPageTitle)) &&
       !(std::filesystem::is_regular_file(file) && std::filesystem::is_empty(file)))
-    throw UserError(file.string(), "is already there, and is not a report", "name a new file, such as report.html");
-  if (!file.has_filename()) throw UserError(file.string(), "is a folder", "name a file, such as report.html");
+    throw UserError(file.string(), "is already there, and is not a report of `eval`",
+                    "name a new file, such as eval.html");
+  if (!file.has_filename()) throw UserError(file.string(), "is a folder", "name a file, such as eval.html");
   std::error_code reported_by_opening;
   std::filesystem::create_directories(file.parent_path(), reported_by_opening);
   const AtomicFile never_committed(file);
@@ -73,7 +74,9 @@ EvalOutput evaluate(EvalSettings settings, const CommandContext& context) {
   const std::unique_ptr<Device> device = open_machine(settings.machine, context, log);
   check_kernels(*device, settings.machine, false, context, log);
   const Evaluation evaluation = Evaluation::run(
-      *device, {settings, model.value(), drafters, prompts, server ? server->draft_tokens : 0}, hub, log);
+      *device,
+      {settings, model.value(), drafters, prompts, server && !server->may_draft_more ? server->draft_tokens : 0}, hub,
+      log);
   const Verdict verdict = Verdict::of(evaluation, {settings.target, model.value().config(), !settings.adapter.empty()});
   const std::optional<ServerGap> gap =
       server ? std::optional(ServerGap::of(*server, evaluation, prompts)) : std::nullopt;

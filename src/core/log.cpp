@@ -9,6 +9,14 @@ namespace draftsmith {
 std::string printable(std::string_view text) {
   std::string shown;
   for (size_t at = 0; at < text.size(); ++at) {
+    // The overrides and isolates of Unicode's text direction would reorder what follows them on the line.
+    if (const std::string_view three = text.substr(at, 3);
+        three.size() == 3 && ((three >= "\xe2\x80\xaa" && three <= "\xe2\x80\xae") ||
+                              (three >= "\xe2\x81\xa6" && three <= "\xe2\x81\xa9"))) {
+      for (const unsigned char part : three) shown += std::format("\\x{:02x}", part);
+      at += 2;
+      continue;
+    }
     const auto byte = static_cast<unsigned char>(text[at]);
     const auto next = static_cast<unsigned char>(at + 1 < text.size() ? text[at + 1] : 0);
     // A C1 control is two bytes in UTF-8. A terminal may also obey its second byte where that stands alone.

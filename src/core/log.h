@@ -31,7 +31,8 @@ class Log {
   std::mutex mutex_;
 };
 
-// Escapes the C0 and C1 control characters, except for line ends and tabs, so that text cannot drive a terminal.
+// Escapes the C0 and C1 control characters, except for line ends and tabs, and the controls of text direction, so
+// that text cannot drive a terminal.
 std::string printable(std::string_view text);
 
 std::string join(std::span<const std::string> words, std::string_view separator);

@@ -29,6 +29,7 @@ inline constexpr std::string_view kServersDiffer =
 std::string findings_text(const EvalFindings& findings);
 Json findings_json(const EvalFindings& findings);
 
+inline constexpr std::string_view kEvalPageTitle = "Speculative decoding for ";
 struct ExampleTexts {
   std::span<const Prompt> prompts;
   const Tokenizer& tokenizer;

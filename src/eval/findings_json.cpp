@@ -58,7 +58,8 @@ Json result_json(const Evaluation& evaluation, const DrafterResult& result) {
   Json json = {{"drafter", result.drafter.name}};
   json.update(trial_json(longest));
   json["answers_as_baseline"] = or_null(evaluation.answers_as_plain(longest));
-  if (!result.drafter.record.run.empty()) json["drafter_step"] = result.drafter.record.step;
+  if (const DrafterRecord& record = result.drafter.record; !record.run.empty())
+    json.update({{"drafter_run", record.run}, {"drafter_step", record.step}});
   for (const auto& [from, below, counts] : longest.acceptance.by_context) {
     json["by_context_length"].push_back(
         {{"from", from}, {"below", below}, {"acceptance_length", counts.length()}, {"verify_passes", counts.passes}});
@@ -139,6 +140,7 @@ Json server_json(const ServerTrial& server, const ServerGap* gap) {
                {"model", server.model},
                {"prompts", server.prompts()},
                {"draft_tokens", server.draft_tokens},
+               {"may_draft_more", server.may_draft_more},
                {"acceptance_length", counters.acceptance_length()},
                {"accepted_draft_tokens", std::llround(counters.accepted)},
                {"verify_passes", std::llround(counters.passes)},

@@ -109,7 +109,7 @@ void add_examples(Page& page, const Candidate& shown, const ExampleTexts& texts)
 std::string findings_page(const EvalFindings& findings, const std::string& target, const ExampleTexts* examples) {
   const Evaluation& evaluation = *findings.evaluation;
   const Verdict& verdict = *findings.verdict;
-  Page page("Speculative decoding for " + target);
+  Page page(std::string(kEvalPageTitle) + target);
   page.note(method_sentence(evaluation));
   page.heading("Verdict");
   for (const Recommendation& advice : verdict.by_load) page.finding(advice.text);

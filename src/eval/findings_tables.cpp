@@ -3,6 +3,7 @@
 #include <set>
 
 #include "eval/findings.h"
+#include "io/files.h"
 
 namespace draftsmith {
 namespace {
@@ -14,6 +15,12 @@ std::string with_interval(const Estimate& estimate, bool shows_sign = false) {
   if (!estimate.interval) return number(estimate.value);
   return std::format("{} ({} to {})", number(estimate.value), number(estimate.interval->first),
                      number(estimate.interval->second));
+}
+
+// A path differs from its neighbours at its end, so that is kept.
+std::string shortened(const std::string& name) {
+  constexpr size_t kMaxBytes = 60;
+  return name.size() > kMaxBytes ? "..." + as_valid_utf8(name.substr(name.size() - kMaxBytes)) : name;
 }
 
 TextTable with_a_column_for_each_drafter(std::string corner, const Evaluation& evaluation) {
@@ -62,7 +69,7 @@ TextTable slice_table(const Evaluation& evaluation) {
       // A single slice only repeats the total.
       const size_t shown = slices.size() > 1 || member == &DrafterResult::by_field ? slices.size() : 0;
       for (const Slice& slice : std::span(slices).first(std::min(shown, kMaxShown))) {
-        table.set(std::format("{}: {}", kind, slice.name), column,
+        table.set(std::format("{}: {}", kind, shortened(slice.name)), column,
                   std::format("{} in {} passes", with_interval(slice.length), slice.passes));
       }
       if (shown > kMaxShown) table.set(kind + ": others", column, std::format("{} more in --json", shown - kMaxShown));
@@ -96,10 +103,11 @@ std::string method_sentence(const Evaluation& evaluation) {
 std::vector<std::string> server_sentences(const ServerTrial& server, const ServerGap* gap) {
   const ServerCounters& counters = server.counters;
   std::vector sentences{std::format(
-      "{} has an acceptance length of {:.3f} with {} draft tokens, in {:.0f} passes for {} prompts, by its {}. It gave "
+      "{} has an acceptance length of {:.3f} with {}{} draft tokens, in {:.0f} passes for {} prompts, by its {}. It "
+      "gave "
       "{:.1f} tokens/s, prefills included.",
-      counters.server, counters.acceptance_length(), server.draft_tokens, counters.passes, server.prompts(),
-      server.is_from_replies ? "replies" : "metrics", server.tokens_per_second)};
+      counters.server, counters.acceptance_length(), server.may_draft_more ? "at least " : "", server.draft_tokens,
+      counters.passes, server.prompts(), server.is_from_replies ? "replies" : "metrics", server.tokens_per_second)};
   if (server.other_tokens > 0) {
     sentences.push_back(
         std::format("The server also generated {} tokens for other clients meanwhile, which {}.", server.other_tokens,
@@ -107,7 +115,7 @@ std::vector<std::string> server_sentences(const ServerTrial& server, const Serve
                                                     : "slowed it, but are not in that acceptance length"));
   }
   if (gap == nullptr) return sentences;
-  sentences.push_back(std::format("Here {} has {:.3f}, from which the server's differs by {:+.1f}%. {}",
+  sentences.push_back(std::format("Here {} has {:.3f}. Counted in the same way, the server's differs by {:+.1f}%. {}",
                                   gap->ours.to_text(), gap->ours.trial->acceptance.total.length(),
                                   100 * gap->difference,
                                   gap->agrees ? "The two agree." : "These are the likely causes:"));

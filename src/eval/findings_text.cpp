@@ -23,13 +23,15 @@ TextTable overview_table(const Evaluation& evaluation) {
     set("draft tokens", std::to_string(trial.draft_tokens));
     set("acceptance length", std::format("{:.3f}", trial.acceptance.total.length()));
     set("  95% interval", interval ? std::format("{:.2f} to {:.2f}", interval->first, interval->second) : "-");
+    if (const std::optional<int64_t> same = evaluation.answers_as_plain(trial))
+      set("answers equal to plain decoding's", std::format("{} of {}", *same, trial.answers.size()));
+    // The table of loads gives the speeds that the verdict goes by.
+    if (evaluation.loads_are_timed_apart) return;
     set("tokens/s", std::format("{:.1f}", trial.tokens_per_second));
     if (const std::optional<Trial>& plain = evaluation.plain) {
       set(std::format("  over plain decoding's {:.1f}", plain->tokens_per_second),
           std::format("{:.2f} times", trial.tokens_per_second / plain->tokens_per_second));
     }
-    if (const std::optional<int64_t> same = evaluation.answers_as_plain(trial))
-      set("answers equal to plain decoding's", std::format("{} of {}", *same, trial.answers.size()));
   });
   add_rows([](const Trial& trial, const auto& set) {
     for (int position = 1; const double share : trial.acceptance.by_position)

@@ -124,6 +124,9 @@ std::vector<Prompt> read_prompts(const EvalSettings& settings, const ChatModel* 
   }
   std::vector<Prompt> prompts = chosen.in_order_of_rows();
   if (prompts.empty()) skips.refuse_empty(settings.data, "no prompt");
+  if (settings.sample && std::ssize(prompts) < *settings.sample)
+    log.info(
+        std::format("data: --sample is {}, and all the {} usable rows are taken", *settings.sample, prompts.size()));
   if (skips.count() > 0) log.info(std::format("data: {} prompts, {}", prompts.size(), skips.summary()));
   if (std::ranges::count(prompts, kNoGroup, &Prompt::group) == std::ssize(prompts)) {
     throw UserError("--by", std::format("none of the {} rows has the field '{}'", prompts.size(), settings.by),

@@ -18,7 +18,8 @@ struct MetricNames {
   int printed_digits;
 };
 constexpr std::array kMetricNames{MetricNames{"vLLM", "vllm:", "generation_tokens_total", 15},
-                                  MetricNames{"llama.cpp", "llamacpp:", "tokens_predicted_total", 6}};
+                                  MetricNames{"llama.cpp", "llamacpp:", "tokens_predicted_total", 6},
+                                  MetricNames{"SGLang", "sglang:", "generation_tokens_total", 15}};
 constexpr double kMaxPositions = 256;
 
 // Returns the number that `text` starts with, or 0 if there is none that a counter could hold.

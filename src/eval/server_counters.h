@@ -20,7 +20,8 @@ struct ServerCounters {
   double generated = 0;
   double rounding = 0;  // how far these numbers may be off, since llama.cpp prints only six digits
 
-  // Reads the Prometheus text of vLLM or llama.cpp, summing over engines. Returns nothing for any other text.
+  // Reads a server's Prometheus text, summing over engines. SGLang's gives only the generated tokens. Returns nothing
+  // for any other server's text.
   static std::optional<ServerCounters> from_metrics(std::string_view text);
   // Reads what SGLang or llama.cpp says of one request in its reply. Returns nothing if the reply does not say.
   static std::optional<ServerCounters> from_reply(const jinja::Value& reply);

@@ -1,5 +1,6 @@
 #include "eval/server_gap.h"
 
+#include <algorithm>
 #include <cmath>
 #include <format>
 
@@ -37,7 +38,13 @@ std::vector<std::string> causes_of(const ServerTrial& server, const Evaluation& 
   if (server.prompts() < evaluation.prompts())
     causes.push_back(
         std::format("The server answered only {} of the {} prompts.", server.prompts(), evaluation.prompts()));
-  if (server.draft_tokens != ours.trial->draft_tokens) {
+  if (server.may_draft_more) {
+    causes.push_back(
+        std::format("The server may not draft {} tokens, since its replies give only a lower bound. Pass its count "
+                    "with --draft-tokens, or have it publish its metrics.",
+                    ours.trial->draft_tokens));
+  }
+  if (server.draft_tokens > ours.trial->draft_tokens) {
     causes.push_back(std::format("The server drafts {} tokens, and this drafter was trained for at most {}.",
                                  server.draft_tokens, ours.trial->draft_tokens));
   }
@@ -69,10 +76,10 @@ std::vector<std::string> causes_of(const ServerTrial& server, const Evaluation& 
 
 ServerGap ServerGap::of(const ServerTrial& server, const Evaluation& evaluation, std::span<const Prompt> prompts) {
   const DrafterResult& first = evaluation.results.front();
-  const Trial* alike = first.with(server.draft_tokens);
-  ServerGap gap{.ours = {&first, alike != nullptr ? alike : &first.longest()}};
+  const auto alike = std::ranges::lower_bound(first.trials, server.draft_tokens, {}, &Trial::draft_tokens);
+  ServerGap gap{.ours = {&first, alike != first.trials.end() ? &*alike : &first.longest()}};
   const AcceptanceStatistics& ours = gap.ours.trial->acceptance;
-  gap.difference = server.counters.acceptance_length() / ours.total.length() - 1;
+  gap.difference = server.comparable_length / ours.total.length() - 1;
   // Greedy answers should be the same texts. Sampled ones are other draws, which leaves room for chance.
   double tolerance = kAgreement;
   if (evaluation.sampling.temperature > 0 && ours.interval)

@@ -7,15 +7,16 @@
 #include <future>
 #include <thread>
 
-#include "core/random.h"
 #include "core/stopwatch.h"
 #include "data/rows.h"
 #include "regenerate/requests.h"
+#include "text/unicode.h"
 
 namespace draftsmith {
 namespace {
 
 // Every sampling setting is sent, since the servers' own defaults differ from one another and from those of `eval`.
+// No seed is sent, because seeded requests take another path through vLLM's sampler than most traffic does.
 jinja::Dict explicit_request_fields(EvalSettings settings) {
   const ops::Sampling sampling = settings.sampling({});
   settings.temperature = sampling.temperature;
@@ -42,10 +43,9 @@ std::vector<jinja::Value> ask_all(const EvalSettings& settings, std::span<const 
     for (size_t index = next++; index < prompts.size() && !has_failed; index = next++) {
       log.progress(std::format("the server: prompt {} of {}", index + 1, prompts.size()));
       const Prompt& prompt = prompts[index];
-      const uint64_t key = random_key(settings.machine.seed, index);
       const std::optional<SkipRow> skip = catch_skip([&] {
-        replies[index] = prompt.conversation ? ask_for_answer(server, fields, *prompt.conversation, key)
-                                             : ask_for_continuation(server, fields, prompt.tokens, key);
+        replies[index] = prompt.conversation ? ask_for_answer(server, fields, *prompt.conversation)
+                                             : ask_for_continuation(server, fields, prompt.tokens);
       });
       if (skip) warn_of_skip(std::format("prompt {}", index + 1), *skip, log);
     }
@@ -83,7 +83,7 @@ int64_t count_in(const jinja::Value& value) { return value.is_integral() ? value
 
 ServerTrial ServerTrial::run(const EvalSettings& settings, std::span<const Prompt> prompts, Log& log) {
   const EndpointSettings& endpoint = settings.endpoint;
-  log.info(std::format("sending {} prompts to {} at {}", prompts.size(), endpoint.model, endpoint.url));
+  log.info(std::format("sending {} prompts to {} at {}", prompts.size(), excerpt(endpoint.model), endpoint.url));
   ServerConnection server(endpoint, log, [] { return false; });
   const std::optional<ServerCounters> before = ServerCounters::from_metrics(server.metrics());
   const Stopwatch watch;
@@ -103,6 +103,7 @@ ServerTrial ServerTrial::run(const EvalSettings& settings, std::span<const Promp
     throw UserError(endpoint.url, "answered none of the prompts", "see the causes above, and the server's log");
   trial.tokens_per_second = generated / seconds;
 
+  const double own_passes = trial.counters.passes;
   const std::optional<ServerCounters> of_all = before ? counted_since(server, *before, generated) : std::nullopt;
   if (of_all) {
     // A server may count a token or so after a stop, which its reply leaves out.
@@ -116,16 +117,22 @@ ServerTrial ServerTrial::run(const EvalSettings& settings, std::span<const Promp
     }
   }
   if (trial.counters.passes <= 0) {
-    throw UserError(endpoint.url,
-                    of_all ? "drafted no token for these prompts" : "gives no counts of speculative decoding",
-                    of_all ? "start it with a drafter, by the command that `draftsmith export` prints"
-                           : "name a vLLM, SGLang or llama.cpp server that has a drafter; vLLM must log its "
-                             "statistics, and its /metrics be reachable");
+    throw UserError(
+        endpoint.url, of_all ? "drafted no token for these prompts" : "gives no counts of speculative decoding",
+        std::format("start vLLM, SGLang or llama.cpp with a drafter, by the command that `draftsmith export` prints{}",
+                    of_all ? "" : "; for vLLM, /metrics must be reachable too"));
   }
-  // llama.cpp drafts fewer tokens near the end of an answer, so the mean is rounded up.
+  trial.comparable_length = trial.includes_other_traffic() ? trial.counters.acceptance_length()
+                                                           : (generated - static_cast<double>(trial.prompts())) /
+                                                                 (own_passes > 0 ? own_passes : trial.counters.passes);
+  // llama.cpp drafts fewer tokens just before an answer is cut, so there the mean is only a lower bound.
   const double mean_drafted = std::min(256.0, trial.counters.drafted / trial.counters.passes);
   trial.draft_tokens = std::max(static_cast<int32_t>(trial.counters.accepted_by_position.size()),
                                 static_cast<int32_t>(std::ceil(mean_drafted - 0.01)));
+  trial.may_draft_more = trial.counters.accepted_by_position.empty() &&
+                         std::ranges::any_of(trial.answers, [&](const std::optional<Usage>& usage) {
+                           return usage && usage->completion_tokens >= settings.max_new_tokens;
+                         });
   return trial;
 }
 

@@ -16,6 +16,9 @@ struct ServerTrial {
   ServerCounters counters;
   bool is_from_replies = false;  // Replies count only these prompts, whereas /metrics counts all clients' requests.
   int32_t draft_tokens = 0;
+  bool may_draft_more = false;  // whether draft_tokens is only a lower bound
+  // Servers count the passes at an answer's end each in their own way. This figure counts them as `eval` does.
+  double comparable_length = 0;
   int64_t other_tokens = 0;                   // those that the server generated for other clients meanwhile
   std::vector<std::optional<Usage>> answers;  // by prompt; empty if the server refused it
   double tokens_per_second = 0;               // with the prefills and the network

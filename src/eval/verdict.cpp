@@ -49,13 +49,13 @@ std::string main_sentence(const Recommendation& advice) {
     return std::format("{}, the fastest is {}. No baseline was timed, so its gain is not known.", load, fastest);
   const std::string gain = times_as_fast(advice.gain, *advice.baseline);
   if (advice.outcome == Outcome::kFaster) return std::format("{}, serve {}: it is {}.", load, fastest, gain);
+  const std::string_view baseline = advice.baseline->is_mtp() ? "the MTP head" : "plain decoding";
   if (advice.outcome == Outcome::kSlower) {
-    return std::format("{}, keep to {}: the best drafter, {}, is only {}.", load,
-                       advice.baseline->is_mtp() ? "the MTP head" : "plain decoding", fastest, gain);
+    return std::format("{}, keep to {}: the best drafter, {}, is only {}.", load, baseline, fastest, gain);
   }
   const bool is_close = advice.gain.is_above(1 / 1.1) && advice.gain.is_below(1.1);
-  return std::format("{}, the evidence is too thin to recommend {}: it is {}. {}", load, fastest, gain,
-                     is_close ? "Any difference is small." : "More prompts (--sample N) would narrow that.");
+  return std::format("{}, keep to {} for now, since the evidence is too thin: {} is {}. {}", load, baseline, fastest,
+                     gain, is_close ? "Any difference is small." : "More prompts (--sample N) would narrow that.");
 }
 
 std::string runner_up_sentence(const Candidate& best, const Candidate& second, int64_t concurrency) {

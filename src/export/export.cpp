@@ -67,6 +67,11 @@ void warn_of_losses(const ExportSource& source, const std::string& format, Log& 
                     "may be accepted; --format hf keeps the mix",
                     format == "gguf" ? "llama.cpp makes all of them bidirectional" : "vLLM makes all of them causal"));
   }
+  if (format != "gguf" && source.decoding && !source.decoding->drafter.empty()) {
+    log.warn(std::format(
+        "the export's {} names your local paths and the values of any --by; look at it before you publish the folder",
+        DecodingReport::kFileName));
+  }
   if (!source.record.sources.adapter.empty()) {
     log.info(std::format("the drafter was trained with the adapter {}; serve it with a target that has this merged in",
                          source.record.sources.adapter));

@@ -137,6 +137,11 @@ ServingCommand sglang_command(const ServedTarget& target, const Speculation& spe
 }
 
 ServingCommand llama_cpp_command(const ServedTarget& target, const Speculation& speculation) {
+  try {
+    if (speculation.config) speculation.config->architecture->check_gguf(*speculation.config);
+  } catch (const UserError& error) {
+    return {"llama.cpp", "", {"cannot serve this drafter.", std::string(error.fault())}};
+  }
   const std::string model = target.needs_merge ? kMergedModel : "TARGET";
   ServingCommand llama_cpp{"llama.cpp",
                            std::format("llama-server -m {}.gguf{} --spec-type draft-{} --spec-draft-n-max {}", model,
@@ -161,7 +166,10 @@ std::string serving_commands(const ServedTarget& target, const Speculation& spec
   Speculation as_gguf = speculation;
   as_gguf.drafter = (drafter.has_filename() ? drafter : drafter.parent_path()).string() + ".gguf";
   ServingCommand llama_cpp = llama_cpp_command(target, as_gguf);
-  if (speculation.config) {
+  if (speculation.config && !llama_cpp.command.empty()) {
+    if (is_present(as_gguf.drafter))
+      llama_cpp.notes.emplace_back(
+          "The GGUF file is already there. If it is of older weights, delete it first; if not, skip the export.");
     llama_cpp.command.insert(
         0, std::format("draftsmith export --drafter {} --target {} --format gguf --out {}\n", shell_word(drafter),
                        target.needs_merge ? kMergedModel : shell_word(target.name), shell_word(as_gguf.drafter)));

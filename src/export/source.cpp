@@ -30,6 +30,17 @@ std::string named_target(const std::filesystem::path& folder, const DrafterRecor
   return name;
 }
 
+// Returns what the report measured, if that is known not to be this drafter.
+std::string other_drafter_in(const DecodingReport& report, const ExportSource& source) {
+  if (report.drafter == "mtp" && !report.drafter_step) return "the target's MTP head";
+  if (report.drafter_step.value_or(source.record.step) != source.record.step)
+    return std::format("the drafter of step {}", report.drafter_step.value_or(0));
+  if ((!report.drafter_run.empty() && report.drafter_run != source.record.run) ||
+      std::ssize(report.per_position) > source.config.draft_tokens())
+    return "another drafter";
+  return "";
+}
+
 }  // namespace
 
 DecodingReport DecodingReport::read(const std::filesystem::path& file) try {
@@ -49,6 +60,8 @@ DecodingReport DecodingReport::read(const std::filesystem::path& file) try {
     report.interval = ends.get<std::vector<double>>();
   if_there("per_position", report.per_position);
   if_there("device", report.device);
+  if_there("drafter", report.drafter);
+  if_there("drafter_run", report.drafter_run);
   if_number("tokens_per_second", report.tokens_per_second);
   if_number("baseline_tokens_per_second", report.baseline_tokens_per_second);
   if_number("drafter_step", report.drafter_step);
@@ -71,9 +84,9 @@ ExportSource ExportSource::open(const std::string& drafter, const std::string& t
 
   const std::filesystem::path report = folder / DecodingReport::kFileName;
   if (is_present(report)) source.decoding = DecodingReport::read(report);
-  if (source.decoding && source.decoding->drafter_step.value_or(source.record.step) != source.record.step) {
-    log.warn(std::format("{} measured the drafter of step {}, not this one, and is left out", report.string(),
-                         *source.decoding->drafter_step));
+  if (!source.decoding) return source;
+  if (const std::string other = other_drafter_in(*source.decoding, source); !other.empty()) {
+    log.warn(std::format("{} measured {}, not this one, and is left out", report.string(), other));
     source.decoding.reset();
   }
   return source;

@@ -25,6 +25,8 @@ struct DecodingReport {
   std::optional<double> baseline_tokens_per_second;
   std::string device;
   std::optional<int64_t> drafter_step;
+  std::string drafter_run;
+  std::string drafter;  // as --drafter named it; empty in the file that `train` writes
 
   static DecodingReport read(const std::filesystem::path& file);
 };

@@ -143,7 +143,8 @@ void add_checkpoint_settings(SettingTable& table, TrainSettings& settings) {
 
 void add_rank_settings(SettingTable& table, TrainSettings& settings) {
   table.start_group("Memory and several GPUs");
-  table.add("dry-run", &settings.dry_run, "Print the plan of steps, memory and disk, without the weights, and stop");
+  table.add("dry-run", &settings.dry_run,
+            "Print the plan of steps, memory, disk and time, without the weights, and stop");
   table
       .add("gpu-memory", &settings.gpu_bytes,
            "GB to use of each GPU; with --dry-run, plan for such a card. Also takes 80GiB or 81559MiB")

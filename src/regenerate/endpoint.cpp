@@ -13,6 +13,12 @@
 namespace draftsmith {
 namespace {
 
+jinja::Value ask_with_seed(ServerConnection& server, jinja::Dict fields, const Conversation& conversation,
+                           uint64_t key) {
+  fields.emplace_back("seed", jinja::Value::integer(static_cast<int64_t>(key >> 33U)));
+  return ask_for_answer(server, std::move(fields), conversation);
+}
+
 Message answer_in(const jinja::Value& reply, const jinja::Value& tools) {
   const jinja::Value& choices = reply["choices"];
   const jinja::Value choice = choices.is_list() && choices.truthy() ? choices.items().front() : jinja::Value();
@@ -70,14 +76,14 @@ void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, 
   backlog.work_on_threads(endpoint.concurrency, [&](int64_t) {
     ServerConnection server(endpoint, log, [&] { return backlog.abandoned(); });
     const auto probe = [&](const Conversation& question) {
-      return answer_in(ask_for_answer(server, common_request_fields(endpoint, settings, kProbeTokens), question, 0),
+      return answer_in(ask_with_seed(server, common_request_fields(endpoint, settings, kProbeTokens), question, 0),
                        jinja::Value::none());
     };
     while (std::optional<Rewrite> rewrite = backlog.take()) {
       const std::optional<SkipRow> skip = catch_skip([&] {
         while (rewrite->wants_answer()) {
           const jinja::Value reply =
-              ask_for_answer(server, common, rewrite->so_far(), rewrite->key(settings.machine.seed));
+              ask_with_seed(server, common, rewrite->so_far(), rewrite->key(settings.machine.seed));
           if (const jinja::Value& tokens = reply["usage"]["completion_tokens"]; tokens.is_integral())
             backlog.count_tokens(tokens.as_int());
           const Message answer = answer_in(reply, rewrite->so_far().tools);

@@ -8,8 +8,7 @@
 namespace draftsmith {
 namespace {
 
-jinja::Value post_request(ServerConnection& server, std::string_view path, jinja::Dict fields, uint64_t key) {
-  fields.emplace_back("seed", jinja::Value::integer(static_cast<int64_t>(key >> 33U)));
+jinja::Value post_request(ServerConnection& server, std::string_view path, jinja::Dict fields) {
   try {
     return server.call(path, to_json(jinja::Value::dict(fields)));
   } catch (const SkipRow& skip) {
@@ -42,23 +41,21 @@ jinja::Dict common_request_fields(const EndpointSettings& endpoint, const Decode
   return fields;
 }
 
-jinja::Value ask_for_answer(ServerConnection& server, jinja::Dict fields, const Conversation& conversation,
-                            uint64_t key) {
+jinja::Value ask_for_answer(ServerConnection& server, jinja::Dict fields, const Conversation& conversation) {
   fields.emplace_back("messages", messages_for_server(conversation));
   if (!conversation.template_variables.empty()) {
     const jinja::Value common = jinja::Value::dict(fields)["chat_template_kwargs"];
     fields.emplace_back("chat_template_kwargs", with_fields(common, conversation.template_variables));
   }
   if (!conversation.tools.is_missing()) fields.emplace_back("tools", conversation.tools);
-  return post_request(server, "/chat/completions", std::move(fields), key);
+  return post_request(server, "/chat/completions", std::move(fields));
 }
 
-jinja::Value ask_for_continuation(ServerConnection& server, jinja::Dict fields, std::span<const int32_t> tokens,
-                                  uint64_t key) {
+jinja::Value ask_for_continuation(ServerConnection& server, jinja::Dict fields, std::span<const int32_t> tokens) {
   jinja::List ids;
   for (const int32_t token : tokens) ids.push_back(jinja::Value::integer(token));
   fields.emplace_back("prompt", jinja::Value::list(std::move(ids)));
-  return post_request(server, "/completions", std::move(fields), key);
+  return post_request(server, "/completions", std::move(fields));
 }
 
 }  // namespace draftsmith

@@ -8,10 +8,7 @@ namespace draftsmith {
 // Settings that the user did not give are left out, so that the server applies its own defaults.
 jinja::Dict common_request_fields(const EndpointSettings& endpoint, const DecodeSettings& settings, int64_t max_tokens);
 
-// `key` gives the request's seed.
-jinja::Value ask_for_answer(ServerConnection& server, jinja::Dict fields, const Conversation& conversation,
-                            uint64_t key);
-jinja::Value ask_for_continuation(ServerConnection& server, jinja::Dict fields, std::span<const int32_t> tokens,
-                                  uint64_t key);
+jinja::Value ask_for_answer(ServerConnection& server, jinja::Dict fields, const Conversation& conversation);
+jinja::Value ask_for_continuation(ServerConnection& server, jinja::Dict fields, std::span<const int32_t> tokens);
 
 }  // namespace draftsmith

@@ -103,7 +103,7 @@ jinja::Value ServerConnection::call(std::string_view path, const std::string& bo
     const double left = settings_.retry_seconds - failing->seconds();
     if (left <= 0 || abandoned_()) {
       throw UserError(url, std::format("has failed for {}: {}", format_duration(failing->seconds()), reply.describe()),
-                      "check the server, or raise --retry-for or --timeout; the same command resumes");
+                      "check the server, or raise --retry-for or --timeout, and run the same command again");
     }
     log_.progress(std::format("waiting for {}: {}", url, reply.describe()));
     const auto asked_for = static_cast<double>(reply.head.retry_after_seconds());

@@ -22,10 +22,10 @@ h2 { font-size: 1.15em; margin: 1.8em 0 .6em; padding-bottom: .2em; border-botto
 pre { font-size: 13px } pre, blockquote, .answer { white-space: pre-wrap }
 blockquote { margin: 0; padding-left: 1em; border-left: 3px solid #8886 } .answer { margin: .5em 0 }
 mark { background: #2da44e55; color: inherit; border-radius: 2px }
-table { border-collapse: collapse } th { text-align: left; font-weight: normal; vertical-align: top }
+table { border-collapse: collapse } th { text-align: left; font-weight: normal } th, td { vertical-align: baseline }
 .facts th { padding-right: 2em; white-space: nowrap }
 .numbers { overflow-x: auto; margin: 1em 0; font-variant-numeric: tabular-nums }
-.numbers tr { border-bottom: 1px solid #8883 } .numbers th { min-width: 7em }
+.numbers tr { border-bottom: 1px solid #8883 } .numbers th:first-child { min-width: 8em }
 .numbers td, .numbers th + th { text-align: right; padding: .2em 0 .2em 1.5em } .numbers td { white-space: nowrap }
 figure { display: inline-block; vertical-align: top; width: 490px; max-width: 100%; margin: 1em 20px .5em 0 }
 figcaption { font-weight: 600 } .legend span { margin-right: 1em }
@@ -33,6 +33,10 @@ text { fill: currentColor; opacity: .75; font-size: 13px } .grid { stroke: #8884
 g, rect { fill: currentColor } polyline { fill: none; stroke: currentColor; stroke-width: 1.8 }
 .line0 { color: #3b7dd8 } .line1 { color: #d9730d } .line2 { color: #2da44e }
 .line3 { color: #a855d8 } .line4 { color: #d6446b } .line5 { color: #888 }
+@media (max-width: 600px) {
+  h1 { font-size: 1.2em } text { font-size: 16px } .numbers { font-size: 13px }
+  .numbers td, .numbers th + th { padding-left: .8em } .numbers td { white-space: normal; overflow-wrap: normal }
+}
 </style>
 )";
 

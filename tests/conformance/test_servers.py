@@ -112,6 +112,30 @@ def dflash2(real, smollm2_dflash2_run):
     return dataclasses.replace(real, drafter=smollm2_dflash2_run / "drafter")
 
 
+@pytest.fixture(scope="module")
+def dspark(memorised, tmp_path_factory):
+    """On a CPU only llama.cpp runs it. It has learnt its answers only in part, and relies on its Markov head."""
+    return case_by_heart(
+        memorised, tmp_path_factory.mktemp("dspark"), arch="dspark", layers=1, block_size=12, steps=120
+    )
+
+
+@pytest.fixture(scope="module")
+def dspark_from_dflash(memorised, full, tmp_path_factory):
+    """Its anchor's row drafts nothing."""
+    out, target, data = tmp_path_factory.mktemp("extended"), memorised / "target", memorised / "chat.jsonl"
+    train(out, target=target, data=data, **BY_HEART | {"lr": 5e-4}, init=full.drafter, arch="dspark", steps=20)
+    return dataclasses.replace(full, drafter=out / "drafter")
+
+
+@pytest.fixture(scope="module")
+def fast(real, smollm2, tmp_path_factory):
+    """`--recipe fast` with its five layers, cut short."""
+    out = tmp_path_factory.mktemp("fast")
+    train(out, target=smollm2, data=EXAMPLES, recipe="fast", steps=120, keep_checkpoints=0, device="cpu")
+    return dataclasses.replace(real, drafter=out / "drafter")
+
+
 @pytest.fixture
 def case(request):
     return request.getfixturevalue(request.param)
@@ -126,7 +150,9 @@ def test_vllm_agrees(case, layout, tmp_path, report):
     assert case.agrees_with(case.in_vllm(case.command(layout, "vLLM", tmp_path), tmp_path), report)
 
 
-@pytest.mark.parametrize("case", ["full", "sliding", "real", "dflash2"], indirect=True)
+@pytest.mark.parametrize(
+    "case", ["full", "sliding", "real", "dflash2", "dspark", "dspark_from_dflash", "fast"], indirect=True
+)
 def test_llama_cpp_agrees(case, llama_server, tmp_path, report):
     command = case.command("gguf", "llama.cpp", tmp_path)
     assert case.agrees_with(case.in_llama_cpp(llama_server, command, tmp_path), report)
@@ -217,6 +243,15 @@ def test_swapped_dflash2_tensors_show_in_llama_cpp(first, second, dflash2, llama
     save_file(weights | {first: weights[second], second: weights[first]}, swapped.drafter / "model.safetensors")
     command = swapped.command("gguf", "llama.cpp", tmp_path)
     assert not dflash2.agrees_with(swapped.in_llama_cpp(llama_server, command, tmp_path), report)
+
+
+def test_swapped_markov_matrices_show_in_llama_cpp(dspark, llama_server, tmp_path, report):
+    swapped = dataclasses.replace(dspark, drafter=shutil.copytree(dspark.drafter, tmp_path / "swapped"))
+    weights = load((swapped.drafter / "model.safetensors").read_bytes())
+    first, second = (f"markov_head.markov_w{index}.weight" for index in (1, 2))
+    save_file(weights | {first: weights[second], second: weights[first]}, swapped.drafter / "model.safetensors")
+    command = swapped.command("gguf", "llama.cpp", tmp_path)
+    assert not dspark.agrees_with(swapped.in_llama_cpp(llama_server, command, tmp_path), report)
 
 
 def test_leaving_out_the_count_of_draft_tokens_shows_in_llama_cpp(sliding, llama_server, tmp_path, report):

@@ -157,17 +157,19 @@ TEST_F(Eval, SamplesFromAllSourcesAndSplitsByAField) {
 
 TEST_F(Eval, WritesAReportInWhichUsersTextStaysTextOrIsLeftOut) {
   const std::string data =
-      project_.folder.write("q.jsonl", R"({"prompt": "<script>secret</script>", "kind": "<img src=x>"})");
+      project_.folder.write("q.jsonl", R"({"prompt": "<script>secret</script>", "kind": "<img src=x>\u202e"})");
   const std::filesystem::path report = project_.folder / "new/report.html";
   const Words flags{"--drafter", drafter("full"), "--data", data, "--by", "kind", "--concurrency", "1,2", "--report"};
   ASSERT_THAT(eval(flags + Words{report}), Ends(0, "--no-answers"));
   EXPECT_THAT(read_text_file(report), Says("Verdict", "Speed-up against load", "each position", "Example answers",
-                                           "&#60;script&#62;secret", "kind: &#60;img src=x&#62;"));
+                                           "&#60;script&#62;secret", "kind: &#60;img src=x&#62;\\xe2\\x80\\xae"));
   EXPECT_THAT(read_text_file(report), ::testing::Not(::testing::AnyOf(Says("<script"), Says("<img"), Says("nan"))));
   ASSERT_THAT(eval(flags + Words{report, "--no-answers"}), Ends(0));
   EXPECT_THAT(read_text_file(report), ::testing::Not(::testing::AnyOf(Says("secret"), Says("Example answers"))));
 
-  for (const std::string& bad : {data, project_.target().string(), data + "/below.html"}) {
+  ASSERT_THAT(project_.train(), Ends(0));
+  const std::string of_training = project_.folder / "run/report.html";
+  for (const std::string& bad : {data, of_training, project_.target().string(), data + "/below.html"}) {
     const Outcome refused = eval(flags + Words{bad});
     EXPECT_THAT(refused, Ends(2, bad));
     EXPECT_THAT(refused.log, ::testing::Not(Says("decoding 1 prompts")));

@@ -19,6 +19,7 @@ class ServerEval : public ::testing::Test {
     return Json::parse(outcome.out);
   }
   std::string metrics() const {
+    if (kind_ == "sglang") return std::format("sglang:generation_tokens_total{{}} {}\n", 11 * counted_);
     std::string text;
     const auto add = [&](std::string_view name, std::string_view label, double each) {
       // vLLM has a line for each engine, and llama.cpp prints six digits.
@@ -29,7 +30,7 @@ class ServerEval : public ::testing::Test {
         text += std::format("# HELP vllm:{0}\nvllm:{0}{{model_name=\"a b}}\",{1}}} {2}\n", name, label,
                             each * counted_ / 2);
     };
-    add(kind_ == "vllm" ? "generation_tokens_total" : "tokens_predicted_total", "", 11);
+    add(kind_ == "vllm" ? "generation_tokens_total" : "tokens_predicted_total", "", tokens_);
     add("spec_decode_num_drafts_total", "", passes_);
     add("spec_decode_num_draft_tokens_total", "", 3 * passes_);
     add("spec_decode_num_accepted_tokens_total", "", 6);
@@ -41,7 +42,7 @@ class ServerEval : public ::testing::Test {
     if (request.path == "/v1/models") return {.body = R"({"data": [{"id": "tiny"}]})"};
     if (request.path == "/metrics") return {.status = metrics().empty() ? 404 : 200, .body = metrics()};
     counted_ += 1 + others_;
-    Json reply = {{"usage", {{"prompt_tokens", 1}, {"completion_tokens", 11}}}};
+    Json reply = {{"usage", {{"prompt_tokens", 1}, {"completion_tokens", tokens_}}}};
     if (kind_.starts_with("llamacpp"))
       reply["timings"] = {{"predicted_n", 11}, {"draft_n", 12}, {"draft_n_accepted", 6}};
     if (kind_ == "sglang" && Json::parse(request.body)["return_spec_tokens_details"] == true) {
@@ -59,6 +60,7 @@ class ServerEval : public ::testing::Test {
   double counted_ = 100;
   double others_ = 0;
   double passes_ = 4;
+  int tokens_ = 11;
   MockServer server_{[this](const MockRequest& request) { return serve(request); }};
 };
 
@@ -74,7 +76,8 @@ TEST_F(ServerEval, ReadsEachServersOwnCounters) {
               Json({name, counted_by, 2.5, 20, 3, 0}));
     EXPECT_EQ(json["per_position"], kind_.ends_with("metrics") ? Json::array() : Json({0.75, 0.5, 0.25})) << kind;
   }
-  const Json request = Json::parse(server_.take_requests().back().body);
+  const std::vector<MockRequest> requests = server_.take_requests();
+  const Json request = Json::parse(std::ranges::find(requests, "POST", &MockRequest::method)->body);
   EXPECT_EQ(Json({request["model"], request["temperature"], request["min_p"], request["max_tokens"],
                   request["messages"].back()["role"]}),
             Json({"tiny", 0, 0, 512, "user"}));
@@ -83,8 +86,10 @@ TEST_F(ServerEval, ReadsEachServersOwnCounters) {
 TEST_F(ServerEval, NoticesOtherTrafficAndCountersThatAreRounded) {
   others_ = 2;
   EXPECT_THAT(eval().out, Says("110 tokens for other clients", "which that acceptance length includes"));
-  kind_ = "llamacpp";
-  EXPECT_THAT(eval().out, Says("by its replies", "are not in that acceptance length"));
+  for (const char* kind : {"sglang", "llamacpp"}) {
+    kind_ = kind;
+    EXPECT_THAT(eval().out, Says("by its replies", "110 tokens", "are not in that acceptance length"));
+  }
   others_ = 0;
   counted_ = 12'345'678;
   const Json json = measured();
@@ -98,8 +103,13 @@ TEST_F(ServerEval, ComparesAtTheServersCountAndListsTheCausesOfAGap) {
   EXPECT_EQ(json["by_draft_tokens"][0]["draft_tokens"], 3);
   EXPECT_EQ(json["endpoint"]["agrees"], false);
   EXPECT_THAT(json["endpoint"]["likely_causes"][0].get<std::string>(), Says("from 5 of the prompts", "chat template"));
-  passes_ = 600;
-  EXPECT_THAT(eval(own).out, Says("differs by +1.0%. The two agree."));
+
+  // Tokens that a server accepts after an answer's end count in its own figure, and not in the comparison.
+  tokens_ = 5;
+  EXPECT_THAT(eval(own).out, Says("length of 2.500", "differs by +0.0%. The two agree."));
+  // These answers are cut, so llama.cpp's replies do not give its count.
+  kind_ = "llamacpp without metrics";
+  EXPECT_THAT(eval(own).out, Says("with at least 3 draft tokens", "with 7 draft tokens has"));
 }
 
 TEST_F(ServerEval, RefusesAServerThatDoesNotSpeculateAndFlagsThatNeedADrafter) {

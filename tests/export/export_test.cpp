@@ -138,6 +138,22 @@ TEST_F(Export, TheCardHoldsNoLocalPathAndNoUsersText) {
   }
 }
 
+TEST_F(Export, LeavesOutAnotherDraftersEvaluationAndWarnsOfPathsInItsOwn) {
+  train();
+  ASSERT_THAT(project.train({"--seed", "1"}, "other"), Ends(0));
+  for (const auto& [measured, said] : {std::pair<std::string, std::string>{"mtp", "measured the target's MTP head"},
+                                       {project.folder / "other/drafter", "measured another drafter"},
+                                       {project.folder / "run/drafter", "names your local paths"}}) {
+    project.folder.write("run/drafter/eval.json",
+                         project
+                             .call({"eval", "--target", project.target(), "--drafter", measured, "--data",
+                                    project.folder / "chat.jsonl", "--limit", "1", "--max-new-tokens", "3", "--json"})
+                             .out);
+    EXPECT_THAT(to("hf", said), Ends(0, said));
+    EXPECT_EQ(is_present(project.folder / said / "eval.json"), said.starts_with("names"));
+  }
+}
+
 TEST_F(Export, TextFromAnEvaluationStaysTextInTheCard) {
   train();
   Json decoded = Json::parse(kDecoded);

@@ -128,7 +128,7 @@ TEST_F(Endpoint, SkipsRowsThatItCannotTakeAndResumesAfterALongAbsence) {
   };
   EXPECT_THAT(run({"--limit", "20"}), Ends(0, "chat.jsonl:2: skipped (server_refused): HTTP 400: too long",
                                            "chat.jsonl:3: skipped (server_error)"));
-  EXPECT_THAT(run({"--retry-for", "0"}), Ends(2, "has failed for", "the same command resumes"));
+  EXPECT_THAT(run({"--retry-for", "0"}), Ends(2, "has failed for", "run the same command again"));
   mended = true;
   const Json summary = Json::parse(run().out);
   EXPECT_EQ(summary["resumed"], 18);

@@ -39,7 +39,8 @@ TEST(FastRecipe, SetsDefaultsThatFlagsAndALoadedDrafterOverrideAndResumesFromIts
                               "--eval-prompts", "0", "--held-out", "20", "--recipe", "fast"} +
                         more);
   };
-  ASSERT_THAT(train({}, "run"), Ends(0, "drafter: DFlash 2", "block 8,", "replay: 3 uses"));
+  ASSERT_THAT(train({}, "run"),
+              Ends(0, "drafter: DFlash 2", "block 8,", "replay: 3 uses", "# llama.cpp cannot serve this drafter"));
   EXPECT_THAT(read_text_file(project.folder / "run/config.toml"), Says("epochs = 2", "replay = 3", "block-size = 8"));
   EXPECT_THAT(project.call({"train", "--config", project.folder / "run/config.toml", "--out", project.folder / "run"}),
               Ends(0, "already finished"));
