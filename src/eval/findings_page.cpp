@@ -75,7 +75,7 @@ std::string coloured_answer(const Answer& answer, const Tokenizer& tokenizer) {
 
 std::string end_of_question(const Prompt& prompt, const Tokenizer& tokenizer) {
   constexpr size_t kMaxBytes = 400;
-  const std::string text =
+  std::string text =
       prompt.conversation ? prompt.conversation->messages.back().content : tokenizer.decode(prompt.tokens);
   if (text.size() <= kMaxBytes) return text;
   return "… " + std::string(std::find_if_not(text.end() - kMaxBytes, text.end(), continues_character), text.end());

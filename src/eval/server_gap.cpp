@@ -57,7 +57,8 @@ std::vector<std::string> causes_of(const ServerTrial& server, const Evaluation& 
   if (evaluation.sampling.temperature > 0) {
     causes.push_back(std::format(
         "The drafts were {} here, and the server's may not be: try --drafts {}. The servers also apply top-k, top-p "
-        "and the temperature in different orders.",
+        "and the temperature in different orders. If the two agree at --temperature 0, read some of the "
+        "server's answers, since its sampler may be at fault.",
         evaluation.samples_drafts ? "sampled" : "greedy", evaluation.samples_drafts ? "greedy" : "sampled"));
   } else if (4 * mismatches.answers > server.prompts() && mismatches.prompts == 0) {
     causes.push_back(std::format(
