@@ -28,6 +28,7 @@ TEST(Report, HasEachChartAndKeepsUsersTextAsText) {
 TEST(Report, SaysWhetherMoreTrainingWouldPay) {
   const auto outlook = [](const std::vector<double>& lengths) {
     std::vector<StepMetrics> history;
+    history.reserve(lengths.size());
     for (const double length : lengths)
       history.push_back({.step = 10 * (std::ssize(history) + 1), .held_out = {{.acceptance_length = length}}});
     return describe_outlook(history);
