@@ -29,12 +29,15 @@ std::vector<Family> families(const KernelUse& use) {
       {"RoPE", {rope(256, 64), rope(128, 128)}},
       {"loss", {cross_entropy(248320, false), mixed_loss(24835, {0.2F, 0.5F, 0.7F}, false)}},
       {"DFlash 2", {block_convolution(3, 16, 5120), top_candidates(248320, 16), selection(256, 16)}},
+      {"DSpark", {confidence_loss(5120, 256, true)}, true},
       {"rows and noise", {gather_fill_and_noise()}},
       {"optimiser", {optimizer_step(), muon_parts(), muon_parts(DType::kF16), symmetric_matmuls(1096, 136)}, true},
       {"decoding",
        {paged_attention({6, 1, 256}, 3, 16, 999), delta_net_steps({1, 128, 3, 128, -3, 0}, 4),
         delta_net_steps({1, 128, 3, 128, -3, 0}, 1)}},
-      {"sampling", {sampling(24835, {}), sampling(24835, {0.7F, 20, 0.95F}), penalties()}}};
+      {"sampling", {sampling(24835, {}), sampling(24835, {0.7F, 20, 0.95F}), penalties()}},
+      {"sampled drafts",
+       {rejection_sampling(24835, 0, {0.7F, 20, 0.95F}), rejection_sampling(24835, 16, {1}), selection(24, 5, 0.7F)}}};
   if (use.fp8) {
     all.push_back({"FP8 rounding", {norms_and_swiglu(5120, true), cross_entropy(4112, true)}});
     all.push_back({.name = "FP8 experts",
