@@ -50,14 +50,14 @@ add_library(ds_back_end_support STATIC support/back_ends.cpp)
 target_link_libraries(ds_back_end_support PUBLIC ds_test_support ds_machine)
 add_library(ds_model_support STATIC support/cases.cpp)
 target_include_directories(ds_model_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(ds_model_support PUBLIC ds_cli)
-add_suite(model_tests "ops;model" ds_model_support ds_back_end_support)
+target_link_libraries(ds_model_support PUBLIC ds_cli ds_back_end_support)
+add_suite(model_tests "ops;model" ds_model_support)
 
 find_program(DRAFTSMITH_MPIRUN mpirun REQUIRED)
 add_library(ds_program_support STATIC support/process.cpp support/project.cpp)
 target_compile_definitions(ds_program_support PRIVATE DRAFTSMITH_BIN="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}"
                                                       DRAFTSMITH_MPIRUN="${DRAFTSMITH_MPIRUN}")
-target_link_libraries(ds_program_support PUBLIC ds_model_support ds_back_end_support)
+target_link_libraries(ds_program_support PUBLIC ds_model_support)
 add_library(mock_driver SHARED tools/mock_driver.cpp)
 set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 VERSION 550.54.15
                                              LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mock)

@@ -3,7 +3,6 @@
 #include <numeric>
 #include <optional>
 
-#include "core/stopwatch.h"
 #include "decode/generator.h"
 #include "model/drafter/served.h"
 
@@ -31,12 +30,7 @@ DecodeTimes benchmark_decoding(Device& device, const TargetConfig& config, const
     for (uint64_t key = 0; Sample& prompt : prompts.documents(config.vocabulary, seed))
       generator.submit({.prompt = std::move(prompt.tokens), .max_tokens = new_tokens, .key = ++key});
     while (generator.decode_work().tokens == 0) generator.advance();
-    std::vector<double> seconds;
-    for (int64_t step = -workload.warm_up_steps; step < steps; ++step) {
-      const Stopwatch watch;
-      generator.advance();
-      if (step >= 0) seconds.push_back(watch.seconds());
-    }
+    std::vector<double> seconds = generator.time_steps(workload.warm_up_steps, steps);
     times.batch = generator.running();
     times.prompt_tokens_per_second = generator.prefill_work().tokens_per_second();
     if (workload.profile) {

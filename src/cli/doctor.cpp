@@ -72,7 +72,7 @@ int run_doctor(Arguments arguments, const Console& console) {
   if (output->json) {
     console.print_json({{"faults", faults}, {"findings", all}});
   } else {
-    table.info(faults == 0 ? "no faults" : std::format("{} fault{}", faults, faults == 1 ? "" : "s"));
+    table.info(faults == 0 ? "no faults" : counted(faults, "fault"));
   }
   return faults == 0 ? 0 : 2;
 }

@@ -65,6 +65,10 @@ std::string join(std::span<const std::string> words, std::string_view separator)
   return text;
 }
 
+std::string counted(int64_t count, std::string_view noun) {
+  return std::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
+}
+
 std::string format_bytes(double bytes) {
   if (bytes >= 1e12) return std::format("{:.1f} TB", bytes / 1e12);
   if (bytes >= 1e9) return std::format("{:.1f} GB", bytes / 1e9);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <iosfwd>
 #include <mutex>
 #include <span>
@@ -31,11 +32,13 @@ class Log {
   std::mutex mutex_;
 };
 
-// Escapes the C0 and C1 control characters, except for line ends and tabs, and the controls of text direction, so
-// that text cannot drive a terminal.
+// Escapes control characters, so that a user's text cannot drive a terminal. Those are the C0 and C1 controls other
+// than line ends and tabs, and Unicode's bidirectional controls.
 std::string printable(std::string_view text);
 
 std::string join(std::span<const std::string> words, std::string_view separator);
+// Returns a text such as "1 prompt" or "2 passes".
+std::string counted(int64_t count, std::string_view noun);
 std::string format_bytes(double bytes);
 std::string format_duration(double seconds);
 

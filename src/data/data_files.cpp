@@ -71,7 +71,7 @@ std::vector<fs::path> files_in(const fs::path& folder, const fs::path& output, L
     throw UserError(folder.string(), "holds no .jsonl, .json, .csv, .parquet or .arrow file" + left_out,
                     "name the folder that holds the data, or the files themselves");
   }
-  log.info(std::format("data: {} files in {}{}", files.size(), folder.string(), left_out));
+  log.info(std::format("data: {} in {}{}", counted(std::ssize(files), "file"), folder.string(), left_out));
   return files;
 } catch (const fs::filesystem_error& error) {
   throw UserError(folder.string(), std::format("cannot list it: {}", error.code().message()),

@@ -36,15 +36,12 @@ int32_t DraftLength::choose(int64_t sequences, int32_t limit) {
   // A count that suited a light load can cost a heavy one much, so the search then starts again from plain decoding.
   if (sequences >= 4 * sequences_) best_ = 0;
   // Times are comparable only at about the same load.
-  if (8 * std::abs(sequences - sequences_) > sequences_ || counts_[on_trial_.value_or(best_)].draft_tokens > limit) {
+  const bool has_load_changed = 8 * std::abs(sequences - sequences_) > sequences_;
+  if (has_load_changed || counts_[std::max(on_trial_.value_or(0), best_)].draft_tokens > limit) {
     sequences_ = sequences;
     on_trial_.reset();
     best_seconds_.clear();
-  }
-  while (counts_[best_].draft_tokens > limit) {
-    --best_;
-    on_trial_.reset();
-    best_seconds_.clear();
+    while (counts_[best_].draft_tokens > limit) --best_;
   }
   if (!on_trial_ && best_seconds_.size() == kTimedSteps) {
     trial_seconds_.clear();

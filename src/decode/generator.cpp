@@ -105,6 +105,16 @@ void Generator::prefill(size_t count) {
   prefill_work_.seconds += watch.seconds();
 }
 
+std::vector<double> Generator::time_steps(int64_t warm_up_steps, int64_t steps) {
+  std::vector<double> seconds;
+  for (int64_t step = -warm_up_steps; step < steps; ++step) {
+    const Stopwatch watch;
+    advance();
+    if (step >= 0) seconds.push_back(watch.seconds());
+  }
+  return seconds;
+}
+
 void Generator::decode_step() {
   const Stopwatch watch;
   const int32_t limit = max_draft_tokens(running_.size());

@@ -76,6 +76,9 @@ class Generator {
   // Runs a prefill of waiting prompts, or else one decode step of all running sequences. Returns the finished answers.
   std::vector<Answer> advance();
 
+  // Returns the seconds that each of `steps` calls of advance() takes, after `warm_up_steps` that are not timed.
+  std::vector<double> time_steps(int64_t warm_up_steps, int64_t steps);
+
   int64_t batch() const { return passes_.batch(); }
   int64_t running() const { return std::ssize(running_); }
   // Returns how many times a sequence was preempted: its pages were freed, and it had to be prefilled again later.

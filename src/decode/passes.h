@@ -79,7 +79,7 @@ class DecodingPasses {
   Proposer* proposer_;
   ops::Sampling sampling_;
   float draft_temperature_;
-  int32_t rows_per_step_;  // the most
+  int32_t rows_per_step_;  // the most rows that one sequence has in a decode step
   int64_t max_verified_rows_;
   int64_t length_;
   int64_t batch_ = 0;

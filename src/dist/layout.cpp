@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "core/error.h"
+#include "core/log.h"
 
 namespace draftsmith {
 
@@ -25,8 +26,7 @@ std::optional<Layout> Layout::parse(const std::string& text, int ranks) {
                     "pass auto, data, or split:T+D for T ranks that run the target and D that train the drafter");
   }
   if (layout->ranks() != ranks) {
-    throw UserError("--layout",
-                    std::format("{} does not add up to this job's {} rank{}", text, ranks, ranks == 1 ? "" : "s"),
+    throw UserError("--layout", std::format("{} does not add up to this job's {}", text, counted(ranks, "rank")),
                     "start one rank for each with --devices or mpirun, or pass --layout auto");
   }
   return layout;

@@ -23,8 +23,8 @@ bool do_the_same_work(const Candidate& first, const Candidate& second) {
 
 std::string Candidate::to_text() const {
   if (result == nullptr) return "plain decoding";
-  return std::format("{} with {} draft token{}", is_mtp() ? "the target's MTP head" : result->drafter.name,
-                     trial->draft_tokens, trial->draft_tokens == 1 ? "" : "s");
+  return std::format("{} with {}", is_mtp() ? "the target's MTP head" : result->drafter.name,
+                     counted(trial->draft_tokens, "draft token"));
 }
 
 std::vector<Candidate> candidates_at(const Evaluation& evaluation, int64_t concurrency) {

@@ -12,7 +12,7 @@
 namespace draftsmith {
 namespace {
 
-// Returns the counts to try with one drafter, in ascending order.
+// Returns the numbers of draft tokens to try with one drafter, in ascending order.
 std::vector<int32_t> counts_for(const DrafterSource& drafter, const EvalSettings& settings, int32_t also, Log& log) {
   const int32_t most = drafter.max_draft_tokens();
   std::set<int32_t> counts;
@@ -48,18 +48,22 @@ void add_slices(DrafterResult& result, const Evaluation::Inputs& inputs) {
 // Runs the trials of one proposer after another on the loaded target.
 class TrialRunner {
  public:
-  TrialRunner(Target& target, const Evaluation::Inputs& inputs, Generator::Settings decoding, Log& log)
-      : target_(target), inputs_(inputs), decoding_(std::move(decoding)), log_(log) {}
+  TrialRunner(Target& target, const Evaluation::Inputs& inputs, Generator::Settings decoding,
+              std::set<int64_t> timed_loads, Log& log)
+      : target_(target),
+        inputs_(inputs),
+        decoding_(std::move(decoding)),
+        timed_loads_(std::move(timed_loads)),
+        log_(log) {}
 
-  // `proposer` is null for plain decoding, whose one count is 0.
+  // `proposer` is null for plain decoding, which drafts 0 tokens.
   std::vector<Trial> run(Proposer* proposer, const std::string& name, const std::vector<int32_t>& counts) {
     std::vector<Trial> trials;
     trials.reserve(counts.size());
     for (const int32_t count : counts)
-      trials.push_back(
-          answer_prompts(proposer, counts.size() > 1 ? std::format("{}, {} draft tokens", name, count) : name, count));
-    for (const int64_t concurrency :
-         std::set(inputs_.settings.concurrency.begin(), inputs_.settings.concurrency.end())) {
+      trials.push_back(answer_prompts(
+          proposer, counts.size() > 1 ? std::format("{}, {}", name, counted(count, "draft token")) : name, count));
+    for (const int64_t concurrency : timed_loads_) {
       log_.progress(std::format("{}: timing {} requests at once", name, concurrency));
       const std::vector<StepTime> times =
           time_steps(target_, proposer, decoding_, contexts_for(concurrency, trials.front().answers), counts);
@@ -119,7 +123,7 @@ class TrialRunner {
     trial.tokens_per_second =
         Generator::Work{after.tokens - before.tokens, after.seconds - before.seconds}.tokens_per_second();
     trial.acceptance = AcceptanceStatistics::of(trial.answers, count + 1);
-    if (settings.concurrency.empty()) {
+    if (timed_loads_.empty()) {
       trial.step_times[decoding.batch] = {static_cast<double>(decoding.batch) * trial.acceptance.total.length() /
                                           trial.tokens_per_second};
     }
@@ -129,6 +133,7 @@ class TrialRunner {
   Target& target_;
   const Evaluation::Inputs& inputs_;
   Generator::Settings decoding_;
+  std::set<int64_t> timed_loads_;
   Log& log_;
   std::vector<Answer> first_answers_;
 };
@@ -176,7 +181,7 @@ Evaluation Evaluation::run(Device& device, const Inputs& inputs, const HubSettin
       choose_decoding_precision(device, settings.machine.precision, config, proposers, decoding.length);
   const std::optional<TargetCheckpoint> checkpoint = open_target_weights(settings, config, hub, log);
   for (const DrafterSource& drafter : inputs.drafters) drafter.require_in(checkpoint);
-  log.info(std::format("decoding {} prompts in {}", inputs.prompts.size(), precision.name));
+  log.info(std::format("decoding {} in {}", counted(std::ssize(inputs.prompts), "prompt"), precision.name));
   const std::unique_ptr<Target> target = load_whole_target(device, settings, config, checkpoint, precision, log);
 
   const std::set loads(settings.concurrency.begin(), settings.concurrency.end());
@@ -188,7 +193,7 @@ Evaluation Evaluation::run(Device& device, const Inputs& inputs, const HubSettin
                         .field = settings.by,
                         .device = device.description(),
                         .precision = std::string(precision.name)};
-  TrialRunner runner(*target, inputs, decoding, log);
+  TrialRunner runner(*target, inputs, decoding, loads, log);
   const auto measure = [&](const DrafterSource& drafter, bool is_named) {
     const std::vector<int32_t> counts =
         counts_for(drafter, settings, evaluation.results.empty() ? inputs.server_draft_tokens : 0, log);

@@ -16,6 +16,8 @@ struct EvalFindings {
   const ServerGap* gap = nullptr;
 };
 
+TextTable with_a_column_for_each_drafter(std::string corner, const Evaluation& evaluation);
+
 // The terminal and the page show the same tables. A table with nothing to say has no rows.
 TextTable draft_tokens_table(const Evaluation& evaluation);
 TextTable comparison_table(const Evaluation& evaluation);

@@ -5,11 +5,10 @@
 #include "eval/findings.h"
 #include "report/chart.h"
 #include "report/page.h"
+#include "text/unicode.h"
 
 namespace draftsmith {
 namespace {
-
-bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) == 0x80; }
 
 std::string position_chart(const Evaluation& evaluation) {
   std::vector<Line> lines;
@@ -41,12 +40,11 @@ std::string load_chart(const Evaluation& evaluation) {
 }
 
 TextTable context_table(const Evaluation& evaluation) {
-  TextTable table{{"acceptance length by context"}};
-  for (const DrafterResult& result : evaluation.results) table.header.push_back(result.drafter.name);
+  TextTable table = with_a_column_for_each_drafter("acceptance length by context", evaluation);
   for (size_t column = 1; const DrafterResult& result : evaluation.results) {
     for (const auto& [from, below, counts] : result.longest().acceptance.by_context) {
       table.set(std::format("{} to {} tokens", from, below - 1), column,
-                std::format("{:.2f} in {} passes", counts.length(), counts.passes));
+                std::format("{:.2f} in {}", counts.length(), counted(counts.passes, "pass")));
     }
     ++column;
   }
@@ -63,7 +61,7 @@ std::string coloured_answer(const Answer& answer, const Tokenizer& tokenizer) {
   std::vector<std::string> runs(1);  // Every second run is accepted.
   for (size_t index = 0; index < std::min(kMaxTokens, answer.tokens.size()); ++index) {
     for (const char byte : tokenizer.decode(std::span(answer.tokens).subspan(index, 1))) {
-      if (!continues_character(byte) && is_accepted.at(index) != (runs.size() % 2 == 0)) runs.emplace_back();
+      if (!is_continuation(byte) && is_accepted.at(index) != (runs.size() % 2 == 0)) runs.emplace_back();
       runs.back() += byte;
     }
   }
@@ -75,10 +73,8 @@ std::string coloured_answer(const Answer& answer, const Tokenizer& tokenizer) {
 
 std::string end_of_question(const Prompt& prompt, const Tokenizer& tokenizer) {
   constexpr size_t kMaxBytes = 400;
-  std::string text =
-      prompt.conversation ? prompt.conversation->messages.back().content : tokenizer.decode(prompt.tokens);
-  if (text.size() <= kMaxBytes) return text;
-  return "… " + std::string(std::find_if_not(text.end() - kMaxBytes, text.end(), continues_character), text.end());
+  return end_of(prompt.conversation ? prompt.conversation->messages.back().content : tokenizer.decode(prompt.tokens),
+                kMaxBytes);
 }
 
 void add_examples(Page& page, const Candidate& shown, const ExampleTexts& texts) {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "eval/findings.h"
-#include "io/files.h"
+#include "text/unicode.h"
 
 namespace draftsmith {
 namespace {
@@ -17,19 +17,13 @@ std::string with_interval(const Estimate& estimate, bool shows_sign = false) {
                      number(estimate.interval->second));
 }
 
-// A path differs from its neighbours at its end, so that is kept.
-std::string shortened(const std::string& name) {
-  constexpr size_t kMaxBytes = 60;
-  return name.size() > kMaxBytes ? "..." + as_valid_utf8(name.substr(name.size() - kMaxBytes)) : name;
-}
+}  // namespace
 
 TextTable with_a_column_for_each_drafter(std::string corner, const Evaluation& evaluation) {
   TextTable table{{std::move(corner)}};
   for (const DrafterResult& result : evaluation.results) table.header.push_back(result.drafter.name);
   return table;
 }
-
-}  // namespace
 
 TextTable draft_tokens_table(const Evaluation& evaluation) {
   TextTable table = with_a_column_for_each_drafter("acceptance length with", evaluation);
@@ -40,7 +34,7 @@ TextTable draft_tokens_table(const Evaluation& evaluation) {
   for (const int32_t count : counts) {
     for (size_t column = 1; const DrafterResult& result : evaluation.results) {
       if (const Trial* trial = result.with(count)) {
-        table.set(std::format("{} draft token{}", count, count == 1 ? "" : "s"), column,
+        table.set(counted(count, "draft token"), column,
                   with_interval({trial->acceptance.total.length(), trial->acceptance.interval}));
       }
       ++column;
@@ -59,6 +53,8 @@ TextTable comparison_table(const Evaluation& evaluation) {
 
 TextTable slice_table(const Evaluation& evaluation) {
   constexpr size_t kMaxShown = 20;
+  // A long name keeps its end, which is where a path differs from its neighbours.
+  constexpr size_t kMaxNameBytes = 60;
   TextTable table = with_a_column_for_each_drafter("acceptance length by slice", evaluation);
   for (const auto& [kind, member] :
        {std::pair<std::string, std::vector<Slice> DrafterResult::*>{"part", &DrafterResult::by_part},
@@ -69,8 +65,8 @@ TextTable slice_table(const Evaluation& evaluation) {
       // A single slice only repeats the total.
       const size_t shown = slices.size() > 1 || member == &DrafterResult::by_field ? slices.size() : 0;
       for (const Slice& slice : std::span(slices).first(std::min(shown, kMaxShown))) {
-        table.set(std::format("{}: {}", kind, shortened(slice.name)), column,
-                  std::format("{} in {} passes", with_interval(slice.length), slice.passes));
+        table.set(std::format("{}: {}", kind, end_of(slice.name, kMaxNameBytes)), column,
+                  std::format("{} in {}", with_interval(slice.length), counted(slice.passes, "pass")));
       }
       if (shown > kMaxShown) table.set(kind + ": others", column, std::format("{} more in --json", shown - kMaxShown));
       ++column;
@@ -95,19 +91,19 @@ TextTable load_table(const Evaluation& evaluation) {
 }
 
 std::string method_sentence(const Evaluation& evaluation) {
-  return std::format("{} prompts, {}{}, batch {}, {} on {}", evaluation.prompts(), evaluation.sampling.to_text(),
-                     evaluation.samples_drafts ? ", sampled drafts" : "", evaluation.batch, evaluation.precision,
-                     evaluation.device);
+  return std::format("{}, {}{}, batch {}, {} on {}", counted(evaluation.prompts(), "prompt"),
+                     evaluation.sampling.to_text(), evaluation.samples_drafts ? ", sampled drafts" : "",
+                     evaluation.batch, evaluation.precision, evaluation.device);
 }
 
 std::vector<std::string> server_sentences(const ServerTrial& server, const ServerGap* gap) {
   const ServerCounters& counters = server.counters;
-  std::vector sentences{std::format(
-      "{} has an acceptance length of {:.3f} with {}{} draft tokens, in {:.0f} passes for {} prompts, by its {}. It "
-      "gave "
-      "{:.1f} tokens/s, prefills included.",
-      counters.server, counters.acceptance_length(), server.may_draft_more ? "at least " : "", server.draft_tokens,
-      counters.passes, server.prompts(), server.is_from_replies ? "replies" : "metrics", server.tokens_per_second)};
+  std::vector sentences{
+      std::format("{} has an acceptance length of {:.3f} with {}{}, in {:.0f} passes for {}, by its {}. "
+                  "It gave {:.1f} tokens/s, prefills included.",
+                  counters.server, counters.acceptance_length(), server.may_draft_more ? "at least " : "",
+                  counted(server.draft_tokens, "draft token"), counters.passes, counted(server.prompts(), "prompt"),
+                  server.is_from_replies ? "replies" : "metrics", server.tokens_per_second)};
   if (server.other_tokens > 0) {
     sentences.push_back(
         std::format("The server also generated {} tokens for other clients meanwhile, which {}.", server.other_tokens,

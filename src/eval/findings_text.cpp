@@ -10,8 +10,7 @@ std::string percent(double share) { return std::format("{:.1f}%", 100 * share); 
 
 // Describes each drafter's longest trial.
 TextTable overview_table(const Evaluation& evaluation) {
-  TextTable table{{"drafter"}};
-  for (const DrafterResult& result : evaluation.results) table.header.push_back(result.drafter.name);
+  TextTable table = with_a_column_for_each_drafter("drafter", evaluation);
   const auto add_rows = [&](const auto& add) {
     for (size_t column = 1; const DrafterResult& result : evaluation.results) {
       add(result.longest(), [&](const std::string& row, const std::string& text) { table.set(row, column, text); });
@@ -40,7 +39,7 @@ TextTable overview_table(const Evaluation& evaluation) {
   add_rows([](const Trial& trial, const auto& set) {
     for (const auto& [from, below, counts] : trial.acceptance.by_context) {
       set(std::format("after {} to {} tokens", from, below - 1),
-          std::format("{:.2f} in {} passes", counts.length(), counts.passes));
+          std::format("{:.2f} in {}", counts.length(), counted(counts.passes, "pass")));
     }
   });
   return table;

@@ -127,7 +127,7 @@ std::vector<Prompt> read_prompts(const EvalSettings& settings, const ChatModel* 
   if (settings.sample && std::ssize(prompts) < *settings.sample)
     log.info(
         std::format("data: --sample is {}, and all the {} usable rows are taken", *settings.sample, prompts.size()));
-  if (skips.count() > 0) log.info(std::format("data: {} prompts, {}", prompts.size(), skips.summary()));
+  if (skips.count() > 0) log.info(std::format("data: {}, {}", counted(std::ssize(prompts), "prompt"), skips.summary()));
   if (std::ranges::count(prompts, kNoGroup, &Prompt::group) == std::ssize(prompts)) {
     throw UserError("--by", std::format("none of the {} rows has the field '{}'", prompts.size(), settings.by),
                     "name a field of the rows, with dots for one inside an object, such as metadata.task");

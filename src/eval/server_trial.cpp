@@ -4,10 +4,10 @@
 #include <atomic>
 #include <cmath>
 #include <format>
-#include <future>
 #include <thread>
 
 #include "core/stopwatch.h"
+#include "core/threads.h"
 #include "data/rows.h"
 #include "regenerate/requests.h"
 #include "text/unicode.h"
@@ -38,7 +38,7 @@ std::vector<jinja::Value> ask_all(const EvalSettings& settings, std::span<const 
   std::vector<jinja::Value> replies(prompts.size());
   std::atomic<size_t> next = 0;
   std::atomic<bool> has_failed = false;
-  const auto work = [&] {
+  run_on_threads(std::min(settings.batch.value_or(1), std::ssize(prompts)), has_failed, [&](int64_t) {
     ServerConnection server(settings.endpoint, log, [&] { return has_failed.load(); });
     for (size_t index = next++; index < prompts.size() && !has_failed; index = next++) {
       log.progress(std::format("the server: prompt {} of {}", index + 1, prompts.size()));
@@ -49,18 +49,7 @@ std::vector<jinja::Value> ask_all(const EvalSettings& settings, std::span<const 
       });
       if (skip) warn_of_skip(std::format("prompt {}", index + 1), *skip, log);
     }
-  };
-  std::vector<std::future<void>> workers(std::min<size_t>(settings.batch.value_or(1), prompts.size()));
-  for (std::future<void>& worker : workers) {
-    worker = std::async(std::launch::async, [&] {
-      try {
-        work();
-      } catch (...) {
-        if (!has_failed.exchange(true)) throw;
-      }
-    });
-  }
-  for (std::future<void>& worker : workers) worker.get();
+  });
   return replies;
 }
 
@@ -83,7 +72,8 @@ int64_t count_in(const jinja::Value& value) { return value.is_integral() ? value
 
 ServerTrial ServerTrial::run(const EvalSettings& settings, std::span<const Prompt> prompts, Log& log) {
   const EndpointSettings& endpoint = settings.endpoint;
-  log.info(std::format("sending {} prompts to {} at {}", prompts.size(), excerpt(endpoint.model), endpoint.url));
+  log.info(std::format("sending {} to {} at {}", counted(std::ssize(prompts), "prompt"), excerpt(endpoint.model),
+                       endpoint.url));
   ServerConnection server(endpoint, log, [] { return false; });
   const std::optional<ServerCounters> before = ServerCounters::from_metrics(server.metrics());
   const Stopwatch watch;

@@ -4,8 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/stopwatch.h"
-
 namespace draftsmith {
 namespace {
 
@@ -51,13 +49,7 @@ std::vector<StepTime> time_steps(Target& target, Proposer* proposer, Generator::
   std::vector<StepTime> times;
   for (const int32_t count : counts) {
     generator.limit_draft_tokens(count);
-    std::vector<double> seconds;
-    for (int64_t step = -kWarmUpSteps; step < steps; ++step) {
-      const Stopwatch watch;
-      generator.advance();
-      if (step >= 0) seconds.push_back(watch.seconds());
-    }
-    times.push_back(mean_of_steps(seconds));
+    times.push_back(mean_of_steps(generator.time_steps(kWarmUpSteps, steps)));
   }
   return generator.preemptions() == 0 ? times : std::vector<StepTime>();
 }

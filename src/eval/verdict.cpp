@@ -9,6 +9,17 @@ namespace {
 
 using Outcome = Recommendation::Outcome;
 
+std::string requests_at_once(int64_t concurrency) {
+  return concurrency == 1 ? "one request at a time" : std::format("{} requests at once", concurrency);
+}
+
+std::string times_as_fast(const Estimate& ratio, const Candidate& other) {
+  return std::format("{:.2f} times as fast as {} ({})", ratio.value, other.to_text(),
+                     ratio.interval
+                         ? std::format("95% interval {:.2f} to {:.2f}", ratio.interval->first, ratio.interval->second)
+                         : "too few prompts for an interval");
+}
+
 // Returns the fastest candidate that `counts` accepts. A tie goes to the earlier one.
 std::optional<Candidate> fastest_of(std::span<const Candidate> candidates, int64_t concurrency,
                                     const std::function<bool(const Candidate&)>& counts) {
@@ -111,17 +122,6 @@ std::optional<Recommendation> recommend(const Evaluation& evaluation, const Serv
 }
 
 }  // namespace
-
-std::string requests_at_once(int64_t concurrency) {
-  return concurrency == 1 ? "one request at a time" : std::format("{} requests at once", concurrency);
-}
-
-std::string times_as_fast(const Estimate& ratio, const Candidate& other) {
-  return std::format("{:.2f} times as fast as {} ({})", ratio.value, other.to_text(),
-                     ratio.interval
-                         ? std::format("95% interval {:.2f} to {:.2f}", ratio.interval->first, ratio.interval->second)
-                         : "too few prompts for an interval");
-}
 
 Verdict Verdict::of(const Evaluation& evaluation, const ServedTarget& target) {
   Verdict verdict;

@@ -33,8 +33,4 @@ struct Verdict {
   std::string commands() const;
 };
 
-// Returns a text such as "2.10 times as fast as X (95% interval 1.95 to 2.26)".
-std::string times_as_fast(const Estimate& ratio, const Candidate& other);
-std::string requests_at_once(int64_t concurrency);
-
 }  // namespace draftsmith

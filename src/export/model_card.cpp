@@ -61,7 +61,7 @@ std::string decoding_item(const DecodingReport& report) {
   std::string text = std::format("- **{:.2f}** in decoding", report.acceptance_length);
   if (!report.interval.empty())
     text += std::format(" (95% interval {:.2f} to {:.2f})", report.interval[0], report.interval[1]);
-  text += std::format(", on {} prompts at temperature {:g}\n", report.prompts, report.temperature);
+  text += std::format(", on {} at temperature {:g}\n", counted(report.prompts, "prompt"), report.temperature);
   if (!report.per_position.empty()) {
     text += std::format("  - Accepted, by position: {}\n",
                         listed(report.per_position, [](double share) { return std::format("{:.0f}%", 100 * share); }));

@@ -21,7 +21,7 @@ Json parse_json(std::string_view text, std::string_view where);
 
 // Serialises JSON. Bytes that are not UTF-8, which a path may hold, become U+FFFD.
 std::string json_text(const Json& json, int indent = -1);
-// Replaces such bytes in plain text.
+// Replaces each byte that is not UTF-8 with U+FFFD.
 std::string as_valid_utf8(std::string_view text);
 
 // All of these throw a UserError that names the file if it is missing, unreadable, a Git LFS pointer or not JSON, or if

@@ -46,6 +46,23 @@ Json content_fingerprints(const Job& job) {
   return contents;
 }
 
+// Returns the recipe that gives one of these flags its earlier value, or an empty text.
+std::string recipe_behind(const Identity& earlier, std::span<const std::string> flags) {
+  TrainSettings defaults;
+  SettingTable table = table_of(defaults);
+  const Identity values = table.with_implied_values(earlier);
+  for (const std::string& recipe : table.at("recipe").choices) {
+    table.apply_recipe(recipe);
+    const auto is_from_recipe = [&](const std::string& flag) {
+      const auto row = std::ranges::find(table.rows(), flag, &Setting::flag);
+      return row != table.rows().end() && row->by_recipe.contains(recipe) && values.contains(flag) &&
+             setting_text(row->value()) == values.at(flag);
+    };
+    if (std::ranges::any_of(flags, is_from_recipe)) return recipe;
+  }
+  return "";
+}
+
 }  // namespace
 
 std::string describe_feature_target(const TrainSettings& settings, const Job& job) {
@@ -112,9 +129,11 @@ bool check_changes(const Identity& earlier, const Identity& now, const TrainSett
     can_allow = can_allow && std::ranges::count(table.changeable_flags(), flag) > 0;
   }
   if (!refused.empty()) {
+    const std::string recipe = settings.recipe.empty() ? recipe_behind(earlier, to_allow) : "";
     throw UserError(settings.out.string(), "holds a run with other settings:" + refused,
                     std::format("resume it with the earlier values, as in its config.toml unless you have edited "
-                                "that{}; or choose another --out",
+                                "that{}{}; or choose another --out",
+                                recipe.empty() ? "" : std::format(" (it may have had --recipe {})", recipe),
                                 can_allow ? std::format("; or pass --allow-change {} to go on with the new ones",
                                                         join(to_allow, ","))
                                           : ""));

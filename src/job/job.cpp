@@ -5,8 +5,8 @@
 #include <cmath>
 #include <format>
 #include <nlohmann/json.hpp>
-
 #include <numeric>
+
 #include "data/mask_token.h"
 #include "data/text_files.h"
 #include "io/files.h"
@@ -108,6 +108,10 @@ Job Job::read_configs(const TrainSettings& settings, const HubSettings& hub, Log
     if (job.features && choices.taps.empty()) choices.taps = job.features->taps;
     job.drafter = DrafterConfig::for_target(job.target, choices);
   } else {
+    if (settings.init == "mtp" && !is_present(settings.init)) {
+      throw UserError("--init mtp", "the target's MTP head can be evaluated, but not trained",
+                      "leave out --init, or name a drafter's folder or Hugging Face id");
+    }
     job.drafter = read_drafter_config(locate_model(settings.init, ModelFiles::kWithoutWeights, hub, log), job.target);
     job.drafter.refuse_other(settings.drafter, settings.mask_token, settings.init);
     job.init_config = job.drafter;

@@ -7,15 +7,15 @@
 namespace draftsmith {
 namespace {
 
-// Only the second of two spells counts, since kernels are tuned and a GPU reaches its power limit in the first.
+// The first of two rounds is a warm-up, in which kernels are tuned and a GPU reaches its power limit.
 template <typename Op>
 double runs_per_second(Device& device, const Op& op) {
-  const double spell = device.is_gpu() ? 0.4 : 0.04;
+  const double round_seconds = device.is_gpu() ? 0.4 : 0.04;
   device.reserve_arena(device.measure([&] { device.run(op); }).arena_bytes);
   double rate = 0;
   for (int round = 0; round < 2; ++round) {
     const Stopwatch watch;
-    for (double runs = 0; watch.seconds() < spell; rate = runs / watch.seconds()) {
+    for (double runs = 0; watch.seconds() < round_seconds; rate = runs / watch.seconds()) {
       for (int queued = 0; queued < (device.is_gpu() ? 16 : 1); ++queued, ++runs) device.run(op);
       device.record()->wait();
     }

@@ -5,10 +5,11 @@
 namespace draftsmith {
 namespace {
 
-// These three are fitted to the steps in docs/performance.md. The first stands for the kernels between the matmuls,
-// which are bound by memory: it is their traffic for each byte that a matmul reads or writes.
+// The next three constants were chosen so that the estimate matches the measured steps in docs/performance.md.
+// The memory-bound kernels between the matmuls move this many bytes for each byte of the matmuls' activations.
 constexpr double kTrafficPerByte = 2.5;
 constexpr double kUpdateBytesPerWeight = 32;
+// The drafter's attention, forward and backward, takes as long as this many forward passes at the full matmul rate.
 constexpr double kAttentionForwardsPerStep = 5;
 // Validation has no backward pass, which is two thirds of the layers' work and half of the LM head's.
 constexpr double kForwardShare = 0.4;
@@ -48,7 +49,7 @@ TimeEstimate::TimeEstimate(Device& device, const RunShape& shape, const DeviceRa
   update_ = seconds_of([](RankState& state) { state.trainer.value().optimizer().dry_run_update(); }) +
             kUpdateBytesPerWeight * static_cast<double>(DrafterWeights::sizes(drafter_).total()) / rates.bytes;
 
-  // Attention takes two multiply-adds for each key and each value of a query.
+  // For each key, QKᵀ and PV each take two FLOPs in every dimension of the query.
   const int64_t layers = shape.stored ? 0 : shape.features().layers_needed(std::ssize(shape.target.layers));
   for (const LayerSpec& layer : std::span(shape.target.layers).first(layers)) {
     if (const auto* attention = std::get_if<AttentionSpec>(&layer.mixer))

@@ -1,8 +1,9 @@
 #include "regenerate/backlog.h"
 
 #include <format>
-#include <future>
+
 #include <nlohmann/json.hpp>
+#include "core/threads.h"
 
 namespace draftsmith {
 
@@ -39,18 +40,7 @@ void Backlog::check_earlier_rows() {
 }
 
 void Backlog::work_on_threads(int64_t threads, const std::function<void(int64_t)>& work) {
-  std::vector<std::future<void>> workers;
-  workers.reserve(threads);
-  for (int64_t index = 0; index < threads; ++index) {
-    workers.push_back(std::async(std::launch::async, [&, index] {
-      try {
-        work(index);
-      } catch (...) {
-        if (!abandoned_.exchange(true)) throw;
-      }
-    }));
-  }
-  for (std::future<void>& worker : workers) worker.get();
+  run_on_threads(threads, abandoned_, work);
 }
 
 void Backlog::require_same(const std::string& name, const std::string& value) {

@@ -14,7 +14,6 @@ namespace draftsmith {
 namespace {
 
 bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
-bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
 const utf8proc_uint8_t* bytes_of(std::string_view text) { return reinterpret_cast<const uint8_t*>(text.data()); }
 
 }  // namespace
@@ -41,6 +40,11 @@ Character last_character(std::string_view text) {
   size_t start = text.size() - 1;
   while (start > 0 && is_continuation(text[start])) --start;
   return first_character(text.substr(start));
+}
+
+std::string end_of(std::string_view text, size_t max_bytes) {
+  if (text.size() <= max_bytes) return std::string(text);
+  return "..." + std::string(std::find_if_not(text.end() - max_bytes, text.end(), is_continuation), text.end());
 }
 
 size_t count_characters(std::string_view text) { return text.size() - std::ranges::count_if(text, is_continuation); }

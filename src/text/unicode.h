@@ -7,6 +7,9 @@
 namespace draftsmith {
 
 bool is_valid_utf8(std::string_view text);
+inline bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
+// Returns a text that is longer than `max_bytes` as "..." and the whole characters at its end.
+std::string end_of(std::string_view text, size_t max_bytes);
 
 // Everything below requires valid UTF-8.
 

@@ -282,18 +282,6 @@ TEST(Greedy, StopsInsideABlock) {
   EXPECT_TRUE(model.answer({model.prompts[2]}, drafter.get(), {}, 11)[0].cut);
 }
 
-// Returns χ² of 4,000 answers of four tokens against the distribution that transformers gives, as a normal deviate.
-double sigmas_from_transformers(const TinyModel& model, const Texts& texts) {
-  std::vector<double> counts;
-  std::vector<double> shares;
-  for (const Json& continuation : model.expected["sampled"]["continuations"]) {
-    counts.push_back(std::ranges::count(texts, Tokens(continuation[0])));
-    shares.push_back(continuation[1]);
-  }
-  EXPECT_EQ(std::reduce(counts.begin(), counts.end()), 4000);
-  return chi_square_sigmas(counts, shares);
-}
-
 Generator::Settings sampling_of(const TinyModel& model, bool samples_drafts) {
   const Json& sampled = model.expected["sampled"];
   return {.batch = 64,
@@ -311,7 +299,7 @@ TEST(Sampled, SpeculativeAnswersFollowTheDistributionThatTransformersGives) {
     EXPECT_GT(AcceptanceStatistics::of(answers, 4).by_position[0], 0.1);
 
     const Texts texts = texts_of(answers);
-    EXPECT_LT(sigmas_from_transformers(model, texts), 4) << name;
+    EXPECT_LT(continuation_sigmas(texts, model.expected["sampled"]["continuations"]), 4) << name;
     EXPECT_EQ(texts_of(model.answer(Texts(200, model.prompts[1]), nullptr, settings, 4)),
               Texts(texts.begin(), texts.begin() + 200));
   }
@@ -329,7 +317,7 @@ TEST(Sampled, DraftsOfEveryArchitectureKeepThatDistribution) {
     const std::vector<Answer> answers = model.answer(prompts, drafter.get(), sampling_of(model, true), 4);
     EXPECT_GT(AcceptanceStatistics::of(answers, 5).by_position[1], 0.03) << arch;
     const Texts texts = texts_of(answers);
-    EXPECT_LT(sigmas_from_transformers(model, texts), 4) << arch;
+    EXPECT_LT(continuation_sigmas(texts, model.expected["sampled"]["continuations"]), 4) << arch;
     EXPECT_NE(Texts(texts.begin(), texts.begin() + 16), plain) << arch;
   }
 }

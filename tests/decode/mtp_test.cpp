@@ -72,13 +72,8 @@ TEST_P(Mtp, DraftsAsPyTorchDoes) {
     for (int64_t prompt = 0; prompt < 4; ++prompt) {
       std::vector<int32_t> text = model.generated["prompts"][prompt];
       for (int64_t written = 1; written < 40; ++written, ++compared) {
-        Sequence sequence{.tokens = text, .cached = {.pages = {1, 0}}};
-        passes.prefill_and_decode(std::vector<const Sequence*>{&sequence}, {}, 0);
-        sequence.cached.sequence_slot.length = sequence.cached.sequence_slot.state_length = std::ssize(text);
-        sequence.tokens.push_back(text.emplace_back(model.generated["greedy"][prompt][written - 1]));
-        const std::vector<int32_t> given =
-            passes.decode_step(std::vector<const Sequence*>{&sequence}, kMtpDrafts).given;
-        same += std::ranges::equal(std::span(given).subspan(1), model.drafts_after(prompt, written)) ? 1 : 0;
+        text.push_back(model.generated["greedy"][prompt][written - 1]);
+        same += std::ranges::equal(drafts_after(passes, text, kMtpDrafts), model.drafts_after(prompt, written)) ? 1 : 0;
       }
     }
     EXPECT_GE(same / compared, device().is_gpu() ? 0.8 : 1) << name;
@@ -109,25 +104,18 @@ TEST(MtpInABatch, SampledDraftsKeepTheDistributionThatTransformersGives) {
   const auto cpu = open_cpu();
   ModelWithHead model(*cpu, "qwen3_5");
   const Json& sampled = model.generated["sampled"];
-  std::map<std::vector<int32_t>, double> by_text;
+  std::vector<std::vector<int32_t>> texts;
   int64_t accepted = 0;
   for (const Answer& answer : model.answer(std::vector(4000, std::vector<int32_t>(model.generated["prompts"][1])),
                                            {.batch = 64,
                                             .sampling = {sampled["temperature"], sampled["top_k"], sampled["top_p"]},
                                             .samples_drafts = true},
                                            4)) {
-    ++by_text[answer.tokens];
+    texts.push_back(answer.tokens);
     accepted += answer.passes.front().accepted;
   }
-  std::vector<double> counts;
-  std::vector<double> shares;
-  for (const Json& continuation : sampled["continuations"]) {
-    counts.push_back(by_text[continuation[0]]);
-    shares.push_back(continuation[1]);
-  }
   EXPECT_GT(accepted, 200);
-  EXPECT_EQ(std::reduce(counts.begin(), counts.end()), 4000);
-  EXPECT_LT(chi_square_sigmas(counts, shares), 4);
+  EXPECT_LT(continuation_sigmas(texts, sampled["continuations"]), 4);
 }
 
 }  // namespace

@@ -106,7 +106,6 @@ TEST_F(Eval, NamesWhyThereIsNoMtpHeadAndGoesOnWithoutABrokenOne) {
   for (const auto& [model, cause] :
        {std::pair("qwen3", "a qwen3 model has no MTP head"), {"qwen3_5_text", "hold no MTP head"}}) {
     const Project other(model);
-    other.edit("config.json", "/max_position_embeddings", 4096);
     EXPECT_THAT(
         other.call(Words{"eval", "--target", other.target(), "--data",
                          other.folder.write("ids.jsonl", R"({"input_ids": [5, 6, 7], "loss_mask": [0, 0, 1]})")} +
@@ -172,7 +171,7 @@ TEST_F(Eval, WritesAReportInWhichUsersTextStaysTextOrIsLeftOut) {
   for (const std::string& bad : {data, of_training, project_.target().string(), data + "/below.html"}) {
     const Outcome refused = eval(flags + Words{bad});
     EXPECT_THAT(refused, Ends(2, bad));
-    EXPECT_THAT(refused.log, ::testing::Not(Says("decoding 1 prompts")));
+    EXPECT_THAT(refused.log, ::testing::Not(Says("decoding 1 prompt")));
   }
   EXPECT_THAT(read_text_file(data), Says("secret"));
 }
@@ -206,7 +205,7 @@ TEST_P(Commands, RegenerateTrainEvalAndBenchmark) {
   ASSERT_THAT(made, Ends(0));
   EXPECT_EQ(Json::parse(made.out)["written"], 24);
 
-  ASSERT_THAT(project.train(Words{"--data", own, "--eval-prompts", "1"} + machine), Ends(0, "1 prompts, greedy"));
+  ASSERT_THAT(project.train(Words{"--data", own, "--eval-prompts", "1"} + machine), Ends(0, "1 prompt, greedy"));
   const Outcome measured = project.call(Words{"eval", "--data", own, "--drafter", project.folder / "run/drafter",
                                               "--max-new-tokens", "9", "--limit", "4", "--temperature", "1"} +
                                         common);

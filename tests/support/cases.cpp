@@ -1,11 +1,13 @@
 #include "support/cases.h"
 
 #include <algorithm>
+#include <format>
 #include <iostream>
 
 #include "backend/open_device.h"
 #include "features/online_features.h"
 #include "model/drafter/files.h"
+#include "support/back_ends.h"
 #include "train/trainer.h"
 
 namespace draftsmith::testing {
@@ -89,6 +91,28 @@ Gradients drafter_gradients(Device& device, const Precision& precision, const st
     result.shapes[part.name] = part.shape;
   }
   return result;
+}
+
+std::map<std::string, double> Gradients::errors_against(const TensorFiles& files, const std::string& prefix) const {
+  std::map<std::string, std::vector<float>> all = by_name;
+  all["loss"] = {loss};
+  std::map<std::string, double> errors;
+  for (const auto& [name, values] : all) {
+    if (const std::string stored = std::format("{}.{}", prefix, name); files.find(stored) != nullptr)
+      errors[name] = relative_error(values, read_values<float>(files, stored));
+  }
+  return errors;
+}
+
+std::vector<int32_t> drafts_after(DecodingPasses& passes, std::span<const int32_t> text, int32_t draft_tokens) {
+  Sequence sequence{.tokens = {text.begin(), text.end() - 1}, .cached = {.pages = {1, 0}}};
+  const std::vector<const Sequence*> alone{&sequence};
+  passes.prefill_and_decode(alone, {}, 0);
+  ops::SequenceSlot& slot = sequence.cached.sequence_slot;
+  slot.length = slot.state_length = static_cast<int32_t>(sequence.tokens.size());
+  sequence.tokens.push_back(text.back());
+  const std::vector<int32_t> given = passes.decode_step(alone, draft_tokens).given;
+  return {given.begin() + 1, given.end()};
 }
 
 }  // namespace draftsmith::testing

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "data/batch.h"
+#include "decode/passes.h"
 #include "io/safetensors.h"
 #include "model/precision.h"
 #include "train/objective.h"
@@ -37,10 +38,16 @@ struct Gradients {
   float loss = 0;
   std::map<std::string, std::vector<float>> by_name;
   std::map<std::string, std::vector<int64_t>> shapes;
+
+  // Returns the relative error of the loss and of each gradient that an oracle stored under `prefix`, by name.
+  std::map<std::string, double> errors_against(const TensorFiles& files, const std::string& prefix) const;
 };
 
 Gradients drafter_gradients(Device& device, const Precision& precision, const std::filesystem::path& target,
                             const std::filesystem::path& drafter, std::span<const Batch> micro_batches, float noise = 0,
                             const Objective& objective = {});
+
+// Prefills a text of at most two pages, and returns the drafts for which its last token is the anchor.
+std::vector<int32_t> drafts_after(DecodingPasses& passes, std::span<const int32_t> text, int32_t draft_tokens);
 
 }  // namespace draftsmith::testing

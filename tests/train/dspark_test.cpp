@@ -1,6 +1,4 @@
 // These tests compare with what the speculators package computed for tests/oracle/dspark_fixtures.py.
-#include <format>
-
 #include "decode/passes.h"
 #include "io/files.h"
 #include "model/drafter/files.h"
@@ -21,17 +19,11 @@ TEST(Dspark, LossAndGradientsMatchSpeculators) {
   for (const auto& [name, tensors] : {std::pair("from_anchor", 1 + 3 + 11 + 4), {"after_anchor", 1 + 3}}) {
     // The same batch twice has the same mean, and its second gradients are accumulated.
     for (const size_t copies : {1, 2}) {
-      Gradients result = drafter_gradients(*cpu, Precision::named("fp32", *cpu), fixture("models/qwen3"),
-                                           fixture("dspark") / name, std::vector(copies, batch), 0, kDeepSpecLoss);
-      result.by_name["loss"] = {result.loss};
-      int compared = 0;
-      for (const auto& [tensor, values] : result.by_name) {
-        const std::string stored = std::format("{}.{}", name, tensor);
-        if (files.find(stored) == nullptr) continue;
-        ++compared;
-        EXPECT_LE(relative_error(values, read_values<float>(files, stored)), 1e-4) << stored;
-      }
-      EXPECT_EQ(compared, tensors);
+      const auto errors = drafter_gradients(*cpu, Precision::named("fp32", *cpu), fixture("models/qwen3"),
+                                            fixture("dspark") / name, std::vector(copies, batch), 0, kDeepSpecLoss)
+                              .errors_against(files, name);
+      EXPECT_THAT(errors, ::testing::Each(::testing::Pair(::testing::_, ::testing::Le(1e-4)))) << name;
+      EXPECT_EQ(errors.size(), tensors);
     }
   }
 }
@@ -51,13 +43,8 @@ TEST(Dspark, DraftsAsSpeculatorsMarkovHeadDoes) {
     ASSERT_EQ(drafter.max_draft_tokens(), 7);
     DecodingPasses passes(*cpu, target, &drafter, {}, {.length = 128});
     for (size_t block = 0; block < batch.anchors.size(); block += 9) {
-      const int32_t anchor = batch.anchors[block];
-      Sequence sequence{.tokens = {batch.tokens.begin(), batch.tokens.begin() + anchor}, .cached = {.pages = {0, 1}}};
-      passes.prefill_and_decode(std::vector<const Sequence*>{&sequence}, {}, 0);
-      sequence.cached.sequence_slot.length = sequence.cached.sequence_slot.state_length = anchor;
-      sequence.tokens.push_back(batch.tokens[anchor]);
-      const std::vector<int32_t> given = passes.decode_step(std::vector<const Sequence*>{&sequence}, 7).given;
-      EXPECT_THAT(std::span(given).subspan(1), ::testing::ElementsAreArray(&expected[block * 7], 7)) << name;
+      const auto text = std::span(batch.tokens).first(batch.anchors[block] + 1);
+      EXPECT_THAT(drafts_after(passes, text, 7), ::testing::ElementsAreArray(&expected[block * 7], 7)) << name;
     }
   }
 }

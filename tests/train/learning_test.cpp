@@ -41,17 +41,12 @@ TEST_P(Learning, EveryObjectiveOnDflash2MatchesAutograd) {
   for (const auto& [name, objective] : objectives) {
     for (const Precision& precision : every_precision(device())) {
       const double limit = precision.name == "fp32" ? 1e-4 : 2 * read_values<float>(files, name + ".bf16_error")[0];
-      Gradients result = drafter_gradients(device(), precision, fixture("models/qwen3_5"), fixture("learning"),
-                                           {&batch, 1}, 0, objective);
-      result.by_name["loss"] = {result.loss};
-      int compared = 0;
-      for (const auto& [tensor, values] : result.by_name) {
-        const std::string stored = std::format("{}.{}", name, tensor);
-        if (files.find(stored) == nullptr) continue;
-        ++compared;
-        EXPECT_LE(relative_error(values, read_values<float>(files, stored)), limit) << stored << ", " << precision.name;
-      }
-      EXPECT_EQ(compared, name == "ce" ? 1 + 6 + 2 * 15 : 3);
+      const auto errors = drafter_gradients(device(), precision, fixture("models/qwen3_5"), fixture("learning"),
+                                            {&batch, 1}, 0, objective)
+                              .errors_against(files, name);
+      EXPECT_THAT(errors, ::testing::Each(::testing::Pair(::testing::_, ::testing::Le(limit))))
+          << name << ", " << precision.name;
+      EXPECT_EQ(errors.size(), name == "ce" ? 1 + 6 + 2 * 15 : 3);
     }
   }
 }
@@ -130,13 +125,8 @@ TEST(Dflash2, DraftsAsThePackageDoes) {
   for (size_t block = 0; block < batch.anchors.size(); ++block) {
     const int32_t anchor = batch.anchors[block];
     if (batch.positions[anchor] == 0) continue;
-    const auto end = batch.tokens.begin() + anchor;
-    Sequence sequence{.tokens = {end - batch.positions[anchor], end}, .cached = {.pages = {0, 1}}};
-    passes.prefill_and_decode(std::vector<const Sequence*>{&sequence}, {}, 0);
-    sequence.cached.sequence_slot.length = sequence.cached.sequence_slot.state_length = batch.positions[anchor];
-    sequence.tokens.push_back(*end);
-    const std::vector<int32_t> given = passes.decode_step(std::vector<const Sequence*>{&sequence}, 15).given;
-    EXPECT_THAT(std::span(given).subspan(1), ::testing::ElementsAreArray(&expected[block * 15], 15));
+    const auto text = std::span(batch.tokens).first(anchor + 1).last(batch.positions[anchor] + 1);
+    EXPECT_THAT(drafts_after(passes, text, 15), ::testing::ElementsAreArray(&expected[block * 15], 15));
   }
 }
 

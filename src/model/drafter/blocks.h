@@ -30,10 +30,11 @@ struct Blocks {
 std::vector<ops::KeySpans> block_spans(const Batch& batch, std::span<const int32_t> anchors,
                                        const DrafterConfig& config, DrafterLayerType type);
 
-// These two take DrafterConfig::tokens_per_pass() as the block's size, and count the draft tokens' positions from 1.
 // Returns a block position's loss weight, exp(−(position − 1) / γ), as in DFlash (Chen et al., 2026, arXiv:2602.06036).
 // The weight decays because a draft token is accepted only if all earlier ones in its block are.
+// `position` counts the draft tokens from 1, and `block_size` is DrafterConfig::tokens_per_pass().
 float position_weight(int64_t position, int64_t block_size);
+// Returns the sum of position_weight() over all the labels of a batch.
 double total_label_weight(const Batch& batch, int64_t block_size);
 
 }  // namespace draftsmith

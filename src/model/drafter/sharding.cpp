@@ -6,6 +6,7 @@
 namespace draftsmith {
 namespace {
 
+// A weight of one row, such as the confidence head's, is stored and updated with the norms.
 bool is_matrix(const WeightPart& part) { return part.shape.size() == 2 && part.shape.front() > 1; }
 
 int64_t offset_of(const Tensor& part, const Tensor& whole) { return part.row<float>() - whole.row<float>(); }

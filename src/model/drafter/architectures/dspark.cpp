@@ -123,6 +123,7 @@ class Dspark final : public DrafterArchitecture {
     Tensor confidence =
         builder.small_tensor("weight", {1, config.hidden + (shape_.confidence_reads_markov ? shape_.rank : 0)}, 0);
     builder.small_tensor("bias", {1}, 0);
+    // The bias is allocated right after the weight, and ConfidenceLoss reads both as one row.
     confidence.stride = confidence.cols += ops::ConfidenceLoss::kBiasWidth;
     weights.push_back(confidence);
     return weights;
