@@ -92,10 +92,13 @@ void ChatFormat::learn_markers() {
   const Value answer = template_message({.role = Role::kAssistant, .content = kAnswer});
   std::string bare;
   std::string prompt;
+  std::string without_thinking;
   std::string exchange;
   try {
     bare = template_.render({.messages = Value::list({question})});
     prompt = template_.render({.messages = Value::list({question}), .add_generation_prompt = true});
+    without_thinking =
+        template_.render({.messages = Value::list({question}), .add_generation_prompt = true, .thinking = false});
     exchange = template_.render({.messages = Value::list({question, answer})});
   } catch (const jinja::TemplateError& error) {
     throw UserError(template_.origin() + ", line " + std::to_string(error.line),
@@ -107,6 +110,12 @@ void ChatFormat::learn_markers() {
   const std::string ending = after_last(exchange, kAnswer);
   end_marker_ = ending.substr(0, marker_size(ending));
   after_end_marker_ = ending.substr(end_marker_.size());
+
+  // Gemma 4 turns thinking off with an empty thought channel, which it prints in a prompt and never in an answer.
+  if (const std::string_view before_answer(exchange.data(), exchange.rfind(kAnswer));
+      !knows_think_tags_ && without_thinking.starts_with(before_answer))
+    only_in_prompt_ = without_thinking.substr(before_answer.size());
+  if (prompt.ends_with(only_in_prompt_)) prompt.resize(prompt.size() - only_in_prompt_.size());
 
   const size_t think_block = end_of_prompt(prompt).think_block;
   prompt_opens_think_ = think_block < prompt.size();
@@ -234,6 +243,9 @@ Turn ChatFormat::render_turn(const Conversation& conversation, const jinja::List
 
   if (whole.starts_with(turn.prompt) && !(thinks && strips_inline_reasoning_)) {
     turn.answer = whole.substr(turn.prompt.size());
+  } else if (std::string_view header = turn.prompt;
+             !only_in_prompt_.empty() && remove_suffix(header, only_in_prompt_) && whole.starts_with(header)) {
+    turn.answer = whole.substr(header.size());
   } else {
     // Some templates, such as DeepSeek-R1's, have the target think but never print a think block in a message.
     Message bare = message;
@@ -281,6 +293,8 @@ std::vector<Turn> ChatFormat::split_rendered(std::string_view text, Remarks& rem
     const std::string_view rest = text.substr(start);
     if (const size_t block = knows_think_tags_ ? empty_think_block(rest, false) : 0) {
       start += block;
+    } else if (!only_in_prompt_.empty() && rest.starts_with(only_in_prompt_)) {
+      start += only_in_prompt_.size();
     } else if (prompt_opens_think_ && rest.starts_with(kOpenThink)) {
       start += kOpenThink.size() + (rest.starts_with("<think>\n") ? 1 : 0);
     } else if (prompt_opens_think_) {

@@ -54,7 +54,8 @@ class ChatFormat {
                            Remarks& remarks) const;
 
   ChatTemplate template_;
-  std::string answer_header_;  // the generation prompt, without a think block
+  std::string answer_header_;   // the generation prompt, without a think block
+  std::string only_in_prompt_;  // what ends the prompt with thinking off, and is missing from a rendered answer
   std::string end_marker_;
   std::string after_end_marker_;
   bool prompt_opens_think_ = false;

@@ -160,7 +160,10 @@ bool SampleMaker::add_turn(Turn turn, std::vector<Sample>& samples, Progress& pr
   bool continues = !samples.empty() && turn.prompt.starts_with(progress.text);
   std::vector<int32_t> context;
   if (continues) {
-    const auto known = std::span(samples.back().tokens).subspan(progress.turn_token);
+    // The token before the last turn tells the encoder what that turn follows.
+    const size_t lead = std::min<size_t>(progress.turn_token, 1);
+    const auto known = std::span(samples.back().tokens).subspan(progress.turn_token - lead);
+    context.assign(known.begin(), known.begin() + static_cast<ptrdiff_t>(lead));
     encoder_.append(std::string_view(turn.prompt).substr(progress.turn_byte), context);
     continues = context.size() > known.size() && std::ranges::equal(known, std::span(context).first(known.size()));
     context.erase(context.begin(), continues ? context.begin() + std::ssize(known) : context.end());

@@ -12,7 +12,13 @@ namespace {
 
 using jinja::Value;
 
-enum GgufTokenType : int32_t { kNormalToken = 1, kControlToken = 3, kUserDefinedToken = 4, kUnusedToken = 5 };
+enum GgufTokenType : int32_t {
+  kNormalToken = 1,
+  kControlToken = 3,
+  kUserDefinedToken = 4,
+  kUnusedToken = 5,
+  kByteToken = 6
+};
 
 // Returns the steps of one part of tokenizer.json, which is either a single step or a list of steps under `key`.
 jinja::List steps_of(const Value& part, std::string_view key) {
@@ -42,7 +48,8 @@ void set_tokens(GgufFile& file, const Tokenizer& tokenizer, const Value& model, 
   for (int64_t id = 0; id < rows; ++id) texts[id] = std::format("[PAD{}]", id);
   for (const auto& [text, id] : model["vocab"].entries()) {
     texts.at(id.as_int()) = text;
-    types.at(id.as_int()) = kNormalToken;
+    const bool is_byte = model["byte_fallback"].truthy() && text.size() == 6 && text.starts_with("<0x");
+    types.at(id.as_int()) = is_byte ? kByteToken : kNormalToken;
   }
   for (const AddedToken& token : tokenizer.added_tokens()) {
     const bool is_marker = token.text.starts_with("<|") && token.text.ends_with("|>");
@@ -90,8 +97,9 @@ void set_gguf_vocabulary(GgufFile& file, const std::filesystem::path& model_fold
                     "use the tokenizer that was saved with the target");
   }
   const Value description = read_json_object(model_folder / "tokenizer.json");
-  file.set<std::string>("tokenizer.ggml.model", "gpt2");
-  file.set<std::string>("tokenizer.ggml.pre", pre_tokenizer_name(description));
+  const bool is_sentencepiece = description["model"]["byte_fallback"].truthy();
+  file.set<std::string>("tokenizer.ggml.model", is_sentencepiece ? "llama" : "gpt2");
+  file.set<std::string>("tokenizer.ggml.pre", is_sentencepiece ? "default" : pre_tokenizer_name(description));
   set_tokens(file, tokenizer, description["model"], rows);
   set_special_tokens(file, tokenizer, model_folder, rows);
   file.set<bool>("tokenizer.ggml.add_bos_token", starts_with_special_token(description));

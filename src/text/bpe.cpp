@@ -1,8 +1,10 @@
 #include "text/bpe.h"
 
+#include <format>
 #include <queue>
 
 #include "text/jinja/json.h"
+#include "text/normalizer.h"
 #include "text/unicode.h"
 
 namespace draftsmith {
@@ -45,25 +47,33 @@ int32_t read_token_id(const Value& id) {
   return static_cast<int32_t>(id.as_int());
 }
 
-Bpe::Bpe(const Value& model) : ignore_merges_(model["ignore_merges"].truthy()) {
+Bpe::Bpe(const Value& model)
+    : ignore_merges_(model["ignore_merges"].truthy()), byte_fallback_(model["byte_fallback"].truthy()) {
   if (model["type"].is_defined() && model["type"].text() != "BPE") jinja::unsupported(excerpt(model["type"].text()));
-  for (const char* option : {"dropout", "byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"}) {
+  for (const char* option : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     if (model[option].truthy()) jinja::unsupported(excerpt(option));
   }
   for (const auto& [spelling, number] : model["vocab"].entries()) {
     const int32_t id = read_token_id(number);
-    const std::optional<std::string> bytes = spelled_bytes(spelling);
-    if (bytes) ids_[*bytes] = id;
+    const std::optional<std::string> key = key_of(spelling);
+    if (key) ids_[*key] = id;
     if (static_cast<size_t>(id) >= tokens_.size()) tokens_.resize(id + 1);
-    tokens_[id] = bytes.value_or(spelling);
+    tokens_[id] = byte_fallback_ ? replace_all(spelling, kMetaspace, " ") : key.value_or(spelling);
   }
   for (int byte = 0; byte < 256; ++byte) {
-    byte_ids_[byte] = find(std::string(1, static_cast<char>(byte))).value_or(kNoToken);
-    if (byte_ids_[byte] == kNoToken && model["unk_token"].truthy()) {
+    const std::string alone(1, static_cast<char>(byte));
+    byte_ids_[byte] = find(byte_fallback_ ? std::format("<0x{:02X}>", byte) : alone).value_or(kNoToken);
+    if (byte_ids_[byte] != kNoToken) {
+      tokens_[byte_ids_[byte]] = alone;
+    } else if (model["unk_token"].truthy() && !find(alone)) {
       jinja::unsupported("an `unk_token` that stands in for missing bytes");
     }
   }
   read_merges(model["merges"].items());
+}
+
+std::optional<std::string> Bpe::key_of(std::string_view spelling) const {
+  return byte_fallback_ ? std::optional(std::string(spelling)) : spelled_bytes(spelling);
 }
 
 void Bpe::read_merges(const jinja::List& merges) {
@@ -74,11 +84,11 @@ void Bpe::read_merges(const jinja::List& merges) {
     std::optional<std::string> right;
     if (merge.is_string()) {
       const std::string_view both = merge.text();
-      left = spelled_bytes(both.substr(0, both.find(' ')));
-      right = spelled_bytes(both.substr(both.find(' ') + 1));
+      left = key_of(both.substr(0, both.find(' ')));
+      right = key_of(both.substr(both.find(' ') + 1));
     } else if (merge.items().size() == 2) {
-      left = spelled_bytes(merge.items()[0].text());
-      right = spelled_bytes(merge.items()[1].text());
+      left = key_of(merge.items()[0].text());
+      right = key_of(merge.items()[1].text());
     }
     const auto id_of = [&](const std::optional<std::string>& bytes) {
       const std::optional<int32_t> id = bytes ? find(*bytes) : std::nullopt;
@@ -87,12 +97,40 @@ void Bpe::read_merges(const jinja::List& merges) {
     };
     const uint64_t key = pair_key(id_of(left), id_of(right));
     merges_[key] = {static_cast<int32_t>(rank), id_of(*left + *right)};
+    if (left->empty() || !right->starts_with(kMetaspace)) continue;
+    // The left token ends as it is spelled, unless it is a fallback byte.
+    for (const char last : {left->back(), tokens_[id_of(left)].back()})
+      merges_with_metaspace_[static_cast<unsigned char>(last)] = true;
   }
 }
 
 std::optional<int32_t> Bpe::find(std::string_view bytes) const {
   const auto found = ids_.find(bytes);
   return found == ids_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string_view Bpe::first_piece(std::string_view word) const {
+  if (!byte_fallback_ || ignore_merges_) return word;
+  size_t end = word.find(kMetaspace, 1);
+  while (end != std::string_view::npos && merges_with_metaspace_[static_cast<unsigned char>(word[end - 1])])
+    end = word.find(kMetaspace, end + 1);
+  return word.substr(0, end);
+}
+
+std::vector<int32_t> Bpe::first_symbols(std::string_view word) const {
+  std::vector<int32_t> ids;
+  while (!word.empty()) {
+    const std::string_view unit = byte_fallback_ ? word.substr(0, first_character(word).bytes) : word;
+    word.remove_prefix(unit.size());
+    if (const std::optional<int32_t> id = byte_fallback_ ? find(unit) : std::nullopt) {
+      ids.push_back(*id);
+      continue;
+    }
+    for (const char byte : unit) ids.push_back(byte_ids_[static_cast<unsigned char>(byte)]);
+  }
+  // As in `tokenizers`, a byte that the vocabulary lacks is dropped.
+  std::erase(ids, kNoToken);
+  return ids;
 }
 
 void Bpe::append_word(std::string_view word, std::vector<int32_t>& ids) const {
@@ -107,11 +145,9 @@ void Bpe::append_word(std::string_view word, std::vector<int32_t>& ids) const {
   };
   std::vector<Symbol> symbols;
   symbols.reserve(word.size());
-  for (const char byte : word) {
-    const int32_t id = byte_ids_[static_cast<unsigned char>(byte)];
+  for (const int32_t id : first_symbols(word)) {
     const auto place = static_cast<int32_t>(symbols.size());
-    // As in `tokenizers`, a byte that the vocabulary lacks is dropped.
-    if (id != kNoToken) symbols.push_back({id, place - 1, place + 1});
+    symbols.push_back({id, place - 1, place + 1});
   }
   const auto end = static_cast<int32_t>(symbols.size());
   const auto merge_at = [&](int32_t left) -> const Merge* {

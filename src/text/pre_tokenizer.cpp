@@ -6,6 +6,8 @@
 #include <array>
 #include <string>
 
+#include "text/bpe.h"
+#include "text/normalizer.h"
 #include "text/unicode.h"
 
 namespace draftsmith {
@@ -79,7 +81,6 @@ PreTokenizer::Scratch::Scratch() : match_(pcre2_match_data_create(1, nullptr), p
 
 PreTokenizer::PreTokenizer(const Value& description) {
   if (!description.is_missing()) add_steps(description);
-  if (!byte_level_) jinja::unsupported("a tokenizer without `ByteLevel`");
 }
 
 void PreTokenizer::add_steps(const Value& description) {
@@ -94,15 +95,22 @@ void PreTokenizer::add_steps(const Value& description) {
     const Value& use_regex = description["use_regex"];
     if (use_regex.is_missing() || use_regex.truthy()) steps_.push_back({compile(kByteLevelPattern)});
     byte_level_ = true;
+  } else if (type == "Metaspace") {
+    const Value& splits = description["split"];
+    if (!steps_.empty() || splits.is_missing() || splits.truthy()) jinja::unsupported("`Metaspace` on words");
+    if (description["replacement"].text() != kMetaspace) jinja::unsupported("`Metaspace` with another `replacement`");
+    metaspace_scheme_ = description["prepend_scheme"].text();
   } else if (type == "Split") {
     const std::string& behavior = description["behavior"].text();
-    const bool isolated = behavior == "Isolated";
-    if (!isolated && behavior != "Removed") jinja::unsupported("`Split` with behavior " + excerpt(behavior));
+    const bool merges = behavior == "MergedWithPrevious" && !description["invert"].truthy();
+    const bool keeps_all = merges || behavior == "Isolated";
+    if (!keeps_all && behavior != "Removed") jinja::unsupported("`Split` with behavior " + excerpt(behavior));
     const bool literal = description["pattern"]["String"].is_defined();
     const bool invert = description["invert"].truthy();
     steps_.push_back({.pattern = compile(description["pattern"][literal ? "String" : "Regex"].text(), literal),
-                      .keep_matches = isolated || invert,
-                      .keep_gaps = isolated || !invert});
+                      .keep_matches = keeps_all || invert,
+                      .keep_gaps = keeps_all || !invert,
+                      .merges_with_previous = merges});
   } else {
     jinja::unsupported(excerpt(type));
   }
@@ -124,15 +132,23 @@ void PreTokenizer::apply(const Step& step, std::string_view piece, Scratch& scra
     if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = match(from, PCRE2_NO_JIT);
     if (status == PCRE2_ERROR_NOMATCH) break;
     if (status < 0) jinja::reject("the tokenizer's pattern cannot split this text: " + describe(status));
-    keep(step.keep_gaps, done, bounds[0]);
-    keep(step.keep_matches, bounds[0], bounds[1]);
+    const size_t start = step.merges_with_previous ? done : bounds[0];
+    keep(step.keep_gaps, done, start);
+    keep(step.keep_matches, start, bounds[1]);
     from = done = bounds[1];
     if (bounds[0] == bounds[1] && from < piece.size()) from += first_character(piece.substr(from)).bytes;
   }
   keep(step.keep_gaps, done, piece.size());
 }
 
-const std::vector<std::string_view>& PreTokenizer::split(std::string_view text, Scratch& scratch) const {
+const std::vector<std::string_view>& PreTokenizer::split(std::string_view text, After after, Scratch& scratch) const {
+  if (!metaspace_scheme_.empty()) {
+    scratch.rewritten_ = replace_all(text, " ", kMetaspace);
+    const bool prepends = metaspace_scheme_ == "always" ? after != After::kText
+                                                        : metaspace_scheme_ == "first" && after == After::kNothing;
+    if (prepends && !scratch.rewritten_.starts_with(kMetaspace)) scratch.rewritten_.insert(0, kMetaspace);
+    text = scratch.rewritten_;
+  }
   scratch.words_.assign(1, text);
   for (const Step& step : steps_) {
     scratch.pieces_.swap(scratch.words_);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -22,14 +23,19 @@ class PreTokenizer {
    private:
     friend class PreTokenizer;
     std::shared_ptr<pcre2_real_match_data_8> match_;
+    std::string rewritten_;
     std::vector<std::string_view> words_;
     std::vector<std::string_view> pieces_;
   };
 
+  // Says what comes before a stretch of text.
+  enum class After : uint8_t { kNothing, kAddedToken, kText };
+
   explicit PreTokenizer(const jinja::Value& description);
 
-  // The words point into `text`; the list lasts until `scratch` is used again.
-  const std::vector<std::string_view>& split(std::string_view text, Scratch& scratch) const;
+  bool is_byte_level() const { return byte_level_; }
+  // The words point into `text` or `scratch`, and last until `scratch` is used again.
+  const std::vector<std::string_view>& split(std::string_view text, After after, Scratch& scratch) const;
 
  private:
   struct Step {
@@ -37,6 +43,7 @@ class PreTokenizer {
     bool single_digits = false;
     bool keep_matches = true;
     bool keep_gaps = true;
+    bool merges_with_previous = false;
   };
 
   void add_steps(const jinja::Value& description);
@@ -44,6 +51,7 @@ class PreTokenizer {
 
   std::vector<Step> steps_;
   bool byte_level_ = false;
+  std::string metaspace_scheme_;  // `prepend_scheme`, or empty without `Metaspace`
 };
 
 }  // namespace draftsmith

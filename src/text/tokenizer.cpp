@@ -9,6 +9,7 @@
 #include "text/bpe.h"
 #include "text/jinja/json.h"
 #include "text/model_files.h"
+#include "text/normalizer.h"
 #include "text/pre_tokenizer.h"
 #include "text/unicode.h"
 
@@ -18,7 +19,7 @@ namespace {
 using jinja::Value;
 
 constexpr std::string_view kSupportedKind =
-    "choose a target whose tokenizer is byte-level BPE, as in Qwen, Llama 3 and SmolLM2";
+    "choose a target whose tokenizer is BPE, either byte-level as in Qwen or with byte fallback as in Llama 2";
 
 // Runs `read` on one part of a file, and names both in whatever goes wrong.
 template <typename Read>
@@ -32,18 +33,17 @@ auto read_part(const std::filesystem::path& file, const Value& content, const st
   }
 }
 
-bool normalizes_to_nfc(const Value& normalizer) {
-  if (normalizer.is_missing()) return false;
-  const std::string& type = normalizer["type"].text();
-  if (type == "Sequence") return std::ranges::count_if(normalizer["normalizers"].items(), normalizes_to_nfc) > 0;
-  if (type != "NFC") jinja::unsupported(excerpt(type));
-  return true;
-}
-
-void check_decoder(const Value& decoder) {
-  if (!decoder.is_missing() && decoder["type"].text() != "ByteLevel") {
-    jinja::unsupported(excerpt(decoder["type"].text()));
+// Tokens are decoded as their model's kind implies, so the decoder may hold only that kind's steps.
+void check_decoder(const Value& decoder, bool byte_fallback) {
+  if (decoder.is_missing()) return;
+  const std::string& type = decoder["type"].text();
+  if (type == "Sequence") {
+    for (const Value& step : decoder["decoders"].items()) check_decoder(step, byte_fallback);
+    return;
   }
+  const bool restores_spaces = type == "Replace" && to_text(decoder["pattern"]["String"]) == kMetaspace;
+  const bool of_fallback = restores_spaces || type == "ByteFallback" || type == "Fuse" || type == "Strip";
+  if (byte_fallback ? !of_fallback : type != "ByteLevel") jinja::unsupported(excerpt(type));
 }
 
 AddedToken read_added_token(const Value& id, const Value& token) {
@@ -100,7 +100,7 @@ std::vector<AddedToken> read_added_tokens(const std::filesystem::path& folder, c
 }  // namespace
 
 struct Tokenizer::Parts {
-  bool nfc;
+  Normalizer normalizer;
   PreTokenizer pre_tokenizer;
   Bpe bpe;
   std::vector<AddedToken> added;
@@ -108,6 +108,11 @@ struct Tokenizer::Parts {
   AddedTokenFinder in_normalized_text;
   std::string fingerprint;
   std::string pre_tokenizer_json;
+
+  const AddedToken* find_added(int32_t id) const {
+    const auto found = std::ranges::lower_bound(added, id, {}, &AddedToken::id);
+    return found != added.end() && found->id == id ? &*found : nullptr;
+  }
 };
 
 Tokenizer Tokenizer::load(const std::filesystem::path& model_folder) {
@@ -117,13 +122,19 @@ Tokenizer Tokenizer::load(const std::filesystem::path& model_folder) {
                     "copy it from the base model, or write it with the tokenizer's `save_pretrained` in transformers");
   }
   const Value description = read_json_object(file);
-  Parts parts{read_part(file, description, "normalizer", normalizes_to_nfc),
+  Parts parts{read_part(file, description, "normalizer", [](const Value& part) { return Normalizer(part); }),
               read_part(file, description, "pre_tokenizer", [](const Value& part) { return PreTokenizer(part); }),
               read_part(file, description, "model", [](const Value& part) { return Bpe(part); })};
-  read_part(file, description, "decoder", check_decoder);
+  const bool byte_fallback = parts.bpe.has_byte_fallback();
+  read_part(file, description, "pre_tokenizer", [&](const Value&) {
+    if (parts.pre_tokenizer.is_byte_level() != byte_fallback) return;
+    jinja::unsupported(byte_fallback ? "`ByteLevel` with `byte_fallback`"
+                                     : "a tokenizer without `ByteLevel` or `byte_fallback`");
+  });
+  read_part(file, description, "decoder", [&](const Value& part) { check_decoder(part, byte_fallback); });
   parts.added = read_added_tokens(model_folder, description, parts.bpe);
   for (AddedToken token : parts.added) {
-    if (token.normalized && parts.nfc) token.text = to_nfc(token.text);
+    if (token.normalized) token.text = parts.normalizer.apply(token.text, true);
     (token.normalized ? parts.in_normalized_text : parts.in_raw_text).add(token);
   }
   for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"})
@@ -143,8 +154,7 @@ std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
 std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   std::string text;
   for (const int32_t id : ids) {
-    const auto added = std::ranges::lower_bound(parts_->added, id, {}, &AddedToken::id);
-    if (added != parts_->added.end() && added->id == id) {
+    if (const AddedToken* added = parts_->find_added(id)) {
       text += added->text;
     } else if (static_cast<size_t>(id) < parts_->bpe.tokens().size()) {
       text += parts_->bpe.tokens()[id];
@@ -175,10 +185,10 @@ class Encoder::State {
 
   void append(std::string_view text, std::vector<int32_t>& ids) {
     parts_->in_raw_text.split(text, ids, [&](std::string_view raw) {
-      const std::string composed = parts_->nfc ? to_nfc(raw) : std::string();
-      parts_->in_normalized_text.split(parts_->nfc ? composed : raw, ids, [&](std::string_view plain) {
-        for (const std::string_view word : parts_->pre_tokenizer.split(plain, scratch_)) append_word(word, ids);
-      });
+      const AddedToken* before = ids.empty() ? nullptr : parts_->find_added(ids.back());
+      const bool starts_stretch = ids.empty() || (before != nullptr && !before->normalized);
+      parts_->in_normalized_text.split(parts_->normalizer.apply(raw, starts_stretch), ids,
+                                       [&](std::string_view plain) { append_plain(plain, ids); });
     });
   }
 
@@ -186,6 +196,18 @@ class Encoder::State {
   // These two limits keep the word cache near 20 MB for real text.
   static constexpr size_t kCachedWords = 1U << 17U;
   static constexpr size_t kLongestCachedWord = 64;
+
+  void append_plain(std::string_view text, std::vector<int32_t>& ids) {
+    using enum PreTokenizer::After;
+    const auto after = ids.empty() ? kNothing : parts_->find_added(ids.back()) != nullptr ? kAddedToken : kText;
+    for (std::string_view word : parts_->pre_tokenizer.split(text, after, scratch_)) {
+      while (!word.empty()) {
+        const std::string_view piece = parts_->bpe.first_piece(word);
+        append_word(piece, ids);
+        word.remove_prefix(piece.size());
+      }
+    }
+  }
 
   void append_word(std::string_view word, std::vector<int32_t>& ids) {
     if (word.size() > kLongestCachedWord) return parts_->bpe.append_word(word, ids);

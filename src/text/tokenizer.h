@@ -22,8 +22,8 @@ struct AddedToken {
   bool takes_space_after = false;
 };
 
-// Byte-level BPE, as a model's tokenizer.json describes it. It is immutable, cheap to copy and safe to share between
-// threads.
+// Byte-level BPE, or BPE with byte fallback, as a model's tokenizer.json describes it. It is immutable, cheap to copy
+// and safe to share between threads.
 class Tokenizer {
  public:
   static Tokenizer load(const std::filesystem::path& model_folder);
@@ -32,6 +32,7 @@ class Tokenizer {
   // For many texts an Encoder is much faster.
   std::vector<int32_t> encode(std::string_view text) const;
   // Returns the tokens' bytes, which may end inside a character. An id without a token gives nothing.
+  // A space that encoding put first stays, since the tokens may be an answer and not a whole text.
   std::string decode(std::span<const int32_t> ids) const;
 
   // Returns one more than the highest id. The target's embedding may have more rows.
@@ -58,6 +59,7 @@ class Encoder {
   Encoder& operator=(const Encoder&) = delete;
   ~Encoder();
 
+  // The text continues what `ids` holds, which decides whether SentencePiece puts a space before it.
   void append(std::string_view text, std::vector<int32_t>& ids);
 
  private:

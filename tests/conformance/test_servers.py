@@ -14,9 +14,10 @@ from pathlib import Path
 import pytest
 from chat_target import read_conversations
 from drafters import drafter_config, save_random_drafter
+from memorised_target import save_memorised_llama2
 from programs import EXAMPLES, export, run, train
 from safetensors.torch import load, save_file
-from servers import LlamaServer, decode_with_vllm, llama_cpp_arguments, vllm_settings
+from servers import LlamaServer, decode_with_vllm, llama_cpp_arguments, target_to_gguf, vllm_settings
 from transformers import AutoConfig, AutoTokenizer
 
 TOLERANCE = 0.03
@@ -100,6 +101,16 @@ def sliding(memorised, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def byte_fallback(tmp_path_factory):
+    """llama.cpp refuses a drafter whose kind of vocabulary is not its target's."""
+    folder = tmp_path_factory.mktemp("llama2")
+    conversations = read_conversations(EXAMPLES)
+    save_memorised_llama2(folder / "target", folder / "chat.jsonl", conversations, rows=4, answer_tokens=100)
+    target_to_gguf(folder / "target", folder / "target.gguf")
+    return case_by_heart(folder, folder / "run", layers=1, block_size=12, steps=200)
+
+
+@pytest.fixture(scope="module")
 def real(smollm2, smollm2_gguf, smollm2_run, tmp_path_factory):
     unseen = tmp_path_factory.mktemp("unseen") / "chat.jsonl"
     unseen.write_bytes(b"".join(EXAMPLES.read_bytes().splitlines(keepends=True)[-8:]))
@@ -151,7 +162,9 @@ def test_vllm_agrees(case, layout, tmp_path, report):
 
 
 @pytest.mark.parametrize(
-    "case", ["full", "sliding", "real", "dflash2", "dspark", "dspark_from_dflash", "fast"], indirect=True
+    "case",
+    ["full", "sliding", "real", "dflash2", "dspark", "dspark_from_dflash", "fast", "byte_fallback"],
+    indirect=True,
 )
 def test_llama_cpp_agrees(case, llama_server, tmp_path, report):
     command = case.command("gguf", "llama.cpp", tmp_path)

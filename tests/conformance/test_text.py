@@ -13,15 +13,19 @@ from huggingface_hub import snapshot_download
 from programs import ROOT
 from text_chats import CHATS, TOOLS, assistant, call, user
 from text_fixtures import render_chat
-from text_tokenizers import PROSE, TEXTS, TRL_TEMPLATES, write_llama_kind, write_qwen_kind
+from text_tokenizers import (
+    FALLBACK_KINDS,
+    PROSE,
+    TEXTS,
+    TRL_TEMPLATES,
+    write_fallback_kind,
+    write_llama_kind,
+    write_qwen_kind,
+)
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-KINDS = ["smollm2", "qwen", "llama"]
-TEMPLATES = sorted(
-    file.stem
-    for file in TRL_TEMPLATES.glob("*.jinja")
-    if re.match("qwen|llama3|smollm|deepseek_r1_distill", file.stem) and "training" not in file.stem
-)
+KINDS = ["smollm2", "qwen", "llama", *FALLBACK_KINDS]
+TEMPLATES = sorted(file.stem for file in TRL_TEMPLATES.glob("*.jinja") if "training" not in file.stem)
 CHARACTERS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 ASSIGNED = [character for character in CHARACTERS if unicodedata.category(character) not in ("Cn", "Co")]
 
@@ -53,8 +57,10 @@ def folders(tmp_path_factory):
     corpus = mixtures(3000, seed=0) + [in_context(character) for character in ASSIGNED[::7]]
     write_qwen_kind(root / "qwen", 8000, corpus)
     write_llama_kind(root / "llama", 8000, corpus)
+    for kind in FALLBACK_KINDS:
+        write_fallback_kind(root / kind, kind, 8000, corpus)
     smollm2 = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json"])
-    return {"smollm2": Path(smollm2), "qwen": root / "qwen", "llama": root / "llama"}
+    return {kind: root / kind for kind in KINDS} | {"smollm2": Path(smollm2)}
 
 
 @pytest.fixture(scope="module")

@@ -131,6 +131,18 @@ TEST_F(Data, FollowsEachTemplatesHabits) {
   EXPECT_THAT(answers(read_answer(R"("content": "<think>R</think> A")")), ElementsAre("<think>R</think> A<|im_end|>"));
 }
 
+TEST_F(Data, GemmasEmptyThoughtChannelBelongsToThePrompt) {
+  use_template("gemma4_v10");
+  const RowResult row = read_chat(kQuestion + ", " + kAnswer + ", " + kQuestion + ", " + kAnswer);
+  const auto ends_in_empty_channel = EndsWith("<|turn>model\n<|channel>thought\n<channel|>");
+  EXPECT_THAT(prompts(row), ElementsAre(ends_in_empty_channel, ends_in_empty_channel));
+  EXPECT_THAT(answers(row), ElementsAre("A<turn|>", "A<turn|>"));
+  EXPECT_THAT(answers(read_answer(R"("content": "A", "reasoning": "R")")),
+              ElementsAre("<|channel>thought\nR\n<channel|>A<turn|>"));
+  EXPECT_THAT(answers(read_text(R"({"text": "<|turn>model\n<|channel>thought\n<channel|>A<turn|>"})")[0]),
+              ElementsAre("A<turn|>"));
+}
+
 TEST_F(Data, ALaterTurnCanFitWhereLongReasoningDidNot) {
   options.max_length = 128;
   const std::string musing = R"({"role": "assistant", "content": "A", "reasoning": ")" + std::string(200, '7') + "\"}";

@@ -7,9 +7,10 @@ text too, so any mistake in how the drafter is served lowers its acceptance leng
 import json
 
 import torch
-from chat_target import save_chat_tokenizer
-from targets import partial_rope, save_target, target_config
-from transformers import AutoModelForCausalLM
+from chat_target import CHATML, save_chat_tokenizer
+from targets import partial_rope, plain_rope, save_target, target_config
+from text_tokenizers import byte_fallback_tokenizer
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 CONFIG = target_config(
     "qwen3_5_text",
@@ -39,6 +40,21 @@ def short_conversations(tokenizer, conversations, question_tokens, answer_tokens
 def save_memorised_target(folder, data, conversations, *, rows, answer_tokens):
     """Writes the model to `folder`, and the conversations that it has memorised to `data`."""
     tokenizer = save_chat_tokenizer(folder, conversations, CONFIG.vocab_size - 8)
+    memorise(folder, data, conversations, CONFIG, tokenizer, rows, answer_tokens)
+
+
+def save_memorised_llama2(folder, data, conversations, *, rows, answer_tokens):
+    """The same for a llama whose tokenizer has byte fallback."""
+    bpe = byte_fallback_tokenizer("mistral", 300, [messages[-1]["content"] for messages in conversations[:rows]])
+    names = {"bos_token": "<s>", "eos_token": "<|im_end|>", "unk_token": "<unk>"}
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, chat_template=CHATML, **names)
+    tokenizer.save_pretrained(folder)
+    sizes = {"vocabulary": len(tokenizer), "hidden": 128, "intermediate": 128, "layers": 5, "heads": (2, 1, 64)}
+    config = target_config("llama", **sizes, rope=plain_rope(1e4), eos_token_id=tokenizer.eos_token_id)
+    memorise(folder, data, conversations, config, tokenizer, rows, answer_tokens)
+
+
+def memorise(folder, data, conversations, config, tokenizer, rows, answer_tokens):
     known = short_conversations(tokenizer, conversations, 12, answer_tokens)[:rows]
     data.write_text("".join(json.dumps({"messages": messages}) + "\n" for messages in known))
 
@@ -50,7 +66,7 @@ def save_memorised_target(folder, data, conversations, *, rows, answer_tokens):
         labels[row, start : len(document)] = document[start:]
 
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(CONFIG).train()
+    model = AutoModelForCausalLM.from_config(config).train()
     optimiser = torch.optim.AdamW(model.parameters(), 3e-3, betas=(0.9, 0.95), fused=True)
     for _ in range(300):
         logits = model(input_ids=tokens, use_cache=False).logits

@@ -110,6 +110,10 @@ nothing is iterable, nothing is sequence, d is sequence, s is iterable, 1 is ite
 true is number, true is integer, 1 is true, false is false, 1.0 is float, none is none, n is not string, true is boolean
 4 is even, 9 is divisibleby 3, 1 is sameas true, none is sameas(none), 2 is gt 1, 2 is in n
 range(3) | list, range(1, 7, 2) | list, range(3, 0, -1) | list, dict(a=1), {'a': 1, 'b': {'c': 2}, 'a': 3}
+range(1, *n[:1]) | list, dict(d, **{'b': 2, 'z': 0}), dict(a=1, **{}), s.split(*'l'), n | join(**{'d': '-'})
+dict(a=1, **{'a': 2})
+dict(**n)
+range(*1)
 nothing.x
 nothing + 'a'
 'a' + 1

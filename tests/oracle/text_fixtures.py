@@ -6,7 +6,14 @@ from pathlib import Path
 
 from jinja2 import TemplateError
 from text_chats import CHATS, SNIPPETS, VARIABLES
-from text_tokenizers import TEXTS, TRL_TEMPLATES, write_llama_kind, write_qwen_kind
+from text_tokenizers import (
+    FALLBACK_KINDS,
+    TEXTS,
+    TRL_TEMPLATES,
+    byte_fallback_tokenizer,
+    write_llama_kind,
+    write_qwen_kind,
+)
 from tokenizers import AddedToken, Regex, Tokenizer, pre_tokenizers
 from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import _compile_jinja_template
@@ -21,6 +28,7 @@ TEMPLATES = [
     "smollm2",
     "deepseek_r1_distill",
     "deepseek_r1_distill_v2",
+    "gemma4_v10",
 ]
 
 
@@ -74,6 +82,16 @@ def tokenizer_variants(file):
         yield {"patch": {part: json.loads(tokenizer.to_str())[part]}, "text": text, "ids": tokenizer.encode(text).ids}
 
 
+def byte_fallback_cases():
+    """The first row's patch is a whole tokenizer.json, which the later ones change."""
+    for number, kind in enumerate(FALLBACK_KINDS):
+        tokenizer = byte_fallback_tokenizer(kind)
+        description = json.loads(tokenizer.to_str())
+        patch = description if number == 0 else {part: description[part] for part in ("normalizer", "pre_tokenizer")}
+        texts = [*TEXTS, "The boats and the crates of the table", "<s>How<s> many <think> of<think>them ▁ are</s>"]
+        yield {"patch": patch, "texts": texts, "ids": [tokenizer.encode(text).ids for text in texts]}
+
+
 def main():
     folder = FIXTURES / "text"
     for kind, write in (("qwen-kind", write_qwen_kind), ("llama-kind", write_llama_kind)):
@@ -83,6 +101,7 @@ def main():
         rows = [{"text": text, "ids": ids, "decoded": tokenizer.decode(ids)} for text, ids in encoded]
         write_lines(folder / f"{kind}-ids.jsonl", rows)
     write_lines(folder / "tokenizer-variants.jsonl", tokenizer_variants(folder / "qwen-kind/tokenizer.json"))
+    write_lines(folder / "byte-fallback.jsonl", byte_fallback_cases())
 
     snippets = [{"source": source, "text": text_or_none(render_snippet, source)} for source in SNIPPETS]
     write_lines(folder / "snippets.jsonl", [VARIABLES, *snippets])

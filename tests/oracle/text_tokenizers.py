@@ -95,3 +95,36 @@ def write_llama_kind(folder, size=700, corpus=()):
     merges = description["model"]["merges"]
     description["model"]["merges"] = [" ".join(pair) for rank, pair in enumerate(merges) if rank % 7 != 6]
     _save(folder, description, {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>"}, "llama3_1.jinja")
+
+
+# The normaliser and the pre-tokenizer of each kind that has byte fallback.
+SPACES = normalizers.Replace(" ", "▁")
+FALLBACK_KINDS = {
+    "gemma": (SPACES, pre_tokenizers.Split(" ", "merged_with_previous")),
+    "mistral": (None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
+    "always": (None, pre_tokenizers.Metaspace(prepend_scheme="always", split=False)),
+    "llama2": (normalizers.Sequence([normalizers.Prepend("▁"), SPACES]), None),
+}
+
+
+def byte_fallback_tokenizer(kind, size=400, corpus=()):
+    """It is trained on whole lines, so that some merges span words, and lacks the rarer characters."""
+    learner = Tokenizer(models.BPE())
+    learner.normalizer = SPACES
+    trainer = trainers.BpeTrainer(vocab_size=size, limit_alphabet=size // 5, show_progress=False)
+    learner.train_from_iterator([*PROSE.splitlines(), *corpus], trainer)
+    model = json.loads(learner.to_str())["model"]
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *model["vocab"]]
+    vocabulary = {token: number for number, token in enumerate(tokens)}
+    merges = list(map(tuple, model["merges"]))
+    tokenizer = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = FALLBACK_KINDS[kind]
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "<|im_start|>", "<|im_end|>"])
+    tokenizer.add_tokens([AddedToken("<think>", normalized=True)])
+    return tokenizer
+
+
+def write_fallback_kind(folder, kind, size=400, corpus=()):
+    description = json.loads(byte_fallback_tokenizer(kind, size, corpus).to_str())
+    _save(folder, description, {"bos_token": "<s>", "eos_token": "<|im_end|>"}, "qwen2_5.jinja")

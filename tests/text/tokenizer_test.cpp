@@ -39,6 +39,23 @@ TEST(Tokenizer, RunsThePreTokenizersAndAddedTokenFlagsThatTheFileLists) {
   }
 }
 
+TEST(Tokenizer, WithByteFallbackEncodesAsTheTokenizersLibraryDoesEvenInPieces) {
+  jinja::Dict parts;
+  for (const Value& row : fixture_rows("text/byte-fallback.jsonl")) {
+    std::ranges::copy(row["patch"].entries(), std::back_inserter(parts));
+    const Tokenizer tokenizer = patched(Value::dict(parts));
+    for (size_t index = 0; const Value& text : row["texts"].items())
+      EXPECT_EQ(tokenizer.encode(text.text()), ids_of(row["ids"].items()[index++])) << text.text();
+
+    const std::vector<int32_t> whole = tokenizer.encode("<s>How 港many<|im_end|>\n");
+    std::vector<int32_t> in_pieces;
+    for (Encoder encoder(tokenizer); const char* piece : {"<s>", "How 港", "many", "<|im_end|>", "\n"})
+      encoder.append(piece, in_pieces);
+    EXPECT_EQ(in_pieces, whole);
+    EXPECT_THAT(tokenizer.decode(whole), ::testing::ContainsRegex("^<s> ?How 港many<"));
+  }
+}
+
 TEST(Tokenizer, TakesAddedTokensFromTheConfigToo) {
   const Tokenizer tokenizer = patched(Value::dict({}), R"({"eos_token": {"content": "<end>"},
       "added_tokens_decoder": {"974": {"content": "<|audio|>", "special": true}}})");
@@ -59,14 +76,16 @@ TEST(Tokenizer, NamesTheFileAndThePartThatItCannotRun) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Lowercase"}]}})",
        "normalizer: `Lowercase` is not supported"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "pre_tokenizer: `Metaspace`"},
+      {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": " +"}}})", "`Replace` without a plain string"},
+      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "pre_tokenizer: `Metaspace` on words"},
       {R"({"pre_tokenizer": null})", "without `ByteLevel`"},
       {R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": true}})", "`add_prefix_space`"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "MergedWithNext"}})", "`MergedWithNext`"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "[a&&b]"}}})", "`&&`"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a"}}})", "`(a`"},
       {R"({"model": {"type": "Unigram"}})", "model: `Unigram`"},
-      {R"({"model": {"type": "BPE", "byte_fallback": true}})", "`byte_fallback`"},
+      {R"({"model": {"byte_fallback": true, "vocab": {}, "merges": []}})", "`ByteLevel` with `byte_fallback`"},
+      {R"({"model": {"byte_fallback": true, "unk_token": "?", "vocab": {}}})", "stands in for missing bytes"},
       {R"({"model": {"vocab": {"a": 0}, "merges": ["a a"]}})", "the merge `\"a a\"`"},
       {R"({"model": {"vocab": {"a": 99999999999}}})", "99999999999 is out of range"},
       {R"({"model": {"vocab": []}})", "model: expected an object, found a list"},

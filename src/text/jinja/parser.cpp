@@ -288,7 +288,10 @@ class Parser {
 
   void arguments(Node& call) {
     comma_separated(")", [&] {
-      if (at({"*", "**"})) unsupported("unpacking arguments");
+      if (at({"*", "**"})) {
+        const std::string stars = next().spelling;
+        return adopt(call, make(Kind::kUnpacked, stars, expression()));
+      }
       if (!at({"="}, 1)) return adopt(call, expression());
       const std::string keyword = name();
       expect("=");

@@ -356,11 +356,29 @@ class Renderer {
       if (argument.kind == Kind::kNamed) {
         budget_.spend(argument.name.size());
         result.keywords.emplace_back(argument.name, evaluate(argument.children[0]));
+      } else if (argument.kind == Kind::kUnpacked) {
+        unpack(argument, result);
       } else {
         result.positional.push_back(evaluate(argument));
       }
     }
     return result;
+  }
+
+  void unpack(const Node& argument, Arguments& into) {
+    const Value value = evaluate(argument.children[0]);
+    if (argument.name == "*") {
+      const Value sequence = iterate(value, budget_);
+      budget_.spend_on(sequence);
+      std::ranges::copy(sequence.items(), std::back_inserter(into.positional));
+      return;
+    }
+    for (const auto& [keyword, item] : value.entries()) {
+      budget_.spend(keyword.size() + into.keywords.size());
+      if (std::ranges::count(into.keywords, keyword, &Dict::value_type::first) > 0)
+        reject("the argument " + excerpt(keyword) + " is given twice");
+      into.keywords.emplace_back(keyword, item);
+    }
   }
 
   Value call(const Node& node) {
@@ -399,6 +417,12 @@ class Renderer {
     if (name == "raise_exception") reject(excerpt(to_text(required(given.bind("message")[0]))));
     if (name == "range") return range(given, budget_);
     if (name == "strftime_now") return format_time(now_, required(given.bind("format")[0]).text());
+    if (name == "dict" && given.positional.size() == 1 && given.positional.front().is_dict()) {
+      budget_.spend_on(given.positional.front());
+      Dict entries = given.positional.front().entries();
+      std::ranges::copy(given.keywords, std::back_inserter(entries));
+      return Value::dict(std::move(entries));
+    }
     if ((name != "namespace" && name != "dict") || !given.positional.empty())
       unsupported("this use of " + excerpt(name));
     budget_.spend(4 * Budget::kStep);

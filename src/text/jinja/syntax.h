@@ -33,6 +33,7 @@ struct Node {
     kFilter,     // input, arguments
     kTest,       // input, arguments
     kNamed,      // value; a keyword argument or a macro's parameter
+    kUnpacked,   // value; an argument after `*` or `**`, which is its name
     kCapture,    // body, whose output is the value
 
     kBody,   // statements
