@@ -93,10 +93,14 @@ class Benchmark:
 
     def make_data(self) -> None:
         """Splits the prompts, in order, into a validation set for the learning rate, a test set and a training set."""
-        rows, count = self.arguments.prompts.read_bytes().splitlines(keepends=True), self.arguments.eval_prompts
-        (self.out / "choose.jsonl").write_bytes(b"".join(rows[:count]))
-        (self.out / "test.jsonl").write_bytes(b"".join(rows[count : 2 * count]))
-        (self.out / "prompts.jsonl").write_bytes(b"".join(rows[2 * count :]) * self.arguments.answers_each)
+        rows, count = self.arguments.prompts.read_bytes().splitlines(), self.arguments.eval_prompts
+        (self.out / "choose.jsonl").write_bytes(b"\n".join(rows[:count]))
+        (self.out / "test.jsonl").write_bytes(b"\n".join(rows[count : 2 * count]))
+        self.regenerate(rows[2 * count :])
+
+    def regenerate(self, rows: Sequence[bytes]) -> None:
+        """Writes the target's own answers to these rows into own.jsonl."""
+        (self.out / "prompts.jsonl").write_bytes(b"".join(row + b"\n" for row in rows) * self.arguments.answers_each)
         flags = {"target": self.arguments.target, "data": self.out / "prompts.jsonl", "out": self.out / "own.jsonl"}
         flags |= {"temperature": 0.7, "max-new-tokens": 128, "max-length": 512, "batch": 1024}
         self.run(["regenerate", "--no-tune"], flags)

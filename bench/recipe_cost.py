@@ -7,7 +7,6 @@ a step. Results go to OUT/results.json, and runs that are already recorded there
 
 import argparse
 import shlex
-import shutil
 import statistics
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
@@ -26,12 +25,6 @@ RECIPES = [
 
 
 class RecipeCosts(Benchmark):
-    def make_data(self) -> None:
-        prompts = b"".join(row + b"\n" for row in self.arguments.prompts.read_bytes().splitlines())
-        (self.out / "prompts.jsonl").write_bytes(prompts * self.arguments.answers_each)
-        flags = {"target": self.arguments.target, "data": self.out / "prompts.jsonl", "out": self.out / "own.jsonl"}
-        self.run(["regenerate", "--no-tune"], flags | {"temperature": 0.7, "max-new-tokens": 128, "max-length": 512})
-
     def outcome(self, recipe: str, seed: int) -> dict[str, Any]:
         """The run's settings, and its acceptance length on each test file."""
 
@@ -40,6 +33,8 @@ class RecipeCosts(Benchmark):
             common = {"target": self.arguments.target}
             flags = common | {"data": self.out / "own.jsonl", "out": folder, "seed": seed, "keep-checkpoints": 0}
             flags |= {"held-out": 0, "eval-prompts": 0, "replay-window": self.arguments.replay_window}
+            # With much data every recipe has the same batch size, so a shorter run must not get a smaller one here.
+            flags |= {"batch-tokens": self.arguments.batch_tokens}
             self.run(["train", "--no-tune", "--no-target-check", *shlex.split(recipe)], flags)
             count = self.arguments.eval_prompts
             flags = common | {"drafter": folder / "drafter", "limit": count, "batch": count, "max-new-tokens": 96}
@@ -48,7 +43,6 @@ class RecipeCosts(Benchmark):
                 for test in self.arguments.tests
             }
             config = tomllib.loads((folder / "config.toml").read_text())
-            shutil.rmtree(folder)
             return {"settings": {key: config[key] for key in (*PRICED_SETTINGS, "epochs", "replay")}, "tests": lengths}
 
         return dict(self.remembered("runs", f"{recipe} --seed {seed}".strip(), measure))
@@ -87,23 +81,26 @@ def main() -> None:
     parser.add_argument("--recipes", nargs="+", default=RECIPES, help="flags of train, such as ' --recipe fast'")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--answers-each", type=int, default=2)
+    parser.add_argument("--batch-tokens", type=int, default=8192)
     parser.add_argument("--replay-window", type=int, default=600_000, help="in tokens; the 27B's pool holds this many")
-    parser.add_argument("--eval-prompts", type=int, default=256)
+    parser.add_argument("--eval-prompts", type=int, default=512)
     parser.add_argument("--regeneration-price", type=float, default=260, help="µs for a token of the 27B")
     parser.add_argument("--bench-flags", default="", help="more flags of `bench step`, to price another model")
+    parser.add_argument("--no-prices", action="store_true", help="they need a GPU of 141 GB to themselves")
     parser.add_argument("--jobs", type=int, default=12, help="processes at once on the GPU")
     parser.add_argument("--program", default=str(ROOT / "build" / "bin" / "draftsmith"))
     arguments = parser.parse_args(namespace=argparse.Namespace(prices=None))
     arguments.out.mkdir(parents=True, exist_ok=True)
     benchmark = RecipeCosts(arguments)
-    benchmark.make_data()
-    recipes = [DEFAULTS, *(recipe.strip() for recipe in arguments.recipes)]
+    benchmark.regenerate(arguments.prompts.read_bytes().splitlines())
+    recipes = dict.fromkeys([DEFAULTS, *(recipe.strip() for recipe in arguments.recipes)])
     with ThreadPoolExecutor(arguments.jobs) as pool:
         started = {
             recipe: [pool.submit(benchmark.outcome, recipe, seed) for seed in arguments.seeds] for recipe in recipes
         }
-    # The prices come last, since they need the GPU to themselves.
-    benchmark.print_table({recipe: [run.result() for run in runs] for recipe, runs in started.items()})
+    outcomes = {recipe: [run.result() for run in runs] for recipe, runs in started.items()}
+    if not arguments.no_prices:
+        benchmark.print_table(outcomes)
 
 
 if __name__ == "__main__":
