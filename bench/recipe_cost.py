@@ -18,10 +18,8 @@ from learning import ROOT, Benchmark
 STEP_TOKENS = 65_536
 PRICED_SETTINGS = ("arch", "block-size", "anchor-rate", "optimizer", "labels", "loss", "slot-weights")
 DEFAULTS = ""
-RECIPES = [
-    f"--recipe fast {change}".strip()
-    for change in ("", "--replay 2", "--epochs 1 --replay 6", "--anchor-rate 0.09", "--labels teacher", "--arch dspark")
-]
+CHANGES = ("--replay 2", "--epochs 1 --replay 6", "--anchor-rate 0.07", "--labels teacher", "--cool-down 0.5")
+RECIPES = [f"--recipe fast {change}".strip() for change in ("", *CHANGES, "--arch dspark")]
 
 
 class RecipeCosts(Benchmark):

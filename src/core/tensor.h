@@ -18,7 +18,9 @@ struct Tensor {
   int64_t rows = 0;
   int64_t cols = 0;
   int64_t stride = 0;       // elements from one row to the next
-  float* scales = nullptr;  // FP8 only: the scale that each row is multiplied by
+  float* scales = nullptr;  // multiplies each row of an FP8 tensor, and of one that has `col_scales`
+  // A BF16 result of an FP8 matmul may keep both operands' scales, deferred to the operation that reads it.
+  float* col_scales = nullptr;
 
   explicit operator bool() const { return data != nullptr; }
   int64_t size() const { return rows * cols; }
@@ -38,12 +40,14 @@ struct Tensor {
 
   Tensor row_range(int64_t first, int64_t count) const {
     DS_CHECK(first >= 0 && count >= 0 && first + count <= rows);
-    return {at(first), dtype, count, cols, stride, scales != nullptr ? scales + first : nullptr};
+    return {at(first), dtype, count, cols, stride, scales != nullptr ? scales + first : nullptr, col_scales};
   }
   Tensor col_range(int64_t first, int64_t count) const {
     DS_CHECK(first >= 0 && count >= 0 && first + count <= cols);
-    return {at(0, first), dtype, rows, count, stride, scales};
+    return {at(0, first), dtype, rows, count, stride, scales, col_scales != nullptr ? col_scales + first : nullptr};
   }
+  bool has_deferred_scales() const { return col_scales != nullptr; }
+  Tensor without_scales() const { return {data, dtype, rows, cols, stride}; }
   Tensor reshaped(int64_t row_count, int64_t col_count) const {
     DS_CHECK(scales == nullptr && contiguous() && row_count * col_count == size());
     return {data, dtype, row_count, col_count, col_count};

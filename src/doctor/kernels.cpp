@@ -39,13 +39,14 @@ std::vector<Family> families(const KernelUse& use) {
       {"sampled drafts",
        {rejection_sampling(24835, 0, {0.7F, 20, 0.95F}), rejection_sampling(24835, 16, {1}), selection(24, 5, 0.7F)}}};
   if (use.fp8) {
-    all.push_back({"FP8 rounding", {norms_and_swiglu(5120, true), cross_entropy(4112, true)}});
+    all.push_back({"FP8 rounding", {norms_and_swiglu(5120, true), cross_entropy(4112, true), deferred_scales(1072)}});
     all.push_back({.name = "FP8 experts",
                    .scenarios = {routed_experts({331, 336, 144, 9, 3, true, true}),
                                  routed_experts({3, 336, 144, 9, 3, false, true})},
                    .reference = DType::kBF16});
     all.push_back({.name = "FP8 matmul",
-                   .scenarios = {fp8_round_trip(), matmul_in_fp8(forward), matmul_in_fp8(to_weights)},
+                   .scenarios = {fp8_round_trip(), matmul_in_fp8(forward), matmul_in_fp8(to_weights),
+                                 swiglu_matmul(301, 144, 1040)},
                    .reference = DType::kBF16});
   }
   if (!use.training) std::erase_if(all, [](const Family& family) { return family.only_in_training; });

@@ -12,6 +12,7 @@
 #include "ops/rope.h"
 #include "ops/rows.h"
 #include "ops/swiglu.h"
+#include "ops/swiglu_matmul.h"
 
 namespace draftsmith::doctor {
 namespace {
@@ -178,14 +179,11 @@ Scenario norms_and_swiglu(int64_t cols, bool fp8) {
     const ops::SwiGlu swiglu{w.random(13, 2 * cols, 3), w.operand(13, cols, fp8)};
     const ops::GatedHeadNorm gated{norm.x, w.random(13, cols, 3), w.norm_weight(cols % 128 == 0 ? 128 : 16), kEpsilon,
                                    w.operand(13, cols, fp8)};
-    const ops::SwiGlu scaling{swiglu.gate_up, w.operand(13, cols, fp8), w.norm_weight(13), w.norm_weight(2 * cols)};
     w.run(norm);
     w.run(swiglu);
-    w.run(scaling);
     w.run(gated);
     w.expect("norm", norm.out, kOneRounding);
     w.expect("swiglu", swiglu.out, kOneRounding);
-    w.expect("swiglu with scales", scaling.out, kOneRounding);
     w.expect("gated norm", gated.out, kOneRounding);
   };
 }
@@ -206,6 +204,59 @@ Scenario norm_and_swiglu_backward(int64_t rows, int64_t cols, bool residual) {
     w.expect("d_weight", norm.d_weight, kFloatSums);
     w.expect("d_gate_up", swiglu.gate_up, kOneRounding);
     w.expect("activated", swiglu.d_out, kOneRounding);
+  };
+}
+
+// Gate and up are each rounded, as is the output, and the portable path rounds before it scales.
+Scenario swiglu_matmul(int64_t rows, int64_t cols, int64_t depth) {
+  return [=](Workbench& w) {
+    const Tensor x = w.random(rows, depth);
+    const Tensor weights = w.random(2 * cols, depth, 2 / std::sqrt(static_cast<float>(depth)));
+    const Tensor out = w.output(rows, cols);
+    w.run(std::function<void()>([&] {
+      Device& device = w.device();
+      if (std::ranges::count(device.operation_names(), ops::SwiGluMatmul::kName) > 0)
+        return device.run(ops::SwiGluMatmul{ops::quantised(device, x), ops::quantised(device, weights), out});
+      const Tensor gate_up = ops::with_deferred_scales(device, device.arena().alloc(x.dtype, rows, 2 * cols));
+      ops::run_matmul_in_fp8(device, {.a = x, .b = weights, .out = gate_up});
+      device.run(ops::SwiGlu{gate_up, out});
+    }));
+    w.expect("out", out, 4 * kOneRounding);
+  };
+}
+
+Scenario deferred_scales(int64_t cols) {
+  return [=](Workbench& w) {
+    const Documents documents{1, 2, 30, 3, 41};
+    const int64_t rows = documents.rows();
+    const auto input = [&](int64_t width) {
+      Tensor x = w.random(rows, width);
+      x.scales = w.table(w.draw(rows, 0.5F, 1.5F)).row<float>();
+      x.col_scales = w.norm_weight(width).row<float>();
+      return x;
+    };
+    const ops::SwiGlu swiglu{input(2 * cols), w.output(rows, cols)};
+    const ops::SwiGluBackward backward{swiglu.gate_up, input(cols)};
+    const ops::GatedHeadNorm gated{w.random(rows, cols), input(cols), w.norm_weight(16), kEpsilon,
+                                   w.output(rows, cols)};
+    const ops::CausalConv conv{input(cols), w.table(w.draw(cols * ops::CausalConv::kTaps), cols),
+                               w.table(documents.positions), w.output(rows, cols)};
+    const ops::HeadNormRope rope{input(cols),         16, w.norm_weight(16), kEpsilon, w.table(w.draw(rows * 8), rows),
+                                 w.output(rows, cols)};
+    const ops::Scale scale{input(cols)};
+    w.run(swiglu);
+    w.run(backward);
+    w.run(gated);
+    w.run(conv);
+    w.run(rope);
+    w.run(scale);
+    w.expect("swiglu", swiglu.out, kOneRounding);
+    w.expect("d_gate_up", backward.gate_up.without_scales(), kOneRounding);
+    w.expect("activated", backward.d_out.without_scales(), kOneRounding);
+    w.expect("gated norm", gated.out, kOneRounding);
+    w.expect("convolution", conv.out, kOneRounding);
+    w.expect("rotated", rope.out, kOneRounding);
+    w.expect("scaled", scale.x.without_scales(), kOneRounding);
   };
 }
 

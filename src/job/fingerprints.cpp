@@ -22,8 +22,10 @@ void add_later_values(Digest& all, const TargetConfig& config) {
   add("zero_point_offset", config.quantisation.zero_point_offset, 1);
   for (size_t index = 0; index < config.layers.size(); ++index) {
     const LayerSpec& layer = config.layers[index];
-    if (const auto* attention = std::get_if<AttentionSpec>(&layer.mixer))
+    if (const auto* attention = std::get_if<AttentionSpec>(&layer.mixer)) {
       add("softmax_scale", attention->softmax_scale, 0.0F);
+      add(std::format("layer={} window", index), attention->window, 0);
+    }
     if (const auto* spec = std::get_if<ExpertsSpec>(&layer.mlp)) {
       all.add(std::format("layer={} experts={} top_k={} intermediate={} renormalise={} shared={}", index, spec->experts,
                           spec->top_k, spec->intermediate, spec->renormalise, spec->shared_intermediate));

@@ -98,9 +98,15 @@ void add_schedule_settings(SettingTable& table, TrainSettings& settings) {
       .between(0, 1)
       .in_recipe("paper", 6e-4)
       .resume(kChangeable);
-  table.add("warm-up", &settings.warm_up, "Share of the steps over which the learning rate rises")
+  table.add("warm-up", &settings.schedule.warm_up, "Share of the steps over which the learning rate rises")
       .between(0, 1)
       .resume(kChangeable);
+  table
+      .add("cool-down", &settings.schedule.cool_down,
+           "Hold the peak rate, then lower it linearly over this share of the steps; 0 is cosine decay")
+      .between(0, 1)
+      .resume(kChangeable)
+      .implied("0.0");
   table.add("weight-decay", &settings.optimizer.weight_decay, "Applies to matrices only")
       .between(0, 1)
       .resume(kChangeable);
@@ -191,8 +197,10 @@ void add_method_settings(SettingTable& table, Method& method, const Method& defa
 
 void apply_recipe(SettingTable& table, const TrainSettings& settings) {
   // A loaded drafter keeps its own shape, whatever the recipe.
-  for (Setting& row : table.rows()) {
-    if (!settings.init.empty() && row.group == table.at("init").group) row.by_recipe.clear();
+  if (!settings.init.empty()) {
+    for (Setting& row : table.rows()) {
+      if (row.group == table.at("init").group) row.by_recipe.clear();
+    }
   }
   table.apply_recipe(settings.recipe);
 }

@@ -2,6 +2,7 @@
 
 #include "model/drafter/config.h"
 #include "settings/shared.h"
+#include "train/learning_rate.h"
 #include "train/objective.h"
 #include "train/optimizer.h"
 
@@ -41,7 +42,7 @@ struct TrainSettings : TargetSettings, DataSettings {
   double anchor_rate = 0.125;
   float noise = 0.05F;
   std::optional<double> learning_rate;
-  double warm_up = 0.04;
+  LearningRateSchedule schedule;
   OptimizerSettings optimizer;  // Its `muon` field is ignored, because `method` chooses the optimiser.
   std::optional<int64_t> eval_every;
   std::optional<int64_t> eval_prompts;

@@ -20,7 +20,7 @@ ops::Attention rows_of(ops::Attention attention, int64_t first, int64_t count, c
 }
 
 void group_keys(Device& device, std::span<const ForwardPass::Segment> segments, int64_t max_keys, ForwardPass& pass) {
-  std::vector<ops::KeySpans> spans;
+  std::vector<ops::KeySpans>& spans = pass.row_spans;
   for (const ForwardPass::Segment& segment : segments) {
     DS_CHECK(segment.end() <= max_keys);
     if (spans.empty() || pass.key_groups.back().keys + segment.end() > max_keys)
@@ -100,10 +100,12 @@ void link_convolutions(Device& device, std::span<const ForwardPass::Segment> seg
 }  // namespace
 
 ForwardPass ForwardPass::packed(Device& device, const Batch& batch) {
+  const std::vector<ops::KeySpans> spans = ops::causal_spans(batch.positions);
   return {
       .row_positions = batch.positions,
       .positions = device.upload_async(batch.positions, DType::kI32),
-      .causal_spans = device.upload_async(ops::causal_spans(batch.positions), DType::kI32, batch.rows()),
+      .row_spans = spans,
+      .causal_spans = device.upload_async(spans, DType::kI32, batch.rows()),
       .scans = {{.rows = batch.rows(), .document_offsets = device.upload_async(batch.document_offsets, DType::kI32)}}};
 }
 
@@ -130,7 +132,7 @@ ForwardPass ForwardPass::decode(Device& device, const KvCache& cache, std::span<
   std::vector<int32_t> offsets{0};
   std::vector<ops::SequenceSlot> slots;
   // Paged attention counts keys by their position in the sequence, and not by row.
-  std::vector<ops::KeySpans> spans;
+  std::vector<ops::KeySpans>& spans = pass.row_spans;
   size_t max_pages = 0;
   for (const auto& [cached, rows] : sequences) {
     const int32_t start = slots.emplace_back(cached->sequence_slot).length;
@@ -168,7 +170,13 @@ void ForwardPass::append_kv(Device& device, const Tensor& keys_and_values, const
   device.run(ops::ScatterRows{.x = keys_and_values, .indices = cache_rows, .table = pages});
 }
 
-void ForwardPass::attend(Device& device, ops::Attention attention, const Tensor& pages) const {
+void ForwardPass::attend(Device& device, ops::Attention attention, const Tensor& pages, int64_t window) const {
+  if (window > 0) {
+    std::vector<ops::KeySpans> spans = row_spans;
+    for (ops::KeySpans& span : spans)
+      span.context_begin = static_cast<int32_t>(std::max<int64_t>(span.context_begin, span.context_end - window));
+    attention.spans = device.upload_async(spans, DType::kI32, std::ssize(spans));
+  }
   if (kind == Kind::kPacked) return device.run(attention);
   if (kind == Kind::kDecode) {
     read_keys_from(pages, attention);
@@ -179,13 +187,14 @@ void ForwardPass::attend(Device& device, ops::Attention attention, const Tensor&
     const Tensor keys = device.arena().alloc(pages.dtype, group.keys, pages.cols);
     device.run(ops::GatherRows{pages, upload_key_rows(device, group), keys});
     ops::Attention part =
-        rows_of(attention, group.first_row, group.rows, causal_spans.row_range(group.first_row, group.rows));
+        rows_of(attention, group.first_row, group.rows, attention.spans.row_range(group.first_row, group.rows));
     read_keys_from(keys, part);
     device.run(part);
   }
   if (decode_step)
-    decode_step->attend(
-        device, rows_of(attention, rows_before_decode_step(), decode_step->rows(), decode_step->causal_spans), pages);
+    decode_step->attend(device,
+                        rows_of(attention, rows_before_decode_step(), decode_step->rows(), decode_step->causal_spans),
+                        pages, window);
 }
 
 }  // namespace draftsmith

@@ -5,6 +5,7 @@
 #include <vector>
 #include "data/batch.h"
 #include "model/kv_cache.h"
+#include "ops/attention.h"
 #include "ops/device.h"
 
 namespace draftsmith {
@@ -63,13 +64,15 @@ struct ForwardPass {
   int64_t rows_before_decode_step() const { return rows() - (decode_step ? decode_step->rows() : 0); }
   // Writes the rows' keys and values, [k | v], to one layer's pages.
   void append_kv(Device& device, const Tensor& keys_and_values, const Tensor& pages) const;
-  // Runs `attention`. Unless the pass is packed, the keys and values come from `pages` instead.
-  void attend(Device& device, ops::Attention attention, const Tensor& pages) const;
+  // Runs `attention`. Unless the pass is packed, the keys and values come from `pages` instead. A sliding `window`
+  // replaces the spans with causal ones of at most that many keys.
+  void attend(Device& device, ops::Attention attention, const Tensor& pages, int64_t window = 0) const;
 
   Kind kind = Kind::kPacked;
   std::vector<int32_t> row_positions;
   Tensor positions;
-  Tensor causal_spans;  // ops::KeySpans, by row
+  std::vector<ops::KeySpans> row_spans;  // causal
+  Tensor causal_spans;                   // the same, on the device
   std::vector<Scan> scans;
 
   // A packed pass has none of the following.

@@ -87,8 +87,11 @@ Rope Rope::read(const ConfigReader& config, int64_t head_dim, double default_rot
     scale_as_llama3(rope, scaling, scaling.positive("factor"), trained_length);
   } else if (type == "yarn") {
     scale_as_yarn(rope, scaling, scaling.positive("factor"), trained_length);
+  } else if (type == "linear") {
+    // This is position interpolation (Chen et al., 2023, arXiv:2306.15595).
+    for (float& frequency : rope.frequencies) frequency = stretch(frequency, scaling.positive("factor"), 0);
   } else if (type != "default") {
-    scaling.refuse(type_key, "which is not supported", "use a model with default, llama3 or yarn RoPE");
+    scaling.refuse(type_key, "which is not supported", "use a model with default, linear, llama3 or yarn RoPE");
   }
   return rope;
 }

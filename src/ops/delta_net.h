@@ -25,7 +25,7 @@ struct alignas(16) SequenceSlot {
 struct CausalConv {
   static constexpr std::string_view kName = "causal_conv";
   static constexpr int kTaps = 4;
-  Tensor x;
+  Tensor x;          // may have deferred scales, unless there is a history
   Tensor weight;     // F32 [channels, kTaps]
   Tensor positions;  // I32 [1, rows], within the document
   Tensor out;
@@ -35,8 +35,9 @@ struct CausalConv {
 
   void check() const {
     DS_CHECK(weight.is(DType::kF32, x.cols, kTaps) && positions.is(DType::kI32, 1, x.rows) && out.is_like(x));
-    DS_CHECK(!history ||
-             (history.is(x.dtype, history.rows, x.cols) && history_rows.is(DType::kI32, x.rows, kTaps - 1)));
+    if (!history) return;
+    DS_CHECK(history.is(x.dtype, history.rows, x.cols) && history_rows.is(DType::kI32, x.rows, kTaps - 1));
+    DS_CHECK(!x.has_deferred_scales());
   }
 };
 

@@ -20,7 +20,9 @@ struct Matmul {
   Tensor b;
   Tensor bias;    // optional, [1, N]
   Tensor addend;  // optional, [M, N]; may be `out`
-  Tensor out;     // [M, N], F32 or the operands' type; for FP8 operands, F32 or BF16
+  // The result is [M, N], in F32 or the operands' type, or for FP8 operands in F32 or BF16. If it has deferred scales,
+  // they must be the operands' own, and the matmul leaves them out.
+  Tensor out;
   // Lets FP8 tensor cores keep fewer bits in the accumulator, which loses terms far below the largest.
   bool fast_accumulation = true;
   // These multiply a · b and the addend respectively. Both must be 1 with a bias, and the second with FP8 operands.
@@ -42,6 +44,8 @@ struct Matmul {
     DS_CHECK(!bias || bias.is(out.dtype, 1, out.cols));
     DS_CHECK((!bias || (scale == 1 && addend_scale == 1)) && (a.dtype != DType::kFP8 || addend_scale == 1));
     DS_CHECK(!addend || addend.is_like(out));
+    DS_CHECK(!out.has_deferred_scales() ||
+             (out.scales == a.scales && out.col_scales == b.scales && !bias && !addend && scale == 1));
   }
 };
 

@@ -38,7 +38,7 @@ struct RmsNormBackward {
 struct GatedHeadNorm {
   static constexpr std::string_view kName = "gated_head_norm";
   Tensor x;
-  Tensor gate;
+  Tensor gate;  // may have deferred scales
   Tensor weight;
   float epsilon = 0;
   Tensor out;  // may be FP8

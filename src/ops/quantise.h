@@ -37,13 +37,18 @@ inline Tensor scales_of(const Tensor& fp8) {
   return {reinterpret_cast<std::byte*>(fp8.scales), DType::kF32, 1, fp8.rows, fp8.rows};
 }
 
-// Quantises x, or its transpose, into the arena. An untransposed tensor that is FP8 already is returned as it is.
-Tensor quantised(Device& device, const Tensor& x, bool transposed = false);
+// Quantises x, or its transpose, into the arena. A tensor that is FP8 already is returned as it is. `scales` may name
+// where the scales go.
+Tensor quantised(Device& device, const Tensor& x, bool transposed = false, float* scales = nullptr);
 
-// Runs out = a · bᵀ on FP8 operands without applying their scales. Only a device that scales_fp8_apart() can.
-void run_unscaled_matmul(Device& device, Tensor a, Tensor b, const Tensor& out);
-
-// Runs a matmul of any form in FP8. Both operands are quantised along K, the dimension that is summed over.
+// Runs a matmul of any form in FP8. Both operands are quantised along K, the dimension that is summed over. An operand
+// may come from quantised(), to be shared with other matmuls.
 void run_matmul_in_fp8(Device& device, Matmul op);
+
+// Where an FP8 matmul's scales would take a pass of their own, returns its output with room in the arena to defer them.
+// Elsewhere returns `out` as it is. Only the operations that say so can read deferred scales.
+Tensor with_deferred_scales(Device& device, Tensor out);
+// Applies any deferred scales of x in place, and returns x without them.
+Tensor with_scales_applied(Device& device, const Tensor& x);
 
 }  // namespace draftsmith::ops

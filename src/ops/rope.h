@@ -24,7 +24,7 @@ struct RopeTable {
 // table.cols dimensions, and pairs dimension j with j + table.cols / 2.
 struct HeadNormRope {
   static constexpr std::string_view kName = "head_norm_rope";
-  Tensor x;
+  Tensor x;  // may have deferred scales
   int64_t head_dim = 0;
   Tensor weight;  // optional: without it there is no norm
   float epsilon = 0;

@@ -29,7 +29,7 @@ struct ScatterRows {
   void check() const { DS_CHECK(table.dtype == x.dtype && table.cols == x.cols && indices.is(DType::kI32, 1, x.rows)); }
 };
 
-// x ← factor · x
+// x ← factor · x. This also applies any deferred scales.
 struct Scale {
   static constexpr std::string_view kName = "scale";
   Tensor x;

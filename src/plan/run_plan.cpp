@@ -75,6 +75,10 @@ std::string RunPlan::to_text(const Job& job, const ExecutionPlan& execution, con
     target += std::format(", {} of {} experts for each token", experts->top_k, experts->experts);
   if (!job.target.quantisation.method.empty()) target += ", quantised with " + job.target.quantisation.method;
   std::string text = std::format("target: {}; precision {}\n", target, execution.precision);
+  for (const auto& [server, release] : job.target.first_server_releases) {
+    if (release.empty())
+      text += std::format("note: {} cannot serve a drafter for a {} target\n", server, job.target.model_type);
+  }
   text += std::format("drafter: {}, {}, {:.1f} M parameters, taps {}, block {}, mask token {}\n",
                       job.drafter.architecture->kind().title, counted(std::ssize(job.drafter.layers), "layer"),
                       static_cast<double>(DrafterWeights::sizes(job.drafter).total()) / 1e6, join(taps, ","),

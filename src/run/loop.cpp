@@ -34,10 +34,9 @@ Loop::Outcome Loop::run(int64_t step) {
     const Stopwatch watch;
     const std::vector<Batch> batches = next.get();
     if (step < plan.steps()) next = prepare();
-    StepMetrics metrics{
-        .step = step,
-        .epoch = plan.epoch_of(step - 1) + 1,
-        .learning_rate = learning_rate_at(step, plan.steps(), p_.job.learning_rate, p_.settings.warm_up)};
+    StepMetrics metrics{.step = step,
+                        .epoch = plan.epoch_of(step - 1) + 1,
+                        .learning_rate = p_.settings.schedule.rate_at(step, plan.steps(), p_.job.learning_rate)};
     const Orders orders = train(batches, metrics);
     metrics.seconds += watch.seconds();
     if (step == start + 1) outcome_.first_step_seconds = metrics.seconds;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 #include "ops/optimizer.h"
 #include "ops/rows.h"
@@ -132,14 +131,6 @@ void Optimizer::load(const TensorFiles& files, const std::filesystem::path& fold
   check_weights(moments(), files, folder);
   load_weights(parameters_.device(), moments(), files, log);
   updates_ = updates;
-}
-
-float learning_rate_at(int64_t step, int64_t steps, double peak, double warm_up) {
-  const double rising = std::round(warm_up * static_cast<double>(steps));
-  const auto now = static_cast<double>(step);
-  if (now <= rising) return static_cast<float>(peak * now / rising);
-  const double progress = (now - 1 - rising) / (static_cast<double>(steps) - rising);
-  return static_cast<float>(peak * (1 + std::cos(std::numbers::pi * progress)) / 2);
 }
 
 }  // namespace draftsmith

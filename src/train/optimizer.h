@@ -63,8 +63,4 @@ class Optimizer {
   std::vector<std::unique_ptr<Transfer>> transfers_;
 };
 
-// Returns a rate that rises linearly over the first `warm_up` share of the steps, and then follows a cosine decay
-// (Loshchilov and Hutter, 2016, arXiv:1608.03983). `step` counts from 1.
-float learning_rate_at(int64_t step, int64_t steps, double peak, double warm_up);
-
 }  // namespace draftsmith

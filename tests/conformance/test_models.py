@@ -9,12 +9,14 @@ from targets import (
     GRANITE_CONSTANTS,
     LLAMA3_ROPE,
     YARN_ROPE,
+    load_target,
     partial_rope,
     plain_rope,
     save_random_target,
     target_config,
     use_old_rope_keys,
 )
+from transformers import Mistral3Config, Mistral3ForConditionalGeneration
 
 DOCUMENT_LENGTHS = [129, 300, 1, 64, 3, 91]
 SIZES = {"vocabulary": 1531, "hidden": 192, "intermediate": 328, "layers": 6}
@@ -26,6 +28,7 @@ TARGETS = {
     "qwen2": target_config("qwen2", **SIZES, heads=(3, 3, 64), rope=plain_rope(1e6)),
     "qwen2_yarn": target_config("qwen2", **SIZES, heads=(2, 1, 128), rope=YARN_ROPE, **TIED),
     "qwen3": target_config("qwen3", **SIZES, heads=(4, 2, 128), rope=plain_rope(1e6), **TIED),
+    "mistral": target_config("mistral", **SIZES, heads=(4, 2, 64), rope=plain_rope(1e4), sliding_window=70),
     "qwen3_5": target_config(
         "qwen3_5_text", **SIZES, heads=(6, 1, 256), linear_heads=(1, 3, 128), rope=partial_rope(1e7, 0.25, [11, 11, 10])
     ),
@@ -107,6 +110,23 @@ def gradients_case(request, tmp_path_factory):
 @each_back_end
 def test_taps_match_transformers(taps_case, device, precision, tmp_path, report):
     taps_case.check(tmp_path, device, precision, report)
+
+
+def test_mistral3_gives_its_text_models_states(tmp_path, report):
+    text = save_target("mistral", tmp_path / "text")
+    case = TapsCase(text, ragged_batch(DOCUMENT_LENGTHS, SIZES["vocabulary"]), [0, 3, 4])
+    vision = {
+        "hidden_size": 32,
+        "intermediate_size": 32,
+        "num_hidden_layers": SIZES["layers"],
+        "num_attention_heads": 2,
+    }
+    config = Mistral3Config(text_config=TARGETS["mistral"], vision_config=vision, tie_word_embeddings=False)
+    wrapped, source = Mistral3ForConditionalGeneration(config), load_target(text)
+    wrapped.model.language_model, wrapped.lm_head = source.model, source.lm_head
+    case.target = tmp_path / "wrapped"
+    wrapped.save_pretrained(case.target)
+    case.check(tmp_path, "cpu", "fp32", report)
 
 
 @each_back_end

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from chat_target import read_conversations
 from drafters import drafter_config, save_random_drafter
-from memorised_target import save_memorised_llama2
+from memorised_target import save_memorised_mistral
 from programs import EXAMPLES, export, run, train
 from safetensors.torch import load, save_file
 from servers import LlamaServer, decode_with_vllm, llama_cpp_arguments, target_to_gguf, vllm_settings
@@ -101,11 +101,10 @@ def sliding(memorised, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def byte_fallback(tmp_path_factory):
-    """llama.cpp refuses a drafter whose kind of vocabulary is not its target's."""
-    folder = tmp_path_factory.mktemp("llama2")
+def mistral(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mistral")
     conversations = read_conversations(EXAMPLES)
-    save_memorised_llama2(folder / "target", folder / "chat.jsonl", conversations, rows=4, answer_tokens=100)
+    save_memorised_mistral(folder / "target", folder / "chat.jsonl", conversations, rows=4, answer_tokens=100)
     target_to_gguf(folder / "target", folder / "target.gguf")
     return case_by_heart(folder, folder / "run", layers=1, block_size=12, steps=200)
 
@@ -152,10 +151,7 @@ def case(request):
     return request.getfixturevalue(request.param)
 
 
-each_case = pytest.mark.parametrize("case", ["full", "sliding", "real"], indirect=True)
-
-
-@each_case
+@pytest.mark.parametrize("case", ["full", "sliding", "real", "mistral"], indirect=True)
 @pytest.mark.parametrize("layout", ["hf", "speculators"])
 def test_vllm_agrees(case, layout, tmp_path, report):
     assert case.agrees_with(case.in_vllm(case.command(layout, "vLLM", tmp_path), tmp_path), report)
@@ -163,7 +159,7 @@ def test_vllm_agrees(case, layout, tmp_path, report):
 
 @pytest.mark.parametrize(
     "case",
-    ["full", "sliding", "real", "dflash2", "dspark", "dspark_from_dflash", "fast", "byte_fallback"],
+    ["full", "sliding", "real", "dflash2", "dspark", "dspark_from_dflash", "fast", "mistral"],
     indirect=True,
 )
 def test_llama_cpp_agrees(case, llama_server, tmp_path, report):

@@ -125,7 +125,7 @@ class TinyModel {
 TEST(Greedy, EqualsTransformersAloneAndInABatch) {
   const auto cpu = open_cpu();
   for (const char* name : {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text",
-                           "qwen3_5_moe", "qwen3_moe", "qwen3_moe_fused", "granitemoe"}) {
+                           "qwen3_5_moe", "qwen3_moe", "qwen3_moe_fused", "granitemoe", "mistral", "ministral"}) {
     TinyModel model(*cpu, name);
     for (const int64_t batch : {1, 3})
       EXPECT_EQ(texts_of(model.answer(model.prompts, nullptr, {.batch = batch})), Texts(model.expected["greedy"]))
@@ -172,9 +172,13 @@ TEST(Greedy, IsTheSameWhenSequencesArePreempted) {
   }
 }
 
-TEST(Greedy, IsTheSameWhenRunningSequencesDecodeInPrefills) {
+class GreedyWith : public ::testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(, GreedyWith, ::testing::Values("qwen3_5", "mistral"),
+                         [](const auto& run) { return run.param; });
+
+TEST_P(GreedyWith, IsTheSameWhenRunningSequencesDecodeInPrefills) {
   const auto cpu = open_cpu();
-  TinyModel model(*cpu, "qwen3_5");
+  TinyModel model(*cpu, GetParam());
   const auto drafter = model.train_drafter({.block_size = 8}, model.prompts, model.expected["greedy"]);
   Texts prompts;
   for (const size_t index : {0, 1, 2, 1, 2, 0, 2}) prompts.push_back(model.prompts[index]);
@@ -198,7 +202,7 @@ Texts branching_prompts() {
 TEST(Greedy, IsTheSameWithCachedPrefixesEvenWhenTheyAreEvicted) {
   const auto cpu = open_cpu();
   const Texts prompts = branching_prompts();
-  for (const char* name : {"qwen3", "qwen3_5"}) {
+  for (const char* name : {"qwen3", "qwen3_5", "mistral"}) {
     TinyModel model(*cpu, name);
     const auto drafter = model.train_drafter({.block_size = 4}, model.prompts, model.expected["greedy"]);
     const std::vector<Answer> plain = model.answer(prompts, drafter.get(), {.batch = 4, .length = 700}, 12);

@@ -44,7 +44,7 @@ DS_ON_EACH_BACK_END(Fixtures);
 
 TEST_P(Fixtures, TappedStatesMatchTransformers) {
   for (const char* name : {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text",
-                           "qwen3_5_moe", "qwen3_moe", "qwen3_moe_fused", "granitemoe"}) {
+                           "qwen3_5_moe", "qwen3_moe", "qwen3_moe_fused", "granitemoe", "mistral", "ministral"}) {
     const std::filesystem::path target = fixture("models") / name;
     const TensorFiles files = TensorFiles::open_file(target / "case.safetensors");
     const Batch batch = read_batch(files);

@@ -25,7 +25,7 @@ TEST_P(Decoding, AttentionReadsOnlyItsOwnPages) {
 
 TEST_P(Decoding, DeltaNetGoesOnAndTakesTokensBack) {
   for (const DeltaHeads& heads : {DeltaHeads{1, 128, 3, 128, -3, 0}, {2, 16, 4, 16, -1, 1}, {1, 72, 2, 256, -6, 0}}) {
-    for (const int32_t rows_per_sequence : {1, 16}) {
+    for (const int32_t rows_per_sequence : {1, 3, 8, 13, 16}) {
       SCOPED_TRACE(std::format("{} by {}, {} rows", heads.key_dim, heads.value_dim, rows_per_sequence));
       compare_with_reference(device(), delta_net_steps(heads, rows_per_sequence));
     }

@@ -12,6 +12,10 @@ TEST_P(RowOps, NormAndSwiGluWriteBf16OrFp8) {
   }
 }
 
+TEST_P(RowOps, ApplyDeferredScalesAsTheyRead) {
+  for (const int64_t cols : {48, 6144}) compare_with_reference(device(), deferred_scales(cols));
+}
+
 TEST_P(RowOps, NormAndSwiGluRunBackward) {
   for (const auto& [rows, cols] : {std::pair<int64_t, int64_t>{2300, 40}, {37, 5120}}) {
     for (const bool residual : {false, true})

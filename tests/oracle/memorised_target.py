@@ -43,14 +43,16 @@ def save_memorised_target(folder, data, conversations, *, rows, answer_tokens):
     memorise(folder, data, conversations, CONFIG, tokenizer, rows, answer_tokens)
 
 
-def save_memorised_llama2(folder, data, conversations, *, rows, answer_tokens):
-    """The same for a llama whose tokenizer has byte fallback."""
+def save_memorised_mistral(folder, data, conversations, *, rows, answer_tokens):
+    """The same for a mistral, whose tokenizer has byte fallback. It has no window, since llama.cpp would ignore one."""
     bpe = byte_fallback_tokenizer("mistral", 300, [messages[-1]["content"] for messages in conversations[:rows]])
     names = {"bos_token": "<s>", "eos_token": "<|im_end|>", "unk_token": "<unk>"}
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, chat_template=CHATML, **names)
     tokenizer.save_pretrained(folder)
     sizes = {"vocabulary": len(tokenizer), "hidden": 128, "intermediate": 128, "layers": 5, "heads": (2, 1, 64)}
-    config = target_config("llama", **sizes, rope=plain_rope(1e4), eos_token_id=tokenizer.eos_token_id)
+    config = target_config(
+        "mistral", **sizes, sliding_window=None, rope=plain_rope(1e4), eos_token_id=tokenizer.eos_token_id
+    )
     memorise(folder, data, conversations, config, tokenizer, rows, answer_tokens)
 
 

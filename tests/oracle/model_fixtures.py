@@ -91,6 +91,19 @@ MIXTURES = {
     "qwen3_moe_fused": target_config("qwen3_moe", **QWEN3_MOE, num_experts=4, decoder_sparse_step=2),
 }
 
+# The windows are shorter than the texts, and one of them is no multiple of any tile.
+SLIDING = {
+    "mistral": target_config("mistral", **SMALL, heads=(4, 2, 16), rope=plain_rope(1e4), sliding_window=11),
+    "ministral": target_config(
+        "ministral",
+        **SMALL,
+        heads=(2, 1, 32),
+        rope=plain_rope(1e4) | {"rope_type": "linear", "factor": 3.0},
+        sliding_window=32,
+        layer_types=["sliding_attention", "full_attention", "sliding_attention", "full_attention"],
+    ),
+}
+
 DRAFTERS = {
     "full": {"taps": [1, 3], "heads": (4, 2, 16), "block_size": 8, "layer_types": ["full"] * 2, "causal": False},
     # A window shorter than a bidirectional block also hides the block's own distant positions, on both sides.
@@ -153,7 +166,7 @@ def main():
         make_target(name, config, seed)
     for seed, (name, settings) in enumerate(DRAFTERS.items(), start=len(TARGETS)):
         make_drafter(name, settings, seed)
-    for seed, (name, config) in enumerate(MIXTURES.items(), start=len(TARGETS) + len(DRAFTERS)):
+    for seed, (name, config) in enumerate((MIXTURES | SLIDING).items(), start=len(TARGETS) + len(DRAFTERS)):
         make_target(name, config, seed)
 
 

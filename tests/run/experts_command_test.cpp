@@ -65,13 +65,13 @@ TEST(ExpertsTarget, AResumeNoticesAnotherNumberOfExpertsForEachToken) {
 TEST(ExpertsTarget, GraniteGetsTheRawEmbeddingAndNoSglangCommand) {
   const Project project("granitemoe");
   project.edit("config.json", "/vocab_size", 1024);
-  ASSERT_THAT(project.train({"--random-weights"}), Ends(0));
+  ASSERT_THAT(project.train({"--random-weights"}), Ends(0, "note: SGLang cannot serve"));
   const std::filesystem::path out = project.folder / "exported";
   const Words command{"export", "--drafter", project.folder / "run/drafter", "--format", "hf"};
   const Json commands = Json::parse(project.call(command + Words{"--out", out, "--json"}).out)["commands"];
   EXPECT_TRUE(commands.contains("vLLM") && !commands.contains("SGLang"));
-  EXPECT_THAT(read_text_file(out / "README.md"),
-              Says("# vLLM 0.33.0 or newer", "# SGLang cannot serve a drafter for a granitemoe target."));
+  EXPECT_THAT(read_text_file(out / "README.md"), Says("# vLLM 0.33.0 or newer",
+                                                      "# SGLang cannot serve a drafter for a granitemoe target."));
   EXPECT_EQ(read_json_file(out / "config.json")["dflash_config"]["input_embedding_scale"], 1);
 }
 

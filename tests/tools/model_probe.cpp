@@ -85,8 +85,8 @@ void write_batches(const TrainSettings& settings, Log& log) {
     tensors.push_back(stored(prefix + "document_offsets", batch.document_offsets));
     tensors.push_back(stored<int32_t>(prefix + "supervised", {batch.loss_mask.begin(), batch.loss_mask.end()}));
     tensors.push_back(stored(prefix + "anchors", batch.anchors));
-    tensors.push_back(stored<float>(prefix + "learning_rate",
-                                    {learning_rate_at(step, plan.steps(), job.learning_rate, settings.warm_up)}));
+    tensors.push_back(
+        stored<float>(prefix + "learning_rate", {settings.schedule.rate_at(step, plan.steps(), job.learning_rate)}));
   }
   write_safetensors(settings.out / "batches.safetensors", tensors);
 }

@@ -1,5 +1,6 @@
 #include "train/trainer.h"
 
+#include "backend/cpu/cpu_device.h"
 #include "bench/workload.h"
 #include "features/online_features.h"
 #include "model/families/families.h"
@@ -12,14 +13,27 @@ namespace draftsmith::testing {
 namespace {
 
 TEST(Schedule, WarmsUpThenFollowsACosine) {
-  const auto rate = [](int64_t step) { return learning_rate_at(step, 100, 2, 0.04); };
+  const auto rate = [](int64_t step) { return LearningRateSchedule().rate_at(step, 100, 2); };
   EXPECT_FLOAT_EQ(rate(1), 0.5);
   EXPECT_FLOAT_EQ(rate(4), 2);
   EXPECT_FLOAT_EQ(rate(37), 1.5);
   EXPECT_FLOAT_EQ(rate(53), 1);
   EXPECT_GT(rate(100), 0);
   EXPECT_LT(rate(100), 1e-3);
-  EXPECT_FLOAT_EQ(learning_rate_at(1, 1, 2, 0.04), 2);
+  EXPECT_FLOAT_EQ(LearningRateSchedule().rate_at(1, 1, 2), 2);
+}
+
+TEST(Schedule, WithACoolDownHoldsThePeakAndThenFallsLinearly) {
+  const LearningRateSchedule schedule{.cool_down = 0.25};
+  EXPECT_FLOAT_EQ(schedule.rate_at(2, 100, 2), 1);
+  EXPECT_FLOAT_EQ(schedule.rate_at(76, 100, 2), 2);
+  EXPECT_FLOAT_EQ(schedule.rate_at(91, 100, 2), 0.8F);
+  EXPECT_FLOAT_EQ(schedule.rate_at(100, 100, 2), 0.08F);
+  EXPECT_FLOAT_EQ(schedule.rate_at(91, 200, 2), 2);
+  EXPECT_FLOAT_EQ(schedule.rate_at(1, 1, 2), 2);
+  const LearningRateSchedule linear{.cool_down = 1};
+  EXPECT_FLOAT_EQ(linear.rate_at(5, 100, 2), 2);
+  EXPECT_FLOAT_EQ(linear.rate_at(53, 100, 2), 1);
 }
 
 TEST(Acceptance, FollowsDecodingFromBlockToBlock) {
@@ -77,6 +91,18 @@ TEST(Accumulation, GivesTheWholeBatchsGradient) {
   const std::vector<float> whole = gradient(*cpu, "fp32", 371);
   EXPECT_LE(relative_error(gradient(*cpu, "fp32", 150), whole), 1e-5);
   EXPECT_LE(relative_error(gradient(*cpu, "fp32", 371, 50), whole), 1e-5);
+}
+
+// This device defers FP8 scales as the portable kernels do, so that a machine without a GPU tests the models' part.
+TEST(DeferredScales, ChangeAGradientOnlyByRounding) {
+  struct DeferringCpu : cpu::CpuDevice {
+    bool scales_fp8_apart() const override { return true; }
+  } deferring;
+  const std::vector<float> exact = gradient(*open_cpu(), "fp32", 371);
+  const std::vector<float> applied = gradient(*open_cpu(), "fp8", 230);
+  const std::vector<float> deferred = gradient(deferring, "fp8", 230);
+  EXPECT_NE(deferred, applied);
+  EXPECT_LE(relative_error(deferred, exact), 1.1 * relative_error(applied, exact));
 }
 
 DS_ON_EACH_BACK_END(Precisions);

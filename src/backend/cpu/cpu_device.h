@@ -11,7 +11,7 @@
 namespace draftsmith::cpu {
 
 // Operations compute in FP32 and round once, when they store a result.
-class CpuDevice final : public Device {
+class CpuDevice : public Device {
  public:
   // If several ranks run on this host, each device takes its share of the cores and the memory.
   explicit CpuDevice(int ranks_on_host = 1);
@@ -46,6 +46,8 @@ class CpuDevice final : public Device {
 
 inline void load(const Tensor& from, int64_t row, int64_t col, int64_t count, float* out) {
   to_floats(from.at(row, col), from.dtype, count, out);
+  if (!from.has_deferred_scales()) return;
+  for (int64_t i = 0; i < count; ++i) out[i] *= from.scales[row] * from.col_scales[col + i];
 }
 inline void store(const float* values, int64_t count, const Tensor& to, int64_t row, int64_t col) {
   from_floats(values, count, to.dtype, to.at(row, col));

@@ -20,7 +20,11 @@ DS_VECTORISED void convolve_row(const ops::CausalConv& op, const Inputs& inputs,
   for (int64_t back = kTaps - 1; back >= 0; --back) {
     if (inputs[back] == nullptr) continue;
     const float* tap = op.weight.row<float>() + kTaps - 1 - back;
-    to_floats(inputs[back], op.x.dtype, cols, x);
+    if (op.x.has_deferred_scales()) {
+      load_row(op.x, row - back, x);
+    } else {
+      to_floats(inputs[back], op.x.dtype, cols, x);
+    }
     for (int64_t i = 0; i < cols; ++i) sum[i] += tap[i * kTaps] * x[i];
   }
   for (int64_t i = 0; i < cols; ++i) sum[i] = silu(sum[i]);

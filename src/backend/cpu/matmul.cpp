@@ -92,6 +92,7 @@ void matmul_widened(CpuDevice& cpu, const ops::Matmul& op) {
 }
 
 DS_VECTORISED void finish_fp8_row(const ops::Matmul& op, int64_t row, float* sums, float* added) {
+  if (op.out.has_deferred_scales()) return store_row(sums, op.out, row);
   const int64_t cols = op.out.cols;
   const float row_scale = op.scale * op.a.scales[row];
   for (int64_t i = 0; i < cols; ++i) sums[i] *= row_scale * op.b.scales[i];

@@ -10,8 +10,6 @@ DS_VECTORISED void forward_row(const ops::SwiGlu& op, int64_t row, float* gate) 
   const int64_t cols = op.out.cols;
   float* up = gate + cols;
   load_row(op.gate_up, row, gate);
-  for (int64_t i = 0; op.row_scales && i < 2 * cols; ++i)
-    gate[i] *= op.row_scales.row<float>()[row] * op.col_scales.row<float>()[i];
   for (int64_t i = 0; i < cols; ++i) up[i] *= silu(gate[i]);
   store_row(up, op.out, row);
 }

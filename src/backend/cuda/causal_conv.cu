@@ -1,4 +1,4 @@
-#include "backend/cuda/device/vector.cuh"
+#include "backend/cuda/device/scaled_rows.cuh"
 #include "ops/cached.h"
 
 namespace draftsmith::cuda {
@@ -12,14 +12,14 @@ constexpr int kRowsInFlight = 8;
 __device__ float channel(uint2 packed, int i) { return (i % 2 == 0 ? low_of : high_of)(i < 2 ? packed.x : packed.y); }
 
 // A thread slides down a strip of rows for four channels, and keeps their history in registers.
-template <bool kContinues>
+template <bool kContinues, bool kScaled>
 __global__ void __launch_bounds__(kThreads)
-    conv_kernel(Rows<const bf16> x, const float4* weights, const int32_t* positions, int rows, int cols, Rows<bf16> out,
-                Rows<const bf16> earlier, const int32_t* earlier_rows) {
+    conv_kernel(ScaledRows<kScaled> x, const float4* weights, const int32_t* positions, int rows, int cols,
+                Rows<bf16> out, Rows<const bf16> earlier, const int32_t* earlier_rows) {
   const int col = global_thread() * 4;
   if (col >= cols) return;
   const int first = blockIdx.y * kStripRows;
-  const auto load = [&](int row) { return *reinterpret_cast<const uint2*>(x[row] + col); };
+  const auto load = [&](int row) { return *reinterpret_cast<const uint2*>(x.values[row] + col); };
   const auto load_before_document = [&](int row, int back) {
     const int from = kContinues ? earlier_rows[row * (kTaps - 1) + back - 1] : -1;
     return from >= 0 ? *reinterpret_cast<const uint2*>(earlier[from] + col) : uint2{};
@@ -30,18 +30,25 @@ __global__ void __launch_bounds__(kThreads)
   for (int back = 1; back < kTaps; ++back) {
     const uint2 packed = positions[first] >= back ? load(first - back) : load_before_document(first, back);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) history[i][back - 1] = channel(packed, i);
+    for (int i = 0; i < 4; ++i) history[i][back - 1] = channel(packed, i) * x.row_scale(max(first - back, 0));
   }
+  // A channel's scale is the same in every row, so it goes into the weights.
 #pragma unroll
-  for (int i = 0; i < 4; ++i) weight[i] = weights[col + i];
+  for (int i = 0; i < 4; ++i) {
+    const float4 taps = weights[col + i];
+    const float scale = x.col_scale(col + i);
+    weight[i] = {taps.x * scale, taps.y * scale, taps.z * scale, taps.w * scale};
+  }
 
   for (int group = first; group < min(first + kStripRows, rows); group += kRowsInFlight) {
     uint2 packed[kRowsInFlight];
     int position[kRowsInFlight];
+    float scale[kRowsInFlight];
 #pragma unroll
     for (int r = 0; r < kRowsInFlight; ++r) {
       packed[r] = load(min(group + r, rows - 1));
       position[r] = positions[min(group + r, rows - 1)];
+      scale[r] = x.row_scale(min(group + r, rows - 1));
     }
 #pragma unroll
     for (int r = 0; r < kRowsInFlight; ++r) {
@@ -57,7 +64,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         float* past = history[i];
-        const float now = channel(packed[r], i);
+        const float now = channel(packed[r], i) * scale[r];
         result[i] = silu(weight[i].x * past[2] + weight[i].y * past[1] + weight[i].z * past[0] + weight[i].w * now);
         past[2] = past[1];
         past[1] = past[0];
@@ -70,10 +77,13 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 void causal_conv(CudaDevice& gpu, const ops::CausalConv& op) {
-  gpu.launch(op.history ? conv_kernel<true> : conv_kernel<false>,
-             {{blocks_for(op.x.cols, 4 * kThreads), blocks_for(op.x.rows, kStripRows)}, kThreads}, op.x,
-             op.weight.row<float4>(), op.positions.row<int32_t>(), op.x.rows, op.x.cols, op.out, op.history,
-             op.history_rows.row<int32_t>());
+  const auto launch = [&](auto kernel) {
+    gpu.launch(kernel, {{blocks_for(op.x.cols, 4 * kThreads), blocks_for(op.x.rows, kStripRows)}, kThreads}, op.x,
+               op.weight.row<float4>(), op.positions.row<int32_t>(), op.x.rows, op.x.cols, op.out, op.history,
+               op.history_rows.row<int32_t>());
+  };
+  if (op.x.has_deferred_scales()) return launch(conv_kernel<false, true>);
+  launch(op.history ? conv_kernel<true, false> : conv_kernel<false, false>);
 }
 
 constexpr int kStepRows = 4;

@@ -95,17 +95,17 @@ class MatmulRunner {
   ~MatmulRunner() { cublasLtDestroy(handle_); }
 
   void run(const ops::Matmul& op) {
-    if (op.a.scales == nullptr || !gpu_.scales_fp8_apart()) {
+    if (!op.is_fp8() || !(gpu_.scales_fp8_apart() || op.out.has_deferred_scales())) {
       multiply(op);
       return;
     }
-    // cuBLASLt takes a scale for each row only on Hopper. Elsewhere a second kernel applies the scales.
+    // cuBLASLt takes a scale for each row only on Hopper. Elsewhere a later kernel applies the scales.
     ops::Matmul unscaled = op;
     unscaled.a.scales = unscaled.b.scales = nullptr;
     unscaled.bias = unscaled.addend = {};
-    if (op.addend) unscaled.out = gpu_.arena().alloc_like(op.out);
+    unscaled.out = op.addend ? gpu_.arena().alloc_like(op.out) : op.out.without_scales();
     multiply(unscaled);
-    scale_output(gpu_, unscaled.out, op);
+    if (!op.out.has_deferred_scales()) scale_output(gpu_, unscaled.out, op);
   }
 
  private:

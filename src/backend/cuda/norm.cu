@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backend/cuda/device/held_row.cuh"
+#include "backend/cuda/device/scaled_rows.cuh"
 #include "ops/norm.h"
 
 namespace draftsmith::cuda {
@@ -52,9 +53,10 @@ void rms_norm(CudaDevice& gpu, const ops::RmsNorm& op) {
   write_rows(gpu, NormProducer{op.x, op.weight.row<float>(), op.epsilon}, op.out);
 }
 
+template <bool kScaled>
 struct GatedNormProducer {
   Rows<const bf16> x;
-  Rows<const bf16> gate;
+  ScaledRows<kScaled> gate;
   const float* weight;
   int head_dim;  // a power of two, so a thread uses the same weights in every head
   float epsilon;
@@ -63,7 +65,7 @@ struct GatedNormProducer {
   __device__ void start(int64_t, int) { weights = load8(weight + threadIdx.x * 8 % head_dim); }
   __device__ Float8 at(int64_t row, int col) const {
     const Float8 values = load8(x[row] + col);
-    const Float8 gates = load8(gate[row] + col);
+    const Float8 gates = gate.load(row, col);
     const float factor = rsqrtf(__fdividef(reduce_lanes(dot(values, values), head_dim / 8, Sum()), head_dim) + epsilon);
     return make_float8([&](int i) { return values[i] * factor * weights[i] * silu(gates[i]); });
   }
@@ -76,7 +78,10 @@ void gated_head_norm(CudaDevice& gpu, const ops::GatedHeadNorm& op) {
                     "linear_value_head_dim is " + std::to_string(head_dim) + ", and the kernels need a power of two",
                     "pass --device cpu, or use another model");
   }
-  write_rows(gpu, GatedNormProducer{op.x, op.gate, op.weight.row<float>(), head_dim, op.epsilon}, op.out);
+  const float* weight = op.weight.row<float>();
+  if (op.gate.has_deferred_scales())
+    return write_rows(gpu, GatedNormProducer<true>{op.x, op.gate, weight, head_dim, op.epsilon}, op.out);
+  write_rows(gpu, GatedNormProducer<false>{op.x, op.gate, weight, head_dim, op.epsilon}, op.out);
 }
 
 constexpr int kBackwardVectors = 4;

@@ -74,7 +74,8 @@ template <typename T>
 __global__ void __launch_bounds__(128)
     scale_output_kernel(Rows<const T> unscaled, int cols, const float* row_scales, const float* col_scales,
                         const T* bias, Rows<const T> addend, Rows<T> out) {
-  const int64_t row = blockIdx.x;
+  // The matmul's last rows are still in the L2 cache, so they go first.
+  const int64_t row = gridDim.x - 1 - blockIdx.x;
   const float row_scale = row_scales[row];
 #pragma unroll 4
   for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backend/cuda/device/reduce.cuh"
+#include "backend/cuda/device/scaled_rows.cuh"
 #include "ops/rope.h"
 
 namespace draftsmith::cuda {
@@ -27,7 +28,6 @@ void rope_table(CudaDevice& gpu, const ops::RopeTable& op) {
 
 // `lanes` neighbouring threads share a head.
 struct Heads {
-  Rows<const bf16> x;
   const float* weight;
   Rows<const float> table;
   float epsilon;
@@ -38,8 +38,7 @@ struct Heads {
   int lanes;
 
   Heads(const Tensor& input, int64_t head_dim, const Tensor& norm_weight, float norm_epsilon, const Tensor& rope_table)
-      : x(input),
-        weight(norm_weight.row<float>()),
+      : weight(norm_weight.row<float>()),
         table(rope_table),
         epsilon(norm_epsilon),
         count(input.size() / head_dim),
@@ -96,9 +95,10 @@ struct Place {
   }
 };
 
-__global__ void __launch_bounds__(kThreads) forward_kernel(Heads heads, Rows<bf16> out) {
+template <bool kScaled>
+__global__ void __launch_bounds__(kThreads) forward_kernel(Heads heads, ScaledRows<kScaled> input, Rows<bf16> out) {
   const Place place(heads, blockIdx.x * heads.per_block());
-  Float8 x = place.load(heads.x);
+  Float8 x = place.active ? input.load(place.row, place.col) : Float8{};
   if (heads.weight != nullptr) {
     const Float8 weight = load8(heads.weight + min(heads.first_dim(), heads.dim - 8));
     const float factor = rsqrtf(heads.mean(dot(x, x)) + heads.epsilon);
@@ -110,16 +110,19 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(Heads heads, Rows<bf1
 
 void head_norm_rope(CudaDevice& gpu, const ops::HeadNormRope& op) {
   const Heads heads(op.x, op.head_dim, op.weight, op.epsilon, op.table);
-  gpu.launch(forward_kernel, {blocks_for(heads.count, heads.per_block()), kThreads}, heads, op.out);
+  const auto launch = [&](auto kernel) {
+    gpu.launch(kernel, {blocks_for(heads.count, heads.per_block()), kThreads}, heads, op.x, op.out);
+  };
+  op.x.has_deferred_scales() ? launch(forward_kernel<true>) : launch(forward_kernel<false>);
 }
 
 __global__ void __launch_bounds__(kThreads)
-    backward_kernel(Heads heads, Rows<bf16> gradient, Rows<float> partial_d_weight) {
+    backward_kernel(Heads heads, Rows<const bf16> input, Rows<bf16> gradient, Rows<float> partial_d_weight) {
   const Float8 weight = load8(heads.weight + min(heads.first_dim(), heads.dim - 8));
   Float8 d_weight{};
   for (int first = blockIdx.x * heads.per_block(); first < heads.count; first += gridDim.x * heads.per_block()) {
     const Place place(heads, first);
-    const Float8 x = place.load(heads.x);
+    const Float8 x = place.load(input);
     const Float8 d_normed = heads.rotate(place.load(gradient), place.row, -1);
     const Float8 d_unit = make_float8([&](int i) { return d_normed[i] * weight[i]; });
     const float factor = rsqrtf(heads.mean(dot(x, x)) + heads.epsilon);
@@ -142,7 +145,7 @@ void head_norm_rope_backward(CudaDevice& gpu, const ops::HeadNormRopeBackward& o
   const Heads heads(op.x, op.weight.cols, op.weight, op.epsilon, op.table);
   const unsigned blocks = std::min<unsigned>(blocks_for(heads.count, heads.per_block()), 4 * gpu.multiprocessors());
   const Tensor partial = gpu.arena().alloc(DType::kF32, blocks, heads.dim);
-  gpu.launch(backward_kernel, {blocks, kThreads}, heads, op.gradient, partial);
+  gpu.launch(backward_kernel, {blocks, kThreads}, heads, op.x, op.gradient, partial);
   add_column_sums(gpu, partial, op.d_weight);
 }
 

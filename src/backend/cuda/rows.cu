@@ -1,4 +1,4 @@
-#include "backend/cuda/device/vector.cuh"
+#include "backend/cuda/device/scaled_rows.cuh"
 #include "core/random.h"
 #include "ops/rows.h"
 
@@ -41,15 +41,19 @@ void scatter_rows(CudaDevice& gpu, const ops::ScatterRows& op) {
   gpu.launch(scatter_kernel, {static_cast<unsigned>(op.x.rows)}, op.x, op.indices.row<int32_t>(), op.x.cols, op.table);
 }
 
-__global__ void __launch_bounds__(128) scale_kernel(Rows<bf16> x, int cols, float factor) {
+template <bool kScaled>
+__global__ void __launch_bounds__(128) scale_kernel(ScaledRows<kScaled> x, int cols, float factor, Rows<bf16> out) {
   for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8) {
-    const Float8 values = load8(x[blockIdx.x] + col);
-    store8(x[blockIdx.x] + col, make_float8([&](int i) { return factor * values[i]; }));
+    const Float8 values = x.load(blockIdx.x, col);
+    store8(out[blockIdx.x] + col, make_float8([&](int i) { return factor * values[i]; }));
   }
 }
 
 void scale(CudaDevice& gpu, const ops::Scale& op) {
-  gpu.launch(scale_kernel, {static_cast<unsigned>(op.x.rows), 128}, op.x, op.x.cols, op.factor);
+  const auto launch = [&](auto kernel) {
+    gpu.launch(kernel, {static_cast<unsigned>(op.x.rows), 128}, op.x, op.x.cols, op.factor, op.x.without_scales());
+  };
+  op.x.has_deferred_scales() ? launch(scale_kernel<true>) : launch(scale_kernel<false>);
 }
 
 template <typename T>

@@ -34,12 +34,12 @@ void DrafterPass::backward_mlp(size_t layer, const DrafterLayer& gradients, bool
   const DrafterLayer& weights = weights_.layers[layer];
   const DrafterForward::Activations& saved = forward_.saved()[layer];
   // Each saved activation is overwritten by its own gradient once it has been used.
-  const Tensor& d_gate_up = saved.gate_up;
+  const Tensor d_gate_up = saved.gate_up.without_scales();
   const Tensor& d_input = saved.mlp_input;
   {
     const Arena::Scope scope(device_.arena());
-    const Tensor d_activated = alloc(d_x.rows, config_.intermediate);
-    const Tensor& activated = d_activated;
+    const Tensor d_activated = forward_.alloc_deferring_scales(d_x.rows, config_.intermediate);
+    const Tensor activated = d_activated.without_scales();
     const Tensor d_projected = saved.around_mlp.backward_after(d_x, gradients.mlp_conv);
     input_gradient(d_projected, weights.down, d_activated);
     device_.run(ops::SwiGluBackward{.gate_up = saved.gate_up, .d_out = d_activated});
@@ -52,7 +52,7 @@ void DrafterPass::backward_mlp(size_t layer, const DrafterLayer& gradients, bool
 }
 
 void DrafterPass::backward_attention(size_t layer, const DrafterLayer& gradients, bool accumulate, const Tensor& d_x,
-                                     const Tensor& d_context) {
+                                     const Tensor& shared_context, const Tensor& d_context) {
   const Arena::Scope scope(device_.arena());
   const DrafterLayer& weights = weights_.layers[layer];
   const DrafterForward::Activations& saved = forward_.saved()[layer];
@@ -86,14 +86,16 @@ void DrafterPass::backward_attention(size_t layer, const DrafterLayer& gradients
 
   const Tensor d_context_kv = d_kv.row_range(0, keys_.context.rows);
   const Tensor d_block_kv = d_kv.row_range(keys_.context.rows, d_x.rows);
-  weight_gradient(d_q, saved.attention_input, gradients.q, accumulate);
-  weight_gradient(d_context_kv, keys_.context, gradients.kv, accumulate);
-  weight_gradient(d_block_kv, saved.attention_input, gradients.kv, true);
-  input_gradient(d_context_kv, weights.kv, d_context, layer + 1 < forward_.saved().size());
+  const Tensor shared_input = forward_.shared_operand(saved.attention_input, true);
+  const Tensor kv_weight = forward_.shared_operand(weights.kv, true);
+  weight_gradient(d_q, shared_input, gradients.q, accumulate);
+  weight_gradient(d_context_kv, shared_context, gradients.kv, accumulate);
+  weight_gradient(d_block_kv, shared_input, gradients.kv, true);
+  input_gradient(d_context_kv, kv_weight, d_context, layer + 1 < forward_.saved().size());
 
   const Tensor& d_input = saved.attention_input;
   input_gradient(d_q, weights.q, d_input);
-  input_gradient(d_block_kv, weights.kv, d_input, true);
+  input_gradient(d_block_kv, kv_weight, d_input, true);
   saved.around_attention.backward_before(d_input, gradients.attention_conv, accumulate);
   norm_backward(saved.input, weights.attention_norm, d_input, gradients.attention_norm, d_x);
 }
@@ -105,11 +107,12 @@ void DrafterPass::backward(const Tensor& d_states, const DrafterWeights& gradien
   const Tensor d_x = alloc(label_of_row_.cols, config_.hidden);
   device_.run(ops::GatherRows{.table = d_states, .indices = label_of_row_, .out = d_x});
 
-  const Tensor d_context = device_.arena().alloc_like(keys_.context);
+  const Tensor d_context = device_.arena().alloc_like(context_);
+  const Tensor shared_context = forward_.shared_operand(context_, true);
   for (size_t layer = forward_.saved().size(); layer-- > 0;) {
     backward_mlp(layer, gradients.layers[layer], accumulate, d_x);
     finished(gradients.layers[layer].gate_up);
-    backward_attention(layer, gradients.layers[layer], accumulate, d_x, d_context);
+    backward_attention(layer, gradients.layers[layer], accumulate, d_x, shared_context, d_context);
     finished(gradients.layers[layer].q);
   }
   norm_backward(fused_, weights_.context_norm, d_context, gradients.context_norm);

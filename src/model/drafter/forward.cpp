@@ -17,6 +17,14 @@ void DrafterForward::matmul(const ops::Matmul& op) {
   }
 }
 
+Tensor DrafterForward::shared_operand(const Tensor& x, bool transposed) {
+  return mode_.fp8 ? ops::quantised(device_, x, transposed) : x;
+}
+
+Tensor DrafterForward::alloc_deferring_scales(int64_t rows, int64_t cols) {
+  return mode_.fp8 ? ops::with_deferred_scales(device_, alloc(rows, cols)) : alloc(rows, cols);
+}
+
 Tensor DrafterForward::norm(const Tensor& x, const Tensor& weight) {
   const Tensor out = alloc(x.rows, x.cols);
   device_.run(ops::RmsNorm{.x = x, .weight = weight, .epsilon = config_.epsilon, .out = out});
@@ -66,14 +74,18 @@ Tensor DrafterForward::attention(size_t layer, const Keys& keys, Activations& ac
   const int64_t context_rows = keys.context.rows;
   const int64_t block_rows = activations.input.rows;
   activations.around_attention = {device_, weights.attention_conv, keys.block_size};
-  const Tensor input = activations.attention_input =
-      activations.around_attention.before(norm(activations.input, weights.attention_norm));
-  activations.q_projected = linear(input, weights.q);
-
-  // The context goes through the same projection as the blocks, but not through the layer's input norm.
+  activations.attention_input = activations.around_attention.before(norm(activations.input, weights.attention_norm));
+  activations.q_projected = alloc(block_rows, weights.q.rows);
   const Tensor kv = activations.kv_projected = alloc(context_rows + block_rows, weights.kv.rows);
-  if (keys.context) matmul({.a = keys.context, .b = weights.kv, .out = kv.row_range(0, context_rows)});
-  matmul({.a = input, .b = weights.kv, .out = kv.row_range(context_rows, block_rows)});
+  {
+    const Arena::Scope scope(device_.arena());
+    const Tensor input = shared_operand(activations.attention_input);
+    const Tensor kv_weight = shared_operand(weights.kv);
+    matmul({.a = input, .b = weights.q, .out = activations.q_projected});
+    // The context goes through the same projection as the blocks, but not through the layer's input norm.
+    if (keys.context) matmul({.a = keys.context, .b = kv_weight, .out = kv.row_range(0, context_rows)});
+    matmul({.a = input, .b = kv_weight, .out = kv.row_range(context_rows, block_rows)});
+  }
 
   activations.attention = {
       .q =
@@ -103,7 +115,8 @@ Tensor DrafterForward::mlp(size_t layer, int64_t block_size, Activations& activa
   const DrafterLayer& weights = weights_.layers[layer];
   activations.around_mlp = {device_, weights.mlp_conv, block_size};
   activations.mlp_input = activations.around_mlp.before(norm(activations.middle, weights.mlp_norm));
-  activations.gate_up = linear(activations.mlp_input, weights.gate_up);
+  activations.gate_up = alloc_deferring_scales(activations.middle.rows, weights.gate_up.rows);
+  matmul({.a = activations.mlp_input, .b = weights.gate_up, .out = activations.gate_up});
   const Tensor out = output_for(activations.middle);
 
   // The backward pass recomputes the SwiGLU, so its output is never saved.

@@ -15,7 +15,7 @@ class DrafterForward {
   // Says what the blocks attend to. Training gives the context itself, and decoding gives a pass whose KV cache holds
   // the context's keys and values.
   struct Keys {
-    Tensor context;                     // [N, H], from fuse()
+    Tensor context;                     // [N, H], from fuse(); may be a shared_operand()
     const ForwardPass* pass = nullptr;  // of kind kDecode
     Tensor rope_table;                  // for the rows of `context`, and then those of the blocks
     std::map<DrafterLayerType, Tensor> spans;
@@ -34,7 +34,7 @@ class DrafterForward {
     ops::Attention attention;
     Tensor middle;     // [Q, H], after attention
     Tensor mlp_input;  // [Q, H], normalised
-    Tensor gate_up;
+    Tensor gate_up;    // may have deferred scales
     Convolutions around_attention;
     Convolutions around_mlp;
   };
@@ -59,6 +59,10 @@ class DrafterForward {
   const std::vector<Activations>& saved() const { return saved_; }
   // Runs a matmul of any form in the mode's precision.
   void matmul(const ops::Matmul& op);
+  // Returns x, or its transpose, as several matmuls can share it. Outside FP8 that is x itself.
+  Tensor shared_operand(const Tensor& x, bool transposed = false);
+  // Allocates a matmul's output for an operation that can read deferred scales.
+  Tensor alloc_deferring_scales(int64_t rows, int64_t cols);
 
  private:
   Tensor alloc(int64_t rows, int64_t cols) { return device_.arena().alloc(weights_.fc.dtype, rows, cols); }

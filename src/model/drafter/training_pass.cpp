@@ -25,7 +25,8 @@ Tensor DrafterPass::forward(const Tensor& features, const EmbeddingAndHead& targ
   features_ = features;
   const DrafterForward::Context context = forward_.fuse(features);
   fused_ = context.fused;
-  keys_.context = context.normalised;
+  context_ = context.normalised;
+  keys_.context = forward_.shared_operand(context_);
   const Tensor x = forward_.run_layers(target.embed(device_, blocks_.tokens), keys_);
   labelled_output_ = alloc(labelled_rows_.cols, config_.hidden);
   device_.run(ops::GatherRows{.table = x, .indices = labelled_rows_, .out = labelled_output_});

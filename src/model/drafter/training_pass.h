@@ -35,7 +35,7 @@ class DrafterPass {
                      const Tensor& d_residual = {});
   void backward_mlp(size_t layer, const DrafterLayer& gradients, bool accumulate, const Tensor& d_x);
   void backward_attention(size_t layer, const DrafterLayer& gradients, bool accumulate, const Tensor& d_x,
-                          const Tensor& d_context);
+                          const Tensor& shared_context, const Tensor& d_context);
 
   Device& device_;
   const DrafterConfig& config_;
@@ -47,6 +47,7 @@ class DrafterPass {
   DrafterForward::Keys keys_;
   Tensor features_;
   Tensor fused_;            // [N, H], before the context's norm
+  Tensor context_;          // [N, H], after it
   Tensor labelled_output_;  // [L, H], before the final norm
 };
 

@@ -40,7 +40,8 @@ std::vector<std::string> read_layer_types(const ConfigReader& config, const std:
   std::vector<std::string> types = config.texts("layer_types");
   if (types.empty()) {
     if (config.flag("use_sliding_window", false))
-      config.refuse("use_sliding_window", "but sliding targets are not supported", "use a target with full attention");
+      config.refuse("use_sliding_window", "but sliding windows are not supported in this family",
+                    "use a target with full attention");
     types.assign(count, "full_attention");
   }
   if (std::ssize(types) != count) config.refuse_malformed("layer_types", std::format("a list of {} layers", count));

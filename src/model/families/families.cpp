@@ -23,6 +23,9 @@ constexpr std::array kFamilies{
     Family{"qwen3_moe", read_qwen3_moe},
     Family{"qwen2", read_qwen2},
     Family{"llama", read_llama},
+    Family{"mistral", read_mistral},
+    Family{"ministral", read_mistral},
+    Family{"mistral3", read_mistral3},
     Family{"granitemoe", read_granitemoe},
 };
 

@@ -11,6 +11,8 @@ namespace draftsmith {
 // config.json.
 TargetConfig read_granitemoe(const ConfigReader& config);
 TargetConfig read_llama(const ConfigReader& config);
+TargetConfig read_mistral(const ConfigReader& config);
+TargetConfig read_mistral3(const ConfigReader& config);
 TargetConfig read_qwen2(const ConfigReader& config);
 TargetConfig read_qwen3(const ConfigReader& config);
 TargetConfig read_qwen3_moe(const ConfigReader& config);

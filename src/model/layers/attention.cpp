@@ -1,4 +1,5 @@
 #include "model/layers/attention.h"
+#include "ops/quantise.h"
 #include "ops/rope.h"
 
 namespace draftsmith {
@@ -22,19 +23,23 @@ class AttentionSublayer final : public Sublayer {
     Device& device = context.device;
     const ForwardPass& pass = context.pass;
     const AttentionShape& shape = spec_.shape;
-    const Tensor projected = context.norm_and_project(x, input_norm_, qkv_, qkv_bias_);
+    const Tensor unscaled = context.norm_and_project(x, input_norm_, qkv_, qkv_bias_);
+    const Tensor projected = unscaled.without_scales();
     const Tensor q = projected.col_range(0, shape.q_width());
     const Tensor k = projected.col_range(q.cols, shape.kv_width());
     const Tensor v = projected.col_range(q.cols + k.cols, k.cols);
     const Tensor gate = spec_.output_gate ? projected.col_range(q.cols + 2 * k.cols, q.cols) : Tensor{};
+    // RoPE applies the deferred scales of q and k.
+    ops::with_scales_applied(device, unscaled.col_range(q.cols + k.cols, v.cols + gate.cols));
     const Tensor rope_table = context.rope_table(spec_.rope);
-    for (const auto& [heads, norm] : {std::pair(q, q_norm_), std::pair(k, k_norm_)}) {
+    for (const auto& [heads, norm] :
+         {std::pair(unscaled.col_range(0, q.cols), q_norm_), std::pair(unscaled.col_range(q.cols, k.cols), k_norm_)}) {
       device.run(ops::HeadNormRope{.x = heads,
                                    .head_dim = shape.head_dim,
                                    .weight = norm,
                                    .epsilon = context.epsilon,
                                    .table = rope_table,
-                                   .out = heads});
+                                   .out = heads.without_scales()});
     }
     const Tensor& pages = context.cache.keys_and_values;
     if (pages) pass.append_kv(device, projected.col_range(q.cols, 2 * k.cols), pages);
@@ -49,7 +54,7 @@ class AttentionSublayer final : public Sublayer {
                  .gate = gate,
                  .out = out,
                  .scale = spec_.softmax_scale},
-                pages);
+                pages, spec_.window);
     context.add_projection(x, out, o_);
   }
 

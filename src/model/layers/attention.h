@@ -15,6 +15,7 @@ struct AttentionSpec {
   // q_proj also makes a sigmoid gate for each head's output (Qiu et al., 2025, arXiv:2505.06708).
   bool output_gate = false;
   float softmax_scale = 0;  // 0 stands for 1 / sqrt(head_dim)
+  int64_t window = 0;       // the tokens that a query sees, its own included; 0 is all
   std::string module = "self_attn";
   std::string input_norm = "input_layernorm";
 

@@ -2,6 +2,7 @@
 
 #include "model/layers/delta_net.h"
 #include "ops/norm.h"
+#include "ops/quantise.h"
 #include "ops/rows.h"
 
 namespace draftsmith {
@@ -26,10 +27,12 @@ class DeltaNetSublayer final : public Sublayer {
 
   void forward(const Tensor& x, const LayerContext& context) const override {
     Device& device = context.device;
-    const Tensor projected = context.norm_and_project(x, input_norm_, in_);
+    const ForwardPass& pass = context.pass;
+    Tensor projected = context.norm_and_project(x, input_norm_, in_);
+    // Other passes keep the convolution's inputs in a cache, which has no scales.
+    if (pass.kind != ForwardPass::Kind::kPacked) projected = ops::with_scales_applied(device, projected);
     const Tensor z = projected.col_range(spec_.conv_width(), spec_.value_width());
     const Tensor mixed = device.arena().alloc_like(z);
-    const ForwardPass& pass = context.pass;
     const int64_t first = pass.rows_before_decode_step();
     mix(projected.row_range(0, first), mixed.row_range(0, first), pass, context);
     if (pass.decode_step)
@@ -46,8 +49,10 @@ class DeltaNetSublayer final : public Sublayer {
   void mix(const Tensor& projected, const Tensor& mixed, const ForwardPass& pass, const LayerContext& context) const {
     Device& device = context.device;
     const Arena::Scope of_qkv(device.arena());
-    const Tensor b = projected.col_range(spec_.conv_width() + mixed.cols, spec_.value_heads);
-    const Tensor a = projected.col_range(spec_.conv_width() + mixed.cols + b.cols, b.cols);
+    const Tensor b_and_a =
+        ops::with_scales_applied(device, projected.col_range(spec_.conv_width() + mixed.cols, 2 * spec_.value_heads));
+    const Tensor b = b_and_a.col_range(0, spec_.value_heads);
+    const Tensor a = b_and_a.col_range(b.cols, b.cols);
     const Tensor qkv = device.arena().alloc(mixed.dtype, mixed.rows, spec_.conv_width());
     convolve(projected.col_range(0, qkv.cols), qkv, pass, context);
     for (const ForwardPass::Scan& scan : pass.scans) {

@@ -3,7 +3,6 @@
 #include "model/layers/sublayer.h"
 #include "ops/norm.h"
 #include "ops/quantise.h"
-#include "ops/swiglu.h"
 
 namespace draftsmith {
 
@@ -15,12 +14,17 @@ Tensor LayerContext::rope_table(const Rope& rope) const {
 
 Tensor LayerContext::norm_and_project(const Tensor& x, const Tensor& norm, const FusedProjection& projection,
                                       const Tensor& bias) const {
-  const Tensor projected = device.arena().alloc_padded(x.dtype, x.rows, projection.width());
+  Tensor projected = device.arena().alloc_padded(x.dtype, x.rows, projection.width());
+  if (projection.is_one_fp8_weight() && !bias) {
+    projected = ops::with_deferred_scales(device, projected);
+    if (projected.has_deferred_scales()) projected.col_scales = projection.weights.front().data.scales;
+  }
   const Arena::Scope scope(device.arena());
   Tensor normalised;
   for (int64_t first = 0; const ops::Weight& weight : projection.weights) {
     if (!normalised || normalised.dtype != weight.format->input) {
       normalised = alloc_input(weight);
+      if (projected.has_deferred_scales()) normalised.scales = projected.scales;
       device.run(ops::RmsNorm{.x = x, .weight = norm, .epsilon = epsilon, .out = normalised});
     }
     ops::Linear{.x = normalised,
@@ -31,25 +35,6 @@ Tensor LayerContext::norm_and_project(const Tensor& x, const Tensor& norm, const
     first += weight.rows;
   }
   return projected;
-}
-
-Tensor LayerContext::norm_and_swiglu(const Tensor& x, const Tensor& norm, const FusedProjection& gate_up,
-                                     const ops::Weight& down) const {
-  ops::SwiGlu swiglu;
-  const ops::Weight& weight = gate_up.weights.front();
-  if (device.scales_fp8_apart() && gate_up.weights.size() == 1 && weight.format == &ops::fp8_format()) {
-    const Tensor normalised = alloc_input(weight);
-    swiglu = {.gate_up = device.arena().alloc_padded(x.dtype, x.rows, weight.rows),
-              .row_scales = ops::scales_of(normalised),
-              .col_scales = ops::scales_of(weight.data)};
-    device.run(ops::RmsNorm{.x = x, .weight = norm, .epsilon = epsilon, .out = normalised});
-    ops::run_unscaled_matmul(device, normalised, weight.data, swiglu.gate_up);
-  } else {
-    swiglu.gate_up = norm_and_project(x, norm, gate_up);
-  }
-  swiglu.out = alloc_input(down);
-  device.run(swiglu);
-  return swiglu.out;
 }
 
 Tensor LayerContext::alloc_input(const ops::Weight& weight) const {

@@ -26,12 +26,9 @@ struct LayerContext {
   bool fills_cache_only = false;  // Attention then stops once it has written the rows' keys and values.
 
   Tensor rope_table(const Rope& rope) const;
-  // Returns the projections of RMSNorm(x), in the arena.
+  // Returns the projections of RMSNorm(x), in the arena. They may have deferred scales.
   Tensor norm_and_project(const Tensor& x, const Tensor& norm, const FusedProjection& projection,
                           const Tensor& bias = {}) const;
-  // Returns the SwiGLU of the same projections, as the input of `down`.
-  Tensor norm_and_swiglu(const Tensor& x, const Tensor& norm, const FusedProjection& gate_up,
-                         const ops::Weight& down) const;
   // Allocates the activations that `weight` will multiply, in the type that its format reads.
   Tensor alloc_input(const ops::Weight& weight) const;
   // Returns `input` in that type, quantising it into the arena if need be.

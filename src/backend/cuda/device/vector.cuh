@@ -22,7 +22,7 @@ struct Rows {
 
   Rows(T* first, int64_t row_stride) : data(first), stride(row_stride) {}
   Rows(const Tensor& tensor) : data(reinterpret_cast<T*>(tensor.data)), stride(tensor.stride) {
-    DS_CHECK(!tensor || size_of(tensor.dtype) == sizeof(T));
+    DS_CHECK(!tensor || (size_of(tensor.dtype) == sizeof(T) && !tensor.has_deferred_scales()));
   }
   __device__ T* operator[](int64_t row) const { return data + row * stride; }
   __device__ explicit operator bool() const { return data != nullptr; }
