@@ -18,6 +18,7 @@
 #include "ops/rows.h"
 #include "ops/selector.h"
 #include "ops/swiglu.h"
+#include "ops/unpack.h"
 
 namespace draftsmith {
 namespace {
@@ -34,7 +35,7 @@ class DryRunGpu final : public Device {
                                  ops::ScatterRows, ops::SwiGlu, ops::SwiGluBackward>();
     register_with_little_scratch<ops::AddFromRows, ops::AddToRows, ops::BlockConv, ops::ConfidenceLoss, ops::Descend,
                                  ops::MixedLoss, ops::Nesterov, ops::PaceWeights, ops::SelectorLoss, ops::ToUnitNorm,
-                                 ops::TopK>();
+                                 ops::TopK, ops::Unpack>();
     register_op<ops::BlockConvBackward>([this](const ops::BlockConvBackward& op) { alloc(512 * op.d_base.bytes()); });
     // A matmul needs cuBLASLt's workspace, and a second output for tuning or for scaling.
     register_op<ops::Matmul>(

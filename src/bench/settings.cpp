@@ -24,6 +24,9 @@ SettingTable table_of(BenchSettings& settings) {
   add_arch_setting(table, workload.arch);
   table.add("block-size", &workload.block_size, "The anchor and the mask tokens after it").between(2, 256);
   add_method_settings(table, workload.method, Method::of_paper());
+  table.add("gpu-memory", &workload.gpu_bytes, "GB to use; the step is then split and offloaded as train would do it")
+      .spelled(Setting::Syntax::kByteSize)
+      .between(1e6, 1e15);
   table.add("profile", &workload.profile, "Also time each kind of operation");
   add_machine_settings(table, settings.machine);
   return table;

@@ -1,12 +1,12 @@
 #include "bench/step.h"
 
 #include <algorithm>
+#include <format>
 #include <optional>
 
 #include "core/stopwatch.h"
-#include "features/online_features.h"
-#include "job/settings.h"
-#include "train/trainer.h"
+#include "plan/execution_plan.h"
+#include "plan/offload_plan.h"
 
 namespace draftsmith {
 namespace {
@@ -15,59 +15,98 @@ class TimedTarget final : public FeatureSource {
  public:
   TimedTarget(Device& device, FeatureSource& target) : device_(device), target_(target) {}
 
+  void expect(std::span<const Batch* const> batches) override {
+    passes_.clear();
+    target_.expect(batches);
+  }
   void compute_features(const Batch& batch, const Tensor& features) override {
     running_ = true;
-    start_ = device_.record();
+    std::unique_ptr<Event> start = device_.record();
     target_.compute_features(batch, features);
-    end_ = device_.record();
+    passes_.emplace_back(std::move(start), device_.record());
     running_ = false;
   }
   int64_t feature_width() const override { return target_.feature_width(); }
 
   bool running() const { return running_; }
-  double last_seconds() const { return end_->seconds_since(*start_); }
+  double last_seconds() const {
+    double seconds = 0;
+    for (const auto& [start, end] : passes_) seconds += end->seconds_since(*start);
+    return seconds;
+  }
 
  private:
   Device& device_;
   FeatureSource& target_;
   bool running_ = false;
-  std::unique_ptr<Event> start_;
-  std::unique_ptr<Event> end_;
+  std::vector<std::pair<std::unique_ptr<Event>, std::unique_ptr<Event>>> passes_;  // of the last step
 };
+
+// Splits the step and offloads as training would under this cap.
+RunShape plan_as_training(Device& device, const Job& job, const Precision& precision, const Workload& workload,
+                          BatchPlan::Settings& batching, Log& log) {
+  TrainSettings settings;
+  settings.gpu_bytes = workload.gpu_bytes;
+  settings.anchor_rate = workload.anchor_rate;
+  settings.steps = batching.steps;
+  settings.max_length = workload.document_length;
+  settings.check_target = false;
+  settings.machine.precision = precision.name;
+  settings.machine.prefix_cache = false;
+  settings.machine.seed = batching.seed;
+  const MemoryBudget budget{1, usable_bytes(device, settings), usable_host_bytes(device, settings, 1)};
+  const ExecutionPlan execution = plan_execution(device, settings, job, budget);
+  batching = job.batching(settings, execution.division());
+  RunShape shape = execution.shape(device, settings, job, BatchSchedule(settings, job, execution.division()));
+  const OffloadPlan offloading = OffloadPlan::make(device, settings, shape, job.batch_tokens, budget);
+  shape.offload = offloading.offload;
+  log.info(std::format("{}passes: up to {} tokens and {} anchors", offloading.to_text(), execution.micro_batch_tokens,
+                       execution.micro_batch_anchors));
+  return shape;
+}
 
 }  // namespace
 
 StepTimes benchmark_step(Device& device, const TargetConfig& config, const Precision& precision,
-                         const Workload& workload, uint64_t seed) {
-  const DrafterConfig drafter_config = benchmark_drafter(config, workload);
+                         const Workload& workload, uint64_t seed, Log& log) {
   const Method method = workload.method.or_else(Method::of_paper());
-  const Objective objective = Objective::of(method);
   const std::vector<Sample> samples = workload.documents(config.vocabulary, seed);
-  const std::vector<SampleView> views = views_of(samples);
-  const BatchPlan plan(views, workload.batching(seed));
+  const Job job{.target = config,
+                .drafter = benchmark_drafter(config, workload),
+                .objective = Objective::of(method),
+                .optimizer = {.muon = method.optimizer == "muon"},
+                .samples = {.train = views_of(samples)},
+                .batch_tokens = workload.tokens};
+  BatchPlan::Settings batching = workload.batching(seed);
+  RunShape shape = RunShape::of({}, job, precision, {}, {.anchors = INT32_MAX});
+  shape.chunk_tokens = INT32_MAX;
+  if (workload.gpu_bytes) shape = plan_as_training(device, job, precision, workload, batching, log);
+  const BatchPlan plan(job.samples.train, batching);
   const int64_t steps = workload.warm_up_steps + workload.steps;
 
-  const FeatureSpec features{drafter_config.taps, objective.needs_teacher()};
-  Target target(device, config, precision, features);
-  OnlineFeatures online(target, features);
+  Target target(device, config, TargetFormats::of(precision), shape.target_layers(), {shape.offload, nullptr});
+  OnlineFeatures online(target, shape.features(), shape.chunk_tokens, plan.bounds(), shape.offload.batches_ahead);
   TimedTarget timed_target(device, online);
-  DrafterParameters drafter(device, drafter_config, precision);
+  DrafterParameters drafter(device, job.drafter, precision, 0, 1, shape.offload.optimizer);
   Communicator alone(device);
-  Trainer trainer(
-      timed_target, target.embedding_and_head(), drafter, alone,
-      {.optimizer = {.muon = method.optimizer == "muon"}, .noise = TrainSettings().noise, .objective = objective});
+  Trainer trainer(timed_target, target.embedding_and_head(), drafter, alone,
+                  {job.optimizer, TrainSettings().noise, shape.bounds.anchors, job.objective});
+  BatchBounds bounds = plan.bounds();
   const Device::Needs needs = device.measure([&] {
-    trainer.compute_gradients(std::vector{largest_batch(plan.bounds(), drafter_config.tokens_per_pass())});
+    trainer.compute_gradients(
+        std::vector(plan.micro_batches(0).size(), largest_batch(bounds, job.drafter.tokens_per_pass())));
     trainer.optimizer().dry_run_update();
   });
-  device.reserve_arena(needs.arena_bytes);
+  bounds.anchors = std::min(bounds.anchors, shape.bounds.anchors);
+  device.reserve_arena(workload.gpu_bytes ? device.measure([&] { trainer.run_largest_step(bounds); }).arena_bytes
+                                          : needs.arena_bytes);
   target.randomise(seed);
   drafter.randomise(seed);
 
   StepTimes times{.flops = needs.flops};
   std::optional<ImposedRouting> routing;
   const auto impose_routing = [&](bool skewed) {
-    target.impose_routing(routing.emplace(device, *config.experts(), workload.tokens, skewed, seed).logits);
+    target.impose_routing(routing.emplace(device, *config.experts(), bounds.rows, skewed, seed).logits);
     times.loads.push_back(routing->load);
   };
   if (config.experts() != nullptr) impose_routing(false);

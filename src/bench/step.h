@@ -27,6 +27,6 @@ struct StepTimes {
 
 // Times the step that `train` runs, on random weights and tokens.
 StepTimes benchmark_step(Device& device, const TargetConfig& config, const Precision& precision,
-                         const Workload& workload, uint64_t seed);
+                         const Workload& workload, uint64_t seed, Log& log);
 
 }  // namespace draftsmith

@@ -19,6 +19,7 @@ struct Workload {
   int64_t block_size = 16;
   Method method;  // defaults to the DFlash paper's method
   bool profile = false;
+  std::optional<int64_t> gpu_bytes;  // If this is set, the step is planned as in training.
   // These two settings are for the decoding benchmark.
   int64_t context = 1024;
   int64_t batch = 128;

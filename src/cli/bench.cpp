@@ -134,7 +134,8 @@ int run_bench(Arguments arguments, const Console& console) {
   console.log.info(std::format("precision: {}", precision.name));
   Json result;
   if (settings.subject == "step") {
-    const StepTimes times = benchmark_step(*device, target, precision, settings.workload, settings.machine.seed);
+    const StepTimes times =
+        benchmark_step(*device, target, precision, settings.workload, settings.machine.seed, console.log);
     if (!output->json) print(times, settings.workload.tokens, console.out);
     result = to_json(times, settings.workload.tokens);
   } else if (settings.subject == "decode") {

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "commands/devices.h"
+#include "decode/load_target.h"
 #include "eval/findings.h"
 #include "io/files.h"
 
@@ -40,6 +41,22 @@ void prepare_report(const std::filesystem::path& file) {
   const AtomicFile never_committed(file);
 }
 
+bool must_use_prefills(Device& device, const EvalSettings& settings, const ChatModel& model,
+                       std::span<const DrafterSource> drafters, Log& log) {
+  std::vector<MakeProposer> proposers;
+  for (const DrafterSource& drafter : drafters) proposers.push_back(drafter.maker(model.config()));
+  if (can_decode(device, settings.machine.precision, model.config(), proposers)) return false;
+  log.warn(
+      std::format("{} has no room to decode the target{}, so greedy drafts are measured against the data's answers, "
+                  "without speeds; "
+                  "the flags for sampling and loads have no effect",
+                  device.description(),
+                  can_decode(device, "auto", model.config(), proposers)
+                      ? std::format(" without --precision {}", Precision::smallest(device, model.config()).name)
+                      : ""));
+  return true;
+}
+
 EvalOutput output_of(const EvalFindings& findings) {
   return {findings_text(findings), json_text(findings_json(findings))};
 }
@@ -56,7 +73,7 @@ EvalOutput evaluate(EvalSettings settings, const CommandContext& context) {
   const HubSettings hub = context.hub.pinned_to(commits);
   std::optional<ChatModel> model;
   if (!settings.target.empty()) model.emplace(settings, hub, log);
-  const std::vector<Prompt> prompts = read_prompts(settings, model ? &*model : nullptr, hub, log);
+  std::vector<Prompt> prompts = read_prompts(settings, model ? &*model : nullptr, hub, log);
   std::vector<DrafterSource> drafters;
   drafters.reserve(settings.drafters.size());
   for (const std::string& name : settings.drafters)
@@ -73,10 +90,17 @@ EvalOutput evaluate(EvalSettings settings, const CommandContext& context) {
 
   const std::unique_ptr<Device> device = open_machine(settings.machine, context, log);
   check_kernels(*device, settings.machine, false, context, log);
-  const Evaluation evaluation = Evaluation::run(
-      *device,
-      {settings, model.value(), drafters, prompts, server && !server->may_draft_more ? server->draft_tokens : 0}, hub,
-      log);
+  const bool from_prefills = must_use_prefills(*device, settings, model.value(), drafters, log);
+  if (from_prefills && server) {
+    log.warn("only the server is measured, since a comparison with it needs the same answers");
+    return output_of({.server = &*server});
+  }
+  if (from_prefills) prompts = with_recorded_answers(prompts, settings, model.value(), log);
+  const Evaluation evaluation =
+      Evaluation::run(*device,
+                      {settings, model.value(), drafters, prompts,
+                       server && !server->may_draft_more ? server->draft_tokens : 0, from_prefills},
+                      hub, log);
   const Verdict verdict = Verdict::of(evaluation, {settings.target, model.value().config(), !settings.adapter.empty()});
   const std::optional<ServerGap> gap =
       server ? std::optional(ServerGap::of(*server, evaluation, prompts)) : std::nullopt;

@@ -32,6 +32,13 @@ int32_t Batch::answer_rows_after(int32_t row, int32_t limit) const {
   return count;
 }
 
+std::vector<const Batch*> pointers_to(std::span<const Batch> batches) {
+  std::vector<const Batch*> pointers;
+  pointers.reserve(batches.size());
+  for (const Batch& batch : batches) pointers.push_back(&batch);
+  return pointers;
+}
+
 void share_prefixes(std::span<Batch> batches, std::shared_ptr<const PrefixTree> common) {
   std::vector<Tokens> documents;
   for (const Batch& batch : batches) {

@@ -55,6 +55,7 @@ struct Batch {
   int32_t answer_rows_after(int32_t row, int32_t limit) const;
 };
 
+std::vector<const Batch*> pointers_to(std::span<const Batch> batches);
 // Gives the batches one tree of all their documents, which extends `common` if that is not null.
 void share_prefixes(std::span<Batch> batches, std::shared_ptr<const PrefixTree> common);
 // Returns the tokens that the target reads for the batches, without the common prefixes. It does not read a replayed

@@ -19,29 +19,46 @@ int64_t min_decoding_bytes(Device& device, const Precision& precision, const Tar
   return allocated + std::max<int64_t>(0, needs.arena_bytes - device.arena().capacity());
 }
 
+int64_t min_bytes_with_each(Device& device, const Precision& precision, const TargetConfig& config,
+                            std::span<const MakeProposer> proposers, int64_t length) {
+  int64_t bytes = min_decoding_bytes(device, precision, config, nullptr, length);
+  for (const MakeProposer& make : proposers)
+    bytes = std::max(bytes, min_decoding_bytes(device, precision, config, make, length));
+  return bytes;
+}
+
+constexpr int64_t kShortestLength = 256;
+
 }  // namespace
+
+// fp8 differs from fp8-target only in training.
+Precision smallest_decoding_precision(const Device& device, std::string_view name, const TargetConfig& config) {
+  return name == "auto" ? Precision::smallest(device, config)
+                        : Precision::choose(name == "fp8" ? "fp8-target" : name, device, config);
+}
+
+bool can_decode(Device& device, std::string_view name, const TargetConfig& config,
+                std::span<const MakeProposer> proposers) {
+  return !device.has_own_memory() || min_bytes_with_each(device, smallest_decoding_precision(device, name, config),
+                                                         config, proposers, kShortestLength) <= device.bytes_free();
+}
 
 Precision choose_decoding_precision(Device& device, std::string_view name, const TargetConfig& config,
                                     std::span<const MakeProposer> proposers, int64_t length,
                                     std::string_view length_flag) {
   const auto needed_for = [&](const Precision& precision, int64_t tokens) {
-    int64_t bytes = min_decoding_bytes(device, precision, config, nullptr, tokens);
-    for (const MakeProposer& make : proposers)
-      bytes = std::max(bytes, min_decoding_bytes(device, precision, config, make, tokens));
-    return bytes;
+    return min_bytes_with_each(device, precision, config, proposers, tokens);
   };
   const auto needed = [&](const Precision& precision) { return needed_for(precision, length); };
   const int64_t bytes_available = device.bytes_free();
   const Precision smallest = Precision::smallest(device, config);
-  // fp8 differs from fp8-target only in training.
-  Precision precision = Precision::choose(name == "auto" && device.is_gpu() ? "bf16"
-                                          : name == "fp8"                   ? "fp8-target"
-                                                                            : name,
-                                          device, config);
+  Precision precision = name == "auto" ? Precision::choose(device.is_gpu() ? "bf16" : name, device, config)
+                                       : smallest_decoding_precision(device, name, config);
   if (name == "auto" && needed(precision) > bytes_available) precision = smallest;
   if (needed(precision) <= bytes_available) return precision;
   std::string remedy = "free the device of other programs, or use a larger one";
-  for (int64_t tokens = 256; tokens < length && needed_for(precision, tokens) <= bytes_available; tokens *= 2)
+  for (int64_t tokens = kShortestLength; tokens < length && needed_for(precision, tokens) <= bytes_available;
+       tokens *= 2)
     remedy = std::format("pass {} {}", length_flag, tokens);
   if (needed(smallest) <= bytes_available) remedy = std::format("pass --precision {}", smallest.name);
   throw UserError(device.description(),

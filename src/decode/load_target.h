@@ -4,6 +4,13 @@
 
 namespace draftsmith {
 
+// Returns false if the device has no room to decode even short texts in the precision of this name. Offloading is of no
+// use there, since every token would wait for the whole transfer.
+bool can_decode(Device& device, std::string_view name, const TargetConfig& config,
+                std::span<const MakeProposer> proposers);
+// Returns the precision of that name or, for auto, the one that takes the least memory.
+Precision smallest_decoding_precision(const Device& device, std::string_view name, const TargetConfig& config);
+
 // Returns the precision that a server would use: BF16, or FP8 weights if BF16 does not fit. Throws UserError if the
 // device cannot hold the target, the largest of `proposers` and a sequence of `length` tokens.
 Precision choose_decoding_precision(Device& device, std::string_view name, const TargetConfig& config,

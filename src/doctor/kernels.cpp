@@ -31,6 +31,7 @@ std::vector<Family> families(const KernelUse& use) {
       {"DFlash 2", {block_convolution(3, 16, 5120), top_candidates(248320, 16), selection(256, 16)}},
       {"DSpark", {confidence_loss(5120, 256, true)}, true},
       {"rows and noise", {gather_fill_and_noise()}},
+      {"packed weights", {unpacking(1064)}, true},
       {"optimiser", {optimizer_step(), muon_parts(), muon_parts(DType::kF16), symmetric_matmuls(1096, 136)}, true},
       {"decoding",
        {paged_attention({6, 1, 256}, 3, 16, 999), delta_net_steps({1, 128, 3, 128, -3, 0}, 4),

@@ -63,6 +63,7 @@ Scenario rope(int64_t dim, int64_t rotated);
 // The first row's prediction is 7, the first of two equal logits.
 Scenario cross_entropy(int64_t vocabulary, bool fp8);
 Scenario gather_fill_and_noise();
+Scenario unpacking(int64_t cols);
 Scenario optimizer_step();
 
 // These scenarios cover DFlash 2, DSpark, distillation and Muon.

@@ -7,6 +7,7 @@
 #include "core/random.h"
 #include "decode/load_target.h"
 #include "eval/answer_parts.h"
+#include "eval/prefill_trials.h"
 #include "model/mtp_head.h"
 
 namespace draftsmith {
@@ -150,6 +151,55 @@ Generator::Settings decoding_settings(const Evaluation::Inputs& inputs) {
           .samples_drafts = settings.drafts == "sampled" && settings.temperature > 0};
 }
 
+using RunTrials =
+    std::function<std::vector<Trial>(Proposer&, const std::string& name, const std::vector<int32_t>& counts)>;
+
+bool adds_mtp(const Evaluation::Inputs& inputs, const std::optional<TargetCheckpoint>& checkpoint) {
+  return inputs.settings.compares_with_mtp && std::ranges::none_of(inputs.drafters, &DrafterSource::is_mtp) &&
+         checkpoint && MtpHead::is_in(*checkpoint);
+}
+
+// Loads and measures each named drafter in turn, and then the target's MTP head.
+std::vector<DrafterResult> measure_drafters(Device& device, const Evaluation::Inputs& inputs, DType activations,
+                                            const std::optional<TargetCheckpoint>& checkpoint,
+                                            const RunTrials& run_trials, Log& log) {
+  std::vector<DrafterResult> results;
+  const auto measure = [&](const DrafterSource& drafter, bool is_named) {
+    const std::vector<int32_t> counts =
+        counts_for(drafter, inputs.settings, results.empty() ? inputs.server_draft_tokens : 0, log);
+    const std::unique_ptr<Proposer> proposer = drafter.load(device, activations, checkpoint, log);
+    DrafterResult result{drafter, is_named, run_trials(*proposer, drafter.name, counts)};
+    add_slices(result, inputs);
+    results.push_back(std::move(result));
+  };
+  for (const DrafterSource& drafter : inputs.drafters) measure(drafter, true);
+  try {
+    if (adds_mtp(inputs, checkpoint)) measure({DrafterSource::kMtp}, false);
+  } catch (const UserError& error) {
+    log.warn(std::format("the target's MTP head is left out of the comparison: {}", error.fault()));
+  }
+  return results;
+}
+
+Evaluation evaluate_from_prefills(Device& device, const Evaluation::Inputs& inputs, std::vector<MakeProposer> proposers,
+                                  const HubSettings& hub, Log& log) {
+  const EvalSettings& settings = inputs.settings;
+  const TargetConfig& config = inputs.model.config();
+  const Precision precision = smallest_decoding_precision(device, settings.machine.precision, config);
+  const std::optional<TargetCheckpoint> checkpoint = open_target_weights(settings, config, hub, log);
+  for (const DrafterSource& drafter : inputs.drafters) drafter.require_in(checkpoint);
+  if (adds_mtp(inputs, checkpoint)) proposers.push_back(DrafterSource{DrafterSource::kMtp}.maker(config));
+  PrefillTrials trials(device, inputs, checkpoint, precision, proposers, log);
+  Evaluation evaluation{.results = measure_drafters(device, inputs, precision.activations, checkpoint,
+                                                    std::bind_front(&PrefillTrials::run, &trials), log),
+                        .batch = 1,
+                        .field = settings.by,
+                        .device = device.description(),
+                        .precision = std::string(precision.name)};
+  evaluation.first_choice_share = trials.first_choice_share();
+  return evaluation;
+}
+
 }  // namespace
 
 const Trial* DrafterResult::with(int32_t draft_tokens) const {
@@ -177,6 +227,7 @@ Evaluation Evaluation::run(Device& device, const Inputs& inputs, const HubSettin
     proposers.push_back(drafter.maker(config));
     drafter.warn_of_missing_adapter(settings.adapter, log);
   }
+  if (inputs.from_prefills) return evaluate_from_prefills(device, inputs, proposers, hub, log);
   const Precision precision =
       choose_decoding_precision(device, settings.machine.precision, config, proposers, decoding.length);
   const std::optional<TargetCheckpoint> checkpoint = open_target_weights(settings, config, hub, log);
@@ -194,22 +245,12 @@ Evaluation Evaluation::run(Device& device, const Inputs& inputs, const HubSettin
                         .device = device.description(),
                         .precision = std::string(precision.name)};
   TrialRunner runner(*target, inputs, decoding, loads, log);
-  const auto measure = [&](const DrafterSource& drafter, bool is_named) {
-    const std::vector<int32_t> counts =
-        counts_for(drafter, settings, evaluation.results.empty() ? inputs.server_draft_tokens : 0, log);
-    const std::unique_ptr<Proposer> proposer = drafter.load(device, precision.activations, checkpoint, log);
-    DrafterResult result{drafter, is_named, runner.run(proposer.get(), drafter.name, counts)};
-    add_slices(result, inputs);
-    evaluation.results.push_back(std::move(result));
-  };
-  for (const DrafterSource& drafter : inputs.drafters) measure(drafter, true);
-  if (settings.compares_with_mtp && evaluation.mtp() == nullptr && checkpoint && MtpHead::is_in(*checkpoint)) {
-    try {
-      measure({DrafterSource::kMtp}, false);
-    } catch (const UserError& error) {
-      log.warn(std::format("the target's MTP head is left out of the comparison: {}", error.fault()));
-    }
-  }
+  evaluation.results = measure_drafters(
+      device, inputs, precision.activations, checkpoint,
+      [&](Proposer& proposer, const std::string& name, const std::vector<int32_t>& counts) {
+        return runner.run(&proposer, name, counts);
+      },
+      log);
   if (settings.baseline) evaluation.plain = runner.run(nullptr, "plain decoding", {0}).front();
   return evaluation;
 }

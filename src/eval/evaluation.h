@@ -43,6 +43,7 @@ struct Evaluation {
     std::span<const Prompt> prompts;
     // The first drafter is also tried with this count, if it has so many.
     int32_t server_draft_tokens = 0;
+    bool from_prefills = false;  // The prompts then have their recorded answers; see PrefillTrials.
   };
 
   std::vector<DrafterResult> results;  // those that are named come first
@@ -55,6 +56,8 @@ struct Evaluation {
   std::string field;  // of --by
   std::string device;
   std::string precision;
+  // This is set if the acceptance is from prefills of recorded answers, where no speed is measured.
+  std::optional<double> first_choice_share;
 
   static Evaluation run(Device& device, const Inputs& inputs, const HubSettings& hub, Log& log);
 

@@ -100,6 +100,8 @@ Json evaluation_json(const Evaluation& evaluation) {
                {"frequency_penalty", shortest(sampling.penalties.frequency)},
                {"presence_penalty", shortest(sampling.penalties.presence)},
                {"drafts", evaluation.samples_drafts ? "sampled" : "greedy"},
+               {"method", evaluation.first_choice_share ? "prefill" : "decoding"},
+               {"first_choice_share", or_null(evaluation.first_choice_share)},
                {"batch", evaluation.batch},
                {"device", evaluation.device},
                {"precision", evaluation.precision},

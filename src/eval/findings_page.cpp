@@ -110,9 +110,10 @@ std::string findings_page(const EvalFindings& findings, const std::string& targe
   page.heading("Verdict");
   for (const Recommendation& advice : verdict.by_load) page.finding(advice.text);
   if (verdict.by_load.empty()) page.finding(verdict.text());
-  page.note(kServersDiffer);
-
-  page.heading("Speed");
+  if (verdict.has_speeds) {
+    page.note(kServersDiffer);
+    page.heading("Speed");
+  }
   if (evaluation.plain && evaluation.loads.size() > 1)
     page.figure("Speed-up against load, at each drafter's best count of draft tokens", load_chart(evaluation));
   page.table(load_table(evaluation));

@@ -91,6 +91,13 @@ TextTable load_table(const Evaluation& evaluation) {
 }
 
 std::string method_sentence(const Evaluation& evaluation) {
+  if (evaluation.first_choice_share) {
+    return std::format(
+        "prefills of {} from the data, {} on {}; this holds only for the target's own answers, and {:.0f}% of these "
+        "answers' tokens are its first choice",
+        counted(evaluation.prompts(), "answer"), evaluation.precision, evaluation.device,
+        100 * *evaluation.first_choice_share);
+  }
   return std::format("{}, {}{}, batch {}, {} on {}", counted(evaluation.prompts(), "prompt"),
                      evaluation.sampling.to_text(), evaluation.samples_drafts ? ", sampled drafts" : "",
                      evaluation.batch, evaluation.precision, evaluation.device);

@@ -25,7 +25,7 @@ TextTable overview_table(const Evaluation& evaluation) {
     if (const std::optional<int64_t> same = evaluation.answers_as_plain(trial))
       set("answers equal to plain decoding's", std::format("{} of {}", *same, trial.answers.size()));
     // The table of loads gives the speeds that the verdict goes by.
-    if (evaluation.loads_are_timed_apart) return;
+    if (evaluation.loads_are_timed_apart || evaluation.first_choice_share) return;
     set("tokens/s", std::format("{:.1f}", trial.tokens_per_second));
     if (const std::optional<Trial>& plain = evaluation.plain) {
       set(std::format("  over plain decoding's {:.1f}", plain->tokens_per_second),
@@ -86,7 +86,8 @@ std::string findings_text(const EvalFindings& findings) {
   if (findings.evaluation != nullptr) add_evaluation_paragraphs(*findings.evaluation, paragraphs);
   if (findings.server != nullptr) paragraphs.push_back(server_paragraph(*findings.server, findings.gap));
   if (findings.verdict != nullptr) {
-    paragraphs.push_back(std::format("Verdict\n{}\n{}", findings.verdict->text(), kServersDiffer));
+    paragraphs.push_back("Verdict\n" + findings.verdict->text());
+    if (findings.verdict->has_speeds) paragraphs.back().append("\n").append(kServersDiffer);
     if (const std::string commands = findings.verdict->commands(); !commands.empty()) paragraphs.push_back(commands);
   }
   return join(paragraphs, "\n\n");

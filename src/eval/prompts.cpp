@@ -28,7 +28,7 @@ class PromptReader {
 
   // Throws SkipRow.
   Prompt read(const jinja::Value& row) {
-    Prompt prompt{.group = group_of(row)};
+    Prompt prompt{.group = group_of(row), .row = row};
     if (const jinja::Value mapped = options_.columns.apply(row); !schema_of(mapped).is_conversation) {
       if (!maker_) throw SkipRow("needs_target", "rendered text and token ids need --target");
       prompt.tokens = prompt_of(maker_->make(mapped).samples.back());
@@ -43,6 +43,18 @@ class PromptReader {
       prompt.tokens =
           model_->encode_prompt(model_->format().render_prompt(conversation), *encoder_, settings_.length_limit());
     }
+    return prompt;
+  }
+
+  // Throws SkipRow.
+  Prompt with_recorded_answer(Prompt prompt) {
+    const Sample sample = maker_.value().make(options_.columns.apply(prompt.row)).samples.back();
+    prompt.tokens = prompt_of(sample);
+    for (size_t at = prompt.tokens.size(); at < sample.tokens.size() && sample.loss_mask[at] != 0; ++at)
+      prompt.answer.push_back(sample.tokens[at]);
+    prompt.is_answer_cut = std::ssize(prompt.answer) > settings_.max_new_tokens;
+    if (prompt.is_answer_cut) prompt.answer.resize(settings_.max_new_tokens);
+    if (prompt.answer.size() < 2) throw SkipRow("no_answer", "its answer has fewer than two tokens");
     return prompt;
   }
 
@@ -92,6 +104,29 @@ std::vector<int32_t> prompt_of(const SampleView& sample) {
   const auto& loss_mask = sample.loss_mask;
   const auto in_prompt = std::find(std::find(loss_mask.rbegin(), loss_mask.rend(), 1), loss_mask.rend(), 0);
   return {sample.tokens.begin(), sample.tokens.begin() + std::max<int64_t>(1, loss_mask.rend() - in_prompt)};
+}
+
+std::vector<Prompt> with_recorded_answers(std::span<const Prompt> prompts, const EvalSettings& settings,
+                                          const ChatModel& model, Log& log) {
+  PromptReader reader(settings, &model);
+  std::vector<Prompt> answered;
+  std::string last_fault;
+  for (const Prompt& prompt : prompts) {
+    try {
+      answered.push_back(reader.with_recorded_answer(prompt));
+    } catch (const SkipRow& skip) {
+      last_fault = skip.what();
+    }
+  }
+  if (answered.empty()) {
+    throw UserError("--data", std::format("no row has an answer to measure on ({})", last_fault),
+                    "write the target's own answers with `draftsmith regenerate --endpoint URL`, and pass those");
+  }
+  if (answered.size() < prompts.size()) {
+    log.warn(std::format("{} of {} left out, for lack of an answer ({})", prompts.size() - answered.size(),
+                         counted(std::ssize(prompts), "row"), last_fault));
+  }
+  return answered;
 }
 
 std::vector<Prompt> read_prompts(const EvalSettings& settings, const ChatModel* model, const HubSettings& hub,

@@ -124,7 +124,7 @@ std::optional<Recommendation> recommend(const Evaluation& evaluation, const Serv
 }  // namespace
 
 Verdict Verdict::of(const Evaluation& evaluation, const ServedTarget& target) {
-  Verdict verdict;
+  Verdict verdict{.has_speeds = !evaluation.first_choice_share};
   for (const int64_t concurrency : evaluation.loads) {
     if (std::optional<Recommendation> advice = recommend(evaluation, target, concurrency))
       verdict.by_load.push_back(std::move(*advice));
@@ -133,6 +133,8 @@ Verdict Verdict::of(const Evaluation& evaluation, const ServedTarget& target) {
 }
 
 std::string Verdict::text() const {
+  if (!has_speeds)
+    return "There is no verdict, since no speed was measured. To measure one, serve the drafter and pass --endpoint.";
   if (by_load.empty()) return "There is no verdict, since the memory holds none of the loads of --concurrency.";
   std::vector<std::string> lines(by_load.size());
   std::ranges::transform(by_load, lines.begin(), &Recommendation::text);

@@ -25,6 +25,7 @@ struct Recommendation {
 // The verdict points into its evaluation, which must outlive it.
 struct Verdict {
   std::vector<Recommendation> by_load;  // leaves out the loads that no drafter had the memory for
+  bool has_speeds = true;
 
   static Verdict of(const Evaluation& evaluation, const ServedTarget& target);
 

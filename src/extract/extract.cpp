@@ -7,6 +7,7 @@
 #include "core/stopwatch.h"
 #include "extract/extractor.h"
 #include "extract/feature_folder.h"
+#include "io/host.h"
 #include "io/hub_commits.h"
 #include "job/identity.h"
 #include "job/target_check.h"
@@ -64,6 +65,7 @@ class Extraction {
     if (settings_.dry_run) {
       log_.info(std::format("memory: {} of {}, in {}", format_bytes(static_cast<double>(passes_.front().bytes)),
                             devices_.front()->description(), manifest_.precision));
+      say_what_is_streamed();
       if (common_.gpu_bytes && passes_.front().precision.fp8_target) log_.info(kAssumesFp8);
       return summary("planned");
     }
@@ -110,13 +112,29 @@ class Extraction {
   void identify_target() {
     const bool planned_tied_head = job_.target.tied_head;
     job_.open_weights(common_, hub_, log_);
-    if (job_.target.tied_head != planned_tied_head) plan();
+    // Packed weights take less room when they are streamed.
+    if (job_.target.tied_head != planned_tied_head || passes_.front().offload.any()) plan();
     manifest_.target = describe_feature_target(common_, job_);
     manifest_.adapter = describe_adapter(job_);
     folder_.refuse_other_settings(manifest_);
   }
 
+  int64_t host_bytes() const {
+    int64_t bytes = 0;
+    for (const Extractor::Passes& passes : passes_) bytes += passes.host_bytes;
+    return bytes;
+  }
+
+  void say_what_is_streamed() {
+    if (const Offload& offload = passes_.front().offload; offload.any()) {
+      log_.info(std::format("the target streams {} from {} of the host's memory", counted(offload.layers, "layer"),
+                            format_bytes(static_cast<double>(host_bytes()))));
+    }
+  }
+
   void load() {
+    refuse_small_host(host_bytes());
+    say_what_is_streamed();
     extractors_.resize(devices_.size());
     on_each_device(devices_.size(), failed_, [&](size_t index) {
       Device& device = *devices_[index];

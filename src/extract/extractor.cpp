@@ -24,6 +24,10 @@ BatchBounds bounds_of_passes(SampleRun samples, int64_t tokens) {
   return bounds;
 }
 
+FeatureSpec spec_of(const Job& job, const FeatureShape& shape) {
+  return {job.drafter.taps, shape.states > std::ssize(job.drafter.taps)};
+}
+
 }  // namespace
 
 Extractor::Passes Extractor::fit(Device& device, const TrainSettings& settings, const Job& job,
@@ -37,30 +41,50 @@ Extractor::Passes Extractor::fit(Device& device, const TrainSettings& settings, 
   const Precision& last = precision == "auto" ? smallest : first;
   const int64_t bytes_available = usable_bytes(device, settings);
   const SampleRun all = job.data.tokens->samples();
+  const auto measured = [&](Passes passes, const Offload& offload) {
+    passes.offload = offload;
+    const Device::Needs needs = device.measure([&] { Extractor(device, settings, job, shape, passes); });
+    passes.bytes = device.measured_bytes() + needs.arena_bytes + kLibraryBytes;
+    passes.host_bytes = device.measured_host_bytes();
+    return passes;
+  };
+  Offload offload;
   const auto plan = [&](const Precision& tried, int64_t tokens, int64_t max_length, int64_t cache_tokens = 0) {
     Passes passes{tried, tokens, bounds_of_passes(all, tokens), 0, std::make_shared<PrefixWindows>(all, cache_tokens)};
     passes.bounds.include(passes.windows->bounds());
     passes.bounds.rows = std::min(passes.bounds.rows, std::max(tokens, max_length));
-    const Device::Needs needs = device.measure([&] { Extractor(device, settings, job, shape, passes); });
-    passes.bytes = device.measured_bytes() + needs.arena_bytes + kLibraryBytes;
-    return passes;
+    return measured(passes, offload);
   };
   int64_t full_cache = MicroBatcher::full_cache(job.data.tokens->summary().length_at(1));
   if (!settings.machine.prefix_cache || !MicroBatcher::gains_from_cache(all, SessionIndex(all, true), full_cache))
     full_cache = 0;
   const int64_t usual_tokens = settings.micro_batch_tokens.value_or(device.is_gpu() ? kUsualPassTokens : 2048);
   Passes passes;
-  for (const Precision& tried : {first, last}) {
-    for (int64_t cache_tokens = full_cache; cache_tokens > 0;
-         cache_tokens = MicroBatcher::smaller_cache(cache_tokens)) {
-      passes = plan(tried, usual_tokens, INT64_MAX, cache_tokens);
-      if (passes.bytes <= bytes_available) return passes;
+  const auto find_fitting_passes = [&] {
+    for (const Precision& tried : {first, last}) {
+      for (int64_t cache_tokens = full_cache; cache_tokens > 0;
+           cache_tokens = MicroBatcher::smaller_cache(cache_tokens)) {
+        passes = plan(tried, usual_tokens, INT64_MAX, cache_tokens);
+        if (passes.bytes <= bytes_available) return true;
+      }
+      for (int64_t tokens = usual_tokens;; tokens /= 2) {
+        passes = plan(tried, tokens, INT64_MAX);
+        if (passes.bytes <= bytes_available) return true;
+        if (settings.micro_batch_tokens || tokens <= kMinTokens) break;
+      }
     }
-    for (int64_t tokens = usual_tokens;; tokens /= 2) {
-      passes = plan(tried, tokens, INT64_MAX);
-      if (passes.bytes <= bytes_available) return passes;
-      if (settings.micro_batch_tokens || tokens <= kMinTokens) break;
-    }
+    return false;
+  };
+  if (find_fitting_passes()) return passes;
+  // Eight usual passes hide the transfers of the largest layers. If those do not fit, each pass goes alone.
+  for (const int64_t batches_ahead : {7, 0}) {
+    if (!device.has_own_memory()) break;
+    offload = {.layers = spec_of(job, shape).layers_needed(std::ssize(job.target.layers)),
+               .embedding = !job.target.tied_head,
+               .batches_ahead = batches_ahead};
+    if (!find_fitting_passes()) continue;
+    const auto fits = [&](const Offload& tried) { return measured(passes, tried).bytes <= bytes_available; };
+    return measured(passes, offload.with_fewest_layers(fits).value());
   }
 
   // Each remedy that fits replaces a harsher one. A folder that has been begun keeps its samples and its precision.
@@ -87,9 +111,11 @@ Extractor::Extractor(Device& device, const TrainSettings& settings, const Job& j
       job_(job),
       shape_(shape),
       passes_(passes),
-      spec_{job.drafter.taps, shape.states > std::ssize(job.drafter.taps)},
-      target_(device, job.target, passes.precision, spec_),
-      features_(target_, spec_, passes.tokens, passes.bounds),
+      spec_(spec_of(job, shape)),
+      target_(device, job.target, TargetFormats::of(passes.precision),
+              spec_.layers_needed(std::ssize(job.target.layers)),
+              {passes.offload, job.weights ? &*job.weights : nullptr}),
+      features_(target_, spec_, passes.tokens, passes.bounds, passes.offload.batches_ahead),
       target_tokens_(passes.bounds.common_rows) {
   if (device.in_dry_run()) {
     run_largest_work();
@@ -145,7 +171,10 @@ void Extractor::extract(const FeatureManifest& manifest, size_t index, const std
   const FeatureManifest::Shard& shard = manifest.shards[index];
   const auto writer = std::make_shared<ShardWriter>(settings_.out, manifest, index, all);
   for (SampleRun left = all.subspan(shard.first, shard.samples); !left.empty();) {
-    const std::vector<Batch> batches = passes_.windows->take(left, passes_.tokens);
+    std::vector<Batch> batches;
+    while (!left.empty() && std::ssize(batches) <= passes_.offload.batches_ahead)
+      std::ranges::move(passes_.windows->take(left, passes_.tokens), std::back_inserter(batches));
+    features_.expect(pointers_to(batches));
     target_tokens_ += draftsmith::target_tokens(batches);
     for (const Batch& batch : batches) {
       write(batch, writer);

@@ -21,10 +21,12 @@ class Extractor {
     BatchBounds bounds;
     int64_t bytes = 0;  // the device memory that extraction then needs
     std::shared_ptr<const PrefixWindows> windows;
+    Offload offload;
+    int64_t host_bytes = 0;  // for what is offloaded
   };
 
-  // Returns the largest passes that fit in memory. If `precision` is auto, a smaller precision is tried too. Throws
-  // UserError if nothing fits.
+  // Returns the largest passes that fit in memory. If `precision` is auto, a smaller precision is tried too, and then
+  // streaming. Throws UserError if nothing fits.
   static Passes fit(Device& device, const TrainSettings& settings, const Job& job, const FeatureShape& shape,
                     const std::string& precision, bool is_resumed);
 

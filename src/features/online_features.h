@@ -1,6 +1,9 @@
 #pragma once
 
+#include <deque>
+#include <map>
 #include <optional>
+
 #include "features/feature_source.h"
 #include "features/prefix_cache.h"
 
@@ -10,24 +13,26 @@ namespace draftsmith {
 class OnlineFeatures final : public FeatureSource {
  public:
   // The target reads at most `chunk_tokens` rows at a time. A prefix cache is allocated if the bounds have trees.
-  OnlineFeatures(Target& target, FeatureSpec spec, int64_t chunk_tokens = INT32_MAX, const BatchBounds& bounds = {})
-      : target_(target), spec_(std::move(spec)), chunk_tokens_(chunk_tokens) {
-    if (bounds.tree_rows > 0) prefix_cache_.emplace(target, spec_, chunk_tokens, bounds);
-  }
+  // Otherwise the target may run `batches_ahead` expected batches along with the one that is asked for.
+  OnlineFeatures(Target& target, FeatureSpec spec, int64_t chunk_tokens = INT32_MAX, const BatchBounds& bounds = {},
+                 int64_t batches_ahead = 0);
 
-  void compute_features(const Batch& batch, const Tensor& features) override {
-    if (batch.tree) return prefix_cache_.value().compute_features(batch, features);
-    if (prefix_cache_ && target_.device().in_dry_run()) prefix_cache_->run_largest_trees();
-    const Arena::Scope scope(target_.device().arena());
-    target_.forward(batch.tokens, chunks_of(target_, batch, chunk_tokens_), {spec_, features});
-  }
+  void expect(std::span<const Batch* const> batches) override;
+  void compute_features(const Batch& batch, const Tensor& features) override;
   int64_t feature_width() const override { return spec_.states() * target_.config().hidden; }
 
  private:
+  // Returns the batches to run along with this one.
+  std::vector<const Batch*> take_following(const Batch& batch);
+
   Target& target_;
   FeatureSpec spec_;
   int64_t chunk_tokens_;
   std::optional<PrefixCache> prefix_cache_;
+  Memory memory_;
+  std::vector<Tensor> buffers_;  // one for each batch ahead
+  std::deque<const Batch*> expected_;
+  std::map<const Batch*, Tensor> computed_;
 };
 
 }  // namespace draftsmith

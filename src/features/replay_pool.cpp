@@ -7,16 +7,17 @@ namespace draftsmith {
 ReplayPool::ReplayPool(Device& device, FeatureSource& target, DType dtype, const Size& size)
     : device_(device), target_(target) {
   const int64_t width = target.feature_width();
-  const int64_t bytes = size.rows * width * size_of(dtype);
-  if (!size.on_host) {
-    memory_ = device.allocate(bytes);
-  } else if (!device.in_dry_run()) {
-    memory_ = device.allocate_pinned(bytes);
-  }
-  rows_ = {memory_.get(), dtype, size.rows, width, width};
+  rows_ = device.allocate_vector(dtype, size.rows * width, memory_, size.on_host).reshaped(size.rows, width);
   if (device.in_dry_run()) return;
   free_rows_.resize(size.rows);
   std::iota(free_rows_.rbegin(), free_rows_.rend(), 0);
+}
+
+void ReplayPool::expect(std::span<const Batch* const> batches) {
+  std::vector<const Batch*> to_compute(batches.begin(), batches.end());
+  std::erase_if(to_compute,
+                [&](const Batch* batch) { return !batch->replay.is_first && held_.contains(batch->replay.id); });
+  target_.expect(to_compute);
 }
 
 void ReplayPool::compute_features(const Batch& batch, const Tensor& features) {

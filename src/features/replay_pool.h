@@ -17,6 +17,7 @@ class ReplayPool final : public FeatureSource {
 
   ReplayPool(Device& device, FeatureSource& target, DType dtype, const Size& size);
 
+  void expect(std::span<const Batch* const> batches) override;
   void compute_features(const Batch& batch, const Tensor& features) override;
   int64_t feature_width() const override { return target_.feature_width(); }
 

@@ -4,10 +4,13 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <format>
 #include <fstream>
 #include <optional>
 #include <sstream>
 
+#include "core/error.h"
+#include "core/log.h"
 #include "io/files.h"
 
 namespace draftsmith {
@@ -54,6 +57,15 @@ int64_t free_host_memory(const fs::path& root) {
       room = std::min(room, room_in_group(group /= part, !controller.empty()));
   }
   return room;
+}
+
+void refuse_small_host(int64_t bytes) {
+  const int64_t free = free_host_memory();
+  if (bytes <= free) return;
+  throw UserError("the host",
+                  std::format("what the device has no room for needs {} of the host's memory, and {} is free",
+                              format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(free))),
+                  "free some of the host's memory, or use a host or a device with more");
 }
 
 int usable_cores() {

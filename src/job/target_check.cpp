@@ -77,7 +77,7 @@ std::optional<AnswerScores> score_answers(Device& device, const Tensor& head, co
   return AnswerScores{device.download<float>(loss.total)[0], first_choices / static_cast<double>(labels.size())};
 }
 
-// Writes the tapped features and the final states. The layers after the last tap are not resident, so they are loaded
+// Writes the tapped features and the final states. The layers after the last tap are not held, so they are loaded
 // from the checkpoint one at a time.
 void run_whole_target(Target& target, const Batch& batch, int64_t chunk_tokens, const FeatureOutput& output,
                       const Tensor& states, const TargetCheckpoint& checkpoint, Log& log) {
@@ -86,7 +86,8 @@ void run_whole_target(Target& target, const Batch& batch, int64_t chunk_tokens, 
   const Chunks chunks = chunks_of(target, batch, chunk_tokens);
   const Tensor x = target.forward(batch.tokens, chunks, output);
   CheckpointLayers rest(device, target.config(), target.formats(), checkpoint, log);
-  target.run_layers(rest, {target.resident_layers(), std::ssize(target.config().layers)}, x, chunks);
+  const Target::Input input{x, chunks};
+  target.run_layers(rest, {target.held_layers(), std::ssize(target.config().layers)}, {&input, 1});
   target.final_norm(x, states);
 }
 

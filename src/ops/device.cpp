@@ -18,12 +18,22 @@ void naming_operation(std::string_view when, std::string_view name, const Work& 
   throw std::runtime_error(std::format("{}, {} the operation {}", error.what(), when, name));
 }
 
+Memory no_real_memory() {
+  return {Arena::counting().alloc(DType::kF32, 0, 0).data, [](std::byte*) {}};
+}
+
 }  // namespace
 
 Memory Device::allocate(int64_t bytes) {
   if (!in_dry_run_) return allocate_block(bytes);
   measured_bytes_ += bytes;
-  return {Arena::counting().alloc(DType::kF32, 0, 0).data, [](std::byte*) {}};
+  return no_real_memory();
+}
+
+Memory Device::allocate_host(int64_t bytes) {
+  if (!in_dry_run_) return allocate_pinned(bytes);
+  measured_host_bytes_ += bytes;
+  return no_real_memory();
 }
 
 void Device::upload(std::span<const std::byte> host, const Tensor& to) {
@@ -58,7 +68,7 @@ Device::Needs Device::measure(const std::function<void()>& work) {
   const std::unique_ptr<Device, decltype(end_dry_run)> guard(this, end_dry_run);
   in_dry_run_ = true;
   measured_ = {};
-  measured_bytes_ = 0;
+  measured_bytes_ = measured_host_bytes_ = 0;
   work();
   measured_.arena_bytes = arena_.peak();
   return measured_;

@@ -19,6 +19,12 @@ namespace draftsmith {
 
 using Memory = std::shared_ptr<std::byte>;
 
+// Holds pinned memory of the host, which other processes may share.
+struct HostBlock {
+  Memory memory;
+  bool is_filled_here = true;  // Only one of the processes fills it.
+};
+
 // A point in a device's queue of work.
 class Event {
  public:
@@ -54,6 +60,8 @@ class Device {
 
   virtual std::string description() const = 0;
   virtual bool is_gpu() const = 0;
+  // Returns whether the device has a memory apart from the host's, so that offloading makes room on it.
+  virtual bool has_own_memory() const { return is_gpu(); }
   // Returns the activation type that this device is fastest with.
   virtual DType preferred_dtype() const = 0;
   virtual bool computes_fp8() const = 0;
@@ -73,11 +81,15 @@ class Device {
   Memory allocate(int64_t bytes);
   // Allocates pinned host memory, which is the fastest for copies to and from this device.
   virtual Memory allocate_pinned(int64_t bytes) = 0;
+  // Works as allocate_pinned() does, but a dry run only counts the bytes. Operations can read and write such memory.
+  Memory allocate_host(int64_t bytes);
+  // Pins memory that was allocated elsewhere, for as long as the result lives.
+  virtual Memory pin(const Memory& memory, int64_t /*bytes*/) { return memory; }
   virtual std::unique_ptr<Event> record() = 0;
 
   // Allocates a vector that stays valid for as long as `owner` holds its memory.
-  Tensor allocate_vector(DType dtype, int64_t size, Memory& owner) {
-    owner = allocate(size * size_of(dtype));
+  Tensor allocate_vector(DType dtype, int64_t size, Memory& owner, bool on_host = false) {
+    owner = on_host ? allocate_host(size * size_of(dtype)) : allocate(size * size_of(dtype));
     return {owner.get(), dtype, 1, size, size};
   }
 
@@ -100,6 +112,14 @@ class Device {
   // Both calls wait for earlier operations and for the copy. Several threads may upload at once.
   void upload(std::span<const std::byte> host, const Tensor& to);
   void download(const Tensor& from, std::span<std::byte> host);
+
+  // Starts a copy from pinned or device memory. It follows the operations and copies that are queued so far, and
+  // overlaps later operations.
+  void start_copy(std::byte* to, const std::byte* from, int64_t bytes) {
+    if (!in_dry_run_) copy_beside(to, from, bytes);
+  }
+  // Makes later operations wait for the copies that have been started.
+  virtual void await_copies() {}
 
   // Uploads a table of I32 or F32 values into the arena, without waiting for earlier operations.
   template <typename T>
@@ -124,6 +144,7 @@ class Device {
   bool in_dry_run() const { return in_dry_run_; }
   // Returns the bytes that the current dry run has requested from allocate() so far.
   int64_t measured_bytes() const { return measured_bytes_; }
+  int64_t measured_host_bytes() const { return measured_host_bytes_; }
   void reserve_arena(int64_t bytes);
 
   std::vector<std::string_view> operation_names() const;
@@ -145,6 +166,7 @@ class Device {
   virtual Memory allocate_block(int64_t bytes) = 0;
   // Either pointer may be to host memory.
   virtual void copy(void* to, const void* from, int64_t bytes) = 0;
+  virtual void copy_beside(void* to, const void* from, int64_t bytes) { copy(to, from, bytes); }
   // The caller may free `from` as soon as this returns.
   virtual void queue_copy(std::byte* to, std::span<const std::byte> from) { copy(to, from.data(), std::ssize(from)); }
 
@@ -159,6 +181,7 @@ class Device {
   bool in_dry_run_ = false;
   Needs measured_;
   int64_t measured_bytes_ = 0;
+  int64_t measured_host_bytes_ = 0;
 };
 
 }  // namespace draftsmith

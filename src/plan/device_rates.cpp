@@ -46,6 +46,12 @@ DeviceRates DeviceRates::measure(Device& device, DType activations) {
     rates.fp8_flops = matmul.flops() * runs_per_second(device, ops::Matmul{.a = in_fp8, .b = in_fp8, .out = out});
   }
   rates.bytes = 2 * static_cast<double>(x.bytes()) * runs_per_second(device, ops::GatherRows{.table = x, .out = out});
+  if (!device.has_own_memory()) return rates;
+  const Memory host = device.allocate_pinned(x.bytes());
+  device.download(x, std::span(host.get(), x.bytes()));
+  const Stopwatch watch;
+  device.upload(std::span(host.get(), x.bytes()), out);
+  rates.link = static_cast<double>(x.bytes()) / watch.seconds();
   return rates;
 }
 

@@ -5,7 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include <ranges>
-#include "plan/memory_plan.h"
+#include "io/host.h"
+#include "plan/offload_plan.h"
 #include "plan/remedies.h"
 
 namespace draftsmith {
@@ -16,6 +17,8 @@ constexpr int64_t kMinTokens = 256;
 constexpr int64_t kMinAnchors = 32;
 // Each pass of the drafter reads its context again, so with fewer anchors than this a smaller prefix cache is faster.
 constexpr int64_t kMinAnchorsWithPrefixCache = 128;
+// Beside what it offloads, a rank needs this much of the host's memory for libraries, batches and loading.
+constexpr int64_t kHostBytesForEachRank = 1'000'000'000;
 
 // Chunks are as large as micro-batches. If those are small only because the step is, chunks keep their usual size.
 int64_t chunk_tokens_for(int64_t micro_batch_tokens, int64_t batch_tokens) {
@@ -75,22 +78,32 @@ PassSizes smallest_bounds(const TrainSettings& settings, int64_t longest, int64_
           chunk_tokens_for(tokens, batch_tokens)};
 }
 
-int64_t min_bytes(Device& device, const Attempt& attempt, const Job& job, const PassSizes& sizes) {
+// Returns the shapes that may need the least memory.
+std::vector<RunShape> smallest_shapes(const Device& device, const Attempt& attempt, const Job& job,
+                                      const PassSizes& sizes) {
   const TrainSettings& settings = attempt.settings;
   std::vector<Layout> layouts{
       Layout::parse(settings.layout, attempt.ranks).value_or(Layout{.drafters = attempt.ranks})};
   if (settings.layout == "auto" && attempt.ranks > 1 && !job.features && !attempt.stores_features)
     layouts.push_back({1, attempt.ranks - 1});
-  int64_t min_needed = INT64_MAX;
+  std::vector<RunShape> shapes;
   for (const Precision& precision : precisions_to_try(device, settings, job.target)) {
     for (const Layout layout : layouts) {
-      RunShape shape = RunShape::of(settings, job, precision, layout, sizes.bounds);
+      RunShape& shape = shapes.emplace_back(RunShape::of(settings, job, precision, layout, sizes.bounds));
       shape.chunk_tokens = sizes.chunk_tokens;
       if (attempt.stores_features)
         shape.stored = FeatureShape{DType::kBF16, shape.features().states(), job.target.hidden};
-      min_needed = std::min(min_needed, max_bytes(plan_memory(device, shape)));
     }
   }
+  return shapes;
+}
+
+int64_t min_bytes(Device& device, const Attempt& attempt, const Job& job, const PassSizes& sizes, MemoryBudget budget) {
+  // Any further GPUs of a remedy are on this host.
+  budget.ranks_on_host += attempt.ranks - budget.ranks;
+  int64_t min_needed = INT64_MAX;
+  for (const RunShape& shape : smallest_shapes(device, attempt, job, sizes))
+    min_needed = std::min(min_needed, needed_bytes(device, shape, budget));
   return min_needed;
 }
 
@@ -100,7 +113,10 @@ std::string note_on_extraction(Device& device, const TrainSettings& settings, co
   RunShape shape = RunShape::of(settings, job, Precision::smallest(device, job.target), {1, 1}, sizes.bounds);
   shape.chunk_tokens = sizes.chunk_tokens;
   shape.stored.reset();
-  const int64_t bytes = plan_memory(device, shape).front().bytes();
+  const MemoryPlan resident = plan_memory(device, shape).front();
+  shape.offload = {.layers = shape.target_layers(), .embedding = !job.target.tied_head};
+  const MemoryPlan streamed = plan_memory(device, shape).front();
+  const int64_t bytes = streamed.host_bytes(1) <= budget.host_bytes ? streamed.bytes() : resident.bytes();
   if (bytes <= budget.bytes) return "";
   return std::format(" on a device with {} free", format_bytes(static_cast<double>(bytes)));
 }
@@ -110,14 +126,27 @@ std::string note_on_extraction(Device& device, const TrainSettings& settings, co
   const TrainSettings& settings = asked.settings;
   const int64_t batch_tokens = job.batch_tokens > 0 ? job.batch_tokens : settings.batch_tokens.value_or(INT32_MAX);
   const auto fits = [&](const Attempt& attempt) {
-    return min_bytes(device, attempt, job, smallest_bounds(attempt.settings, longest, batch_tokens)) <= budget.bytes;
+    return min_bytes(device, attempt, job, smallest_bounds(attempt.settings, longest, batch_tokens), budget) <=
+           budget.bytes;
   };
-  const std::string extraction_note =
-      note_on_extraction(device, settings, job, budget, smallest_bounds(settings, longest, batch_tokens));
+  const PassSizes sizes = smallest_bounds(settings, longest, batch_tokens);
+  const std::string remedies =
+      describe_remedies(asked, device, job, note_on_extraction(device, settings, job, budget, sizes), fits);
+  const auto as_size = [](int64_t bytes) { return format_bytes(static_cast<double>(std::max<int64_t>(bytes, 0))); };
+  int64_t of_host = INT64_MAX;
+  for (const RunShape& shape : smallest_shapes(device, asked, job, sizes))
+    of_host = std::min(of_host, needed_host_bytes(device, shape, budget).value_or(INT64_MAX));
+  if (of_host < INT64_MAX && of_host > budget.host_bytes) {
+    const int64_t of_processes = budget.ranks_on_host * kHostBytesForEachRank;
+    throw UserError(
+        "the host",
+        std::format("this run needs at least {} of the host's memory for what {} has no room for, and {} is free",
+                    as_size(of_host + of_processes), device.description(), as_size(budget.host_bytes + of_processes)),
+        "use a host with that much memory; otherwise, " + remedies);
+  }
   throw UserError(device.description(),
-                  std::format("this run needs at least {}, and {} is free", format_bytes(static_cast<double>(needed)),
-                              format_bytes(static_cast<double>(std::max<int64_t>(budget.bytes, 0)))),
-                  describe_remedies(asked, device, job, extraction_note, fits));
+                  std::format("this run needs at least {}, and {} is free", as_size(needed), as_size(budget.bytes)),
+                  remedies);
 }
 
 // Shrinks the micro-batch until the run fits: first its tokens, down to the longest sample, then its anchors per pass,
@@ -138,7 +167,7 @@ std::optional<ExecutionPlan> fit_batches(Device& device, const TrainSettings& se
     for (int64_t passes = 1;; passes += ceil_div(passes, 4)) {
       execution.micro_batch_anchors =
           settings.micro_batch_anchors.value_or(std::max(ceil_div(anchors, passes), std::min(anchors, min_anchors)));
-      const int64_t bytes = max_bytes(plan_memory(device, execution.shape(device, settings, job, schedule)));
+      const int64_t bytes = needed_bytes(device, execution.shape(device, settings, job, schedule), budget);
       if (bytes <= budget.bytes) return execution;
       min_needed = std::min(min_needed, bytes);
       const bool tokens_go_first = !settings.micro_batch_tokens && tokens > min_tokens;
@@ -174,7 +203,46 @@ bool still_suits(Device& device, const TrainSettings& settings, const Job& job, 
     return false;
   }
   const BatchSchedule schedule(settings, job, execution.division());
-  return max_bytes(plan_memory(device, execution.shape(device, settings, job, schedule))) <= budget.bytes;
+  return needed_bytes(device, execution.shape(device, settings, job, schedule), budget) <= budget.bytes;
+}
+
+// Works as fit_prefix_cache() does, with the first layout and precision that fit.
+std::optional<ExecutionPlan> fit_layout(Device& device, const TrainSettings& settings, const Job& job,
+                                        const MemoryBudget& budget, std::optional<int64_t> cache_tokens,
+                                        int64_t longest, int64_t& min_needed) {
+  for (const Layout layout : layouts_to_try(settings, job, budget.ranks)) {
+    if (layout.is_split() && budget.host_bytes > 0) continue;
+    const std::string why = settings.layout != "auto" ? "as asked"
+                            : job.features            ? "since the features are stored"
+                            : budget.host_bytes > 0   ? "since no layout fits without offloading"
+                            : layout.is_split()       ? std::format("since both models together need {} a rank",
+                                                                    format_bytes(static_cast<double>(min_needed)))
+                                                      : "since both models fit on each rank";
+    for (const Precision& precision : precisions_to_try(device, settings, job.target)) {
+      // A schedule takes seconds to build on a large data set, so first check that the smallest batch would fit.
+      const RunShape smallest = RunShape::of(settings, job, precision, layout, {1, 1, 1});
+      if (const int64_t bytes = needed_bytes(device, smallest, budget); bytes > budget.bytes) {
+        min_needed = std::min(min_needed, bytes);
+        continue;
+      }
+      const ExecutionPlan start{.precision = std::string(precision.name),
+                                .layout = layout,
+                                .why_layout = why,
+                                .prefix_cache_tokens = cache_tokens};
+      if (std::optional<ExecutionPlan> execution =
+              fit_prefix_cache(device, settings, job, budget, start, longest, min_needed))
+        return execution;
+    }
+  }
+  return std::nullopt;
+}
+
+// Returns the budget less what streaming needs to hide its transfers: the features and residual streams of two usual
+// passes. The sizes of the passes must not depend on measured rates, since they change the result by rounding.
+MemoryBudget with_room_for_streaming(MemoryBudget budget, const Job& job) {
+  const int64_t tokens = job.features ? 0 : std::min(2 * kUsualPassTokens, job.batch_tokens / budget.ranks);
+  budget.bytes -= tokens * (job.drafter.feature_width() + 2 * job.target.hidden) * size_of(DType::kBF16);
+  return budget;
 }
 
 }  // namespace
@@ -213,9 +281,15 @@ int64_t usable_bytes(const Device& device, const TrainSettings& settings) {
   return std::min(device.bytes_free(), settings.gpu_bytes.value_or(INT64_MAX) - device.bytes_in_use());
 }
 
+int64_t usable_host_bytes(const Device& device, const TrainSettings& settings, int ranks_on_host) {
+  if (!device.has_own_memory()) return 0;
+  if (settings.dry_run && settings.gpu_bytes) return MemoryBudget::kAnyHost;
+  return std::max<int64_t>(1, free_host_memory() - ranks_on_host * kHostBytesForEachRank);
+}
+
 void refuse_what_cannot_fit(Device& device, const TrainSettings& settings, const Job& job, const MemoryBudget& budget) {
   const Attempt asked{settings, budget.ranks};
-  const int64_t needed = min_bytes(device, asked, job, {{1, 1, 1}});
+  const int64_t needed = min_bytes(device, asked, job, {{1, 1, 1}}, budget);
   if (needed > budget.bytes)
     refuse(device, asked, job, budget, needed,
            settings.has_auto_length() ? DataSettings().max_length : settings.max_length);
@@ -224,11 +298,14 @@ void refuse_what_cannot_fit(Device& device, const TrainSettings& settings, const
 int64_t longest_that_fits(Device& device, const TrainSettings& settings, const Job& job, const MemoryBudget& budget,
                           int64_t longest) {
   constexpr int64_t kUnit = 256;
+  MemoryBudget allowed = budget.without_offloading();
   const auto fits = [&](int64_t length) {
     PassSizes sizes = smallest_bounds(settings, length, job.batch_tokens);
     sizes.bounds.anchors = std::min(length, settings.micro_batch_anchors.value_or(kMinAnchorsWithPrefixCache));
-    return min_bytes(device, {settings, budget.ranks}, job, sizes) <= budget.bytes;
+    return min_bytes(device, {settings, budget.ranks}, job, sizes, allowed) <= budget.bytes;
   };
+  // A run offloads only if it cannot do without.
+  if (!fits(std::min(longest, kUnit))) allowed = budget;
   if (longest <= kUnit || fits(longest)) return longest;
   const auto lengths = std::views::iota(int64_t{2}, ceil_div(longest, kUnit));
   return kUnit * (1 + (std::ranges::partition_point(lengths, [&](int64_t units) { return fits(units * kUnit); }) -
@@ -242,32 +319,25 @@ ExecutionPlan plan_execution(Device& device, const TrainSettings& settings, cons
     for (const SampleView& sample : *side) longest = std::max(longest, std::ssize(sample.tokens));
   }
   const std::optional<int64_t> cache_tokens = wanted_prefix_cache(settings, job, longest);
-  if (earlier && earlier->prefix_cache_tokens.has_value() == cache_tokens.has_value() &&
-      still_suits(device, settings, job, budget, *earlier))
-    return *earlier;
+  const auto earlier_suits = [&](const MemoryBudget& allowed) {
+    return earlier && earlier->prefix_cache_tokens.has_value() == cache_tokens.has_value() &&
+           still_suits(device, settings, job, allowed, *earlier);
+  };
   int64_t min_needed = INT64_MAX;
-  for (const Layout layout : layouts_to_try(settings, job, budget.ranks)) {
-    const std::string why = settings.layout != "auto" ? "as asked"
-                            : job.features            ? "since the features are stored"
-                            : layout.is_split()       ? std::format("since both models together need {} a rank",
-                                                                    format_bytes(static_cast<double>(min_needed)))
-                                                      : "since both models fit on each rank";
-    for (const Precision& precision : precisions_to_try(device, settings, job.target)) {
-      // A schedule takes seconds to build on a large data set, so first check that the smallest batch would fit.
-      const RunShape smallest = RunShape::of(settings, job, precision, layout, {1, 1, 1});
-      if (const int64_t bytes = max_bytes(plan_memory(device, smallest)); bytes > budget.bytes) {
-        min_needed = std::min(min_needed, bytes);
-        continue;
-      }
-      const ExecutionPlan start{.precision = std::string(precision.name),
-                                .layout = layout,
-                                .why_layout = why,
-                                .prefix_cache_tokens = cache_tokens};
-      if (const std::optional<ExecutionPlan> execution =
-              fit_prefix_cache(device, settings, job, budget, start, longest, min_needed))
-        return *execution;
-    }
+  const auto fit = [&](const MemoryBudget& allowed) {
+    return fit_layout(device, settings, job, allowed, cache_tokens, longest, min_needed);
+  };
+  std::optional<ExecutionPlan> execution =
+      earlier_suits(budget.without_offloading()) ? earlier : fit(budget.without_offloading());
+  if (!execution && budget.host_bytes > 0) {
+    // What fails to fit beside that room says nothing of what the run needs.
+    int64_t unused = INT64_MAX;
+    execution = earlier_suits(budget) ? earlier
+                                      : fit_layout(device, settings, job, with_room_for_streaming(budget, job),
+                                                   cache_tokens, longest, unused);
+    if (!execution) execution = fit(budget);
   }
+  if (execution) return *execution;
   refuse(device, {settings, budget.ranks, earlier.has_value()}, job, budget, min_needed, longest);
 }
 

@@ -3,7 +3,7 @@
 #include "core/json.h"
 #include "job/batch_schedule.h"
 #include "job/job.h"
-#include "plan/rank_state.h"
+#include "plan/memory_plan.h"
 
 namespace draftsmith {
 
@@ -27,17 +27,15 @@ struct ExecutionPlan {
   static ExecutionPlan from_json(const Json& json);
 };
 
-struct MemoryBudget {
-  int ranks = 1;
-  int64_t bytes = 0;  // the least free memory of any rank
-};
-
 // A dry run for another card says this if its precision is FP8.
 inline constexpr std::string_view kAssumesFp8 =
     "this plan assumes a GPU with FP8; for one without, such as an A100, add --precision bf16";
 
 // Returns the device's free memory, limited by --gpu-memory.
 int64_t usable_bytes(const Device& device, const TrainSettings& settings);
+
+// Returns the host's memory that offloading may take, which is none if the device has no memory of its own.
+int64_t usable_host_bytes(const Device& device, const TrainSettings& settings, int ranks_on_host);
 
 // Throws UserError if the models alone are too large, and names settings that would fit. It needs no data.
 void refuse_what_cannot_fit(Device& device, const TrainSettings& settings, const Job& job, const MemoryBudget& budget);
@@ -47,7 +45,8 @@ int64_t longest_that_fits(Device& device, const TrainSettings& settings, const J
                           int64_t longest);
 
 // Returns the fastest plan that fits and keeps the user's explicit choices, but prefers `earlier` if that still fits.
-// If no plan fits, it throws UserError and names settings that would.
+// A plan that must offload comes last, and OffloadPlan then says what it offloads. If no plan fits, it throws UserError
+// and names settings that would.
 ExecutionPlan plan_execution(Device& device, const TrainSettings& settings, const Job& job, const MemoryBudget& budget,
                              const std::optional<ExecutionPlan>& earlier = {});
 

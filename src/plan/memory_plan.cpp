@@ -18,9 +18,13 @@ MemoryPlan plan_rank(Device& device, const RunShape& shape, bool trains) {
   Communicator world(device, shape.layout.ranks());
   Communicator drafters(device, shape.layout.drafters);
   const Device::Needs needs = device.measure([&] {
-    RankState(device, shape, world, trains ? &drafters : nullptr, 1, [&](std::string name) {
+    RankState state(device, shape, world, trains ? &drafters : nullptr, 1, [&](std::string name) {
       plan.parts.push_back({std::move(name), device.measured_bytes() - plan.bytes()});
-    }).run_largest_work(device, shape);
+    });
+    state.run_largest_work(device, shape);
+    plan.shared_host_bytes = state.target.host_bytes();
+    plan.streamed_bytes = state.target.streamed_bytes();
+    plan.own_host_bytes = device.measured_host_bytes() - plan.shared_host_bytes;
   });
   plan.parts.push_back({std::format("activations for {} tokens{}", shape.bounds.rows,
                                     trains ? std::format(" and {} anchors", shape.bounds.anchors) : ""),

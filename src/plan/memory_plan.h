@@ -7,6 +7,17 @@
 
 namespace draftsmith {
 
+struct MemoryBudget {
+  static constexpr int64_t kAnyHost = INT64_MAX;
+
+  int ranks = 1;
+  int64_t bytes = 0;       // the least free memory of any rank
+  int64_t host_bytes = 0;  // the least free memory of any host; 0 allows no offloading
+  int ranks_on_host = 1;
+
+  MemoryBudget without_offloading() const { return {ranks, bytes}; }
+};
+
 // Lists the device memory that one kind of rank will need.
 struct MemoryPlan {
   struct Part {
@@ -16,8 +27,13 @@ struct MemoryPlan {
 
   std::string rank;  // such as "each rank"
   std::vector<Part> parts;
+  // The rest is in the host's memory. The ranks of a host share the target's weights, of which the layers are streamed.
+  int64_t shared_host_bytes = 0;
+  int64_t streamed_bytes = 0;
+  int64_t own_host_bytes = 0;
 
   int64_t bytes() const;
+  int64_t host_bytes(int ranks_on_host) const { return shared_host_bytes + ranks_on_host * own_host_bytes; }
 };
 
 // Returns one plan for each kind of rank, measured by a dry run of the real code. Allocates no device memory.

@@ -2,6 +2,7 @@
 
 #include <format>
 
+#include "dist/shared_memory.h"
 #include "job/target_check.h"
 
 namespace draftsmith {
@@ -15,25 +16,33 @@ bool runs_target(const RunShape& shape, const Communicator* drafters) {
 
 RunShape RunShape::of(const TrainSettings& settings, const Job& job, const Precision& precision, Layout layout,
                       const BatchBounds& bounds) {
-  return {job.target,
-          job.drafter,
-          precision,
-          layout,
-          bounds,
-          settings.check_target,
-          job.features ? std::optional(job.features->shape) : std::nullopt,
-          job.objective,
-          job.optimizer};
+  return {.target = job.target,
+          .drafter = job.drafter,
+          .precision = precision,
+          .layout = layout,
+          .bounds = bounds,
+          .checks_target = settings.check_target,
+          .stored = job.features ? std::optional(job.features->shape) : std::nullopt,
+          .objective = job.objective,
+          .optimizer = job.optimizer,
+          .weights = job.weights ? &*job.weights : nullptr};
 }
 
 RankState::RankState(Device& device, const RunShape& shape, Communicator& world, Communicator* drafters, float noise,
                      const std::function<void(std::string)>& allocated)
-    : target(device, shape.target, shape.precision, runs_target(shape, drafters) ? shape.features() : FeatureSpec{}) {
+    : target(
+          device, shape.target, TargetFormats::of(shape.precision),
+          runs_target(shape, drafters) ? shape.target_layers() : 0,
+          {shape.offload, shape.weights, [&](int64_t bytes) { return allocate_for_each_host(device, world, bytes); }}) {
   const bool runs = runs_target(shape, drafters);
-  allocated(runs ? std::format("the target, {} of {} layers", target.resident_layers(), shape.target.layers.size())
-                 : "the target's embedding and LM head");
+  const Offload& offload = shape.offload;
+  allocated(!runs ? (offload.embedding ? "the target's LM head" : "the target's embedding and LM head")
+                  : std::format("the target, {} of {} layers{}", target.held_layers() - offload.layers,
+                                shape.target.layers.size(), offload.layers > 0 ? ", and buffers for streaming" : ""));
   if (runs) {
-    online.emplace(target, shape.features(), shape.chunk_tokens, shape.bounds);
+    online.emplace(target, shape.features(), shape.chunk_tokens, shape.bounds, offload.batches_ahead);
+    if (offload.batches_ahead > 0)
+      allocated(std::format("features computed ahead, for {} tokens", offload.batches_ahead * shape.bounds.rows));
     if (shape.bounds.tree_rows > 0)
       allocated(std::format("the prefix cache, for {} common tokens and {} more", shape.bounds.common_rows,
                             shape.bounds.tree_rows));
@@ -52,12 +61,13 @@ RankState::RankState(Device& device, const RunShape& shape, Communicator& world,
     return;
   }
   const std::string shared = drafters->size() > 1 ? std::format(" (one share of {})", drafters->size()) : "";
-  drafter.emplace(device, shape.drafter, shape.precision, drafters->rank(), drafters->size());
-  allocated("the drafter and its master weights" + shared);
+  drafter.emplace(device, shape.drafter, shape.precision, drafters->rank(), drafters->size(), offload.optimizer);
+  allocated(offload.optimizer ? "the drafter" : "the drafter and its master weights" + shared);
   trainer.emplace(features(), target.embedding_and_head(), *drafter, *drafters,
                   Trainer::Settings{shape.optimizer, noise, shape.bounds.anchors, shape.objective});
-  allocated(std::format("gradients{} and {}'s moments{}", shape.precision.fp8_drafter ? ", the FP8 LM head" : "",
-                        shape.optimizer.muon ? "Muon" : "AdamW", shared));
+  const std::string moments = std::format(" and {}'s moments{}", shape.optimizer.muon ? "Muon" : "AdamW", shared);
+  allocated(std::format("gradients{}{}", shape.precision.fp8_drafter ? ", the FP8 LM head" : "",
+                        offload.optimizer ? "" : moments));
 }
 
 FeatureSource& RankState::features() {

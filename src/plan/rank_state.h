@@ -26,10 +26,14 @@ struct RunShape {
   OptimizerSettings optimizer;
   int64_t chunk_tokens = kUsualPassTokens;  // the most rows that the target reads at once
   ReplayPool::Size replay_pool;
+  Offload offload;
+  const TargetCheckpoint* weights = nullptr;  // null until they have been opened
 
   static RunShape of(const TrainSettings& settings, const Job& job, const Precision& precision, Layout layout,
                      const BatchBounds& bounds);
   FeatureSpec features() const { return {drafter.taps, objective.needs_teacher()}; }
+  // Returns the number of layers that a rank with the target holds.
+  int64_t target_layers() const { return stored ? 0 : features().layers_needed(std::ssize(target.layers)); }
 };
 
 // Holds what one rank keeps on its device for the whole run. The memory plan is a dry run of this struct.

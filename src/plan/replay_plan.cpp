@@ -39,14 +39,14 @@ ReplayPlan ReplayPlan::make(const Device& device, const TrainSettings& settings,
 
   const Share share{shape.layout.ranks_with_target(), steps.most_tokens_in_step(), steps.bounds().rows};
   const int64_t row_bytes = shape.features().states() * shape.target.hidden * size_of(shape.precision.activations);
-  const int64_t on_card = device.is_gpu() ? spare.of_device : 0;
-  const int64_t on_host = device.is_gpu() ? spare.of_host : spare.of_device;
+  const int64_t on_card = device.has_own_memory() ? spare.of_device : 0;
+  const int64_t on_host = device.has_own_memory() ? spare.of_host : spare.of_device;
   const int64_t wanted =
       settings.replay_bytes.value_or(std::max(on_card, std::min(on_host / 2, share.rows_for(usual) * row_bytes)));
   const int64_t needed = share.rows_for(longest);
   plan.pool.rows = std::min(needed, wanted / row_bytes);
   plan.pool_bytes = plan.pool.rows * row_bytes;
-  plan.pool.on_host = device.is_gpu() && plan.pool_bytes > on_card;
+  plan.pool.on_host = device.has_own_memory() && plan.pool_bytes > on_card;
   if (plan.pool_bytes > std::max(on_card, on_host)) {
     throw UserError(
         "--replay-memory",

@@ -3,8 +3,13 @@
 #include <format>
 #include <nlohmann/json.hpp>
 
+#include "io/host.h"
+
 namespace draftsmith {
 namespace {
+
+// This estimates the host's memory that a GPU's libraries and the loader take once the run has been planned.
+constexpr int64_t kGpuHostBytes = 500'000'000;
 
 std::string size(int64_t bytes) { return format_bytes(static_cast<double>(bytes)); }
 double gigabytes(int64_t bytes) { return static_cast<double>(bytes) / 1e9; }
@@ -26,12 +31,16 @@ int64_t snapshot_that_fits(const RunShape& shape, bool checkpoints, int64_t left
 
 RunPlan RunPlan::make(Device& device, const TrainSettings& settings, RunShape shape, const BatchPlan& steps,
                       const MemoryBudget& budget, const Host& host, Log& log) {
+  const OffloadPlan offloading = OffloadPlan::make(device, settings, shape, steps.most_tokens_in_step(), budget);
+  shape.offload = offloading.offload;
+  const int64_t host_left = std::max<int64_t>(0, host.memory_bytes_free - offloading.host_bytes / budget.ranks_on_host);
   RunPlan plan{.memory = plan_memory(device, shape),
                .bytes_in_use = device.bytes_in_use(),
                .bytes_free = budget.bytes,
                .kept_checkpoints = settings.saving.kept.value_or(2),
                .checkpoint_bytes = draftsmith::checkpoint_bytes(shape),
-               .drafter_bytes = 2 * DrafterWeights::sizes(shape.drafter).total()};
+               .drafter_bytes = 2 * DrafterWeights::sizes(shape.drafter).total(),
+               .offloading = offloading};
   if (host.disk_bytes_free != kUnknown)
     plan.disk_bytes_free = host.disk_bytes_free + (host.has_drafter ? plan.drafter_bytes : 0);
   if (!settings.saving.kept && plan.disk_bytes() > plan.disk_bytes_free) {
@@ -42,16 +51,18 @@ RunPlan RunPlan::make(Device& device, const TrainSettings& settings, RunShape sh
   const int64_t spare = budget.bytes - max_bytes(plan.memory);
   if (settings.saving.in_background)
     plan.snapshot_bytes =
-        snapshot_that_fits(shape, plan.kept_checkpoints > 0, device.is_gpu() ? host.memory_bytes_free : spare, log);
+        snapshot_that_fits(shape, plan.kept_checkpoints > 0, device.has_own_memory() ? host_left : spare, log);
 
   // The first of the plans is that of a rank with the target.
   const int64_t beside_target =
-      budget.bytes - plan.memory.front().bytes() - (device.is_gpu() ? 0 : plan.snapshot_bytes);
-  plan.replay =
-      ReplayPlan::make(device, settings, shape, steps,
-                       {beside_target - beside_target / 20, host.memory_bytes_free - plan.snapshot_bytes}, log);
+      budget.bytes - plan.memory.front().bytes() - (device.has_own_memory() ? 0 : plan.snapshot_bytes);
+  plan.replay = ReplayPlan::make(device, settings, shape, steps,
+                                 {beside_target - beside_target / 20, host_left - plan.snapshot_bytes}, log);
   shape.replay_pool = plan.replay.pool;
   if (plan.replay.device_bytes() > 0) plan.memory = plan_memory(device, shape);
+  const int64_t of_rank = peak_resident_bytes() + plan.snapshot_bytes + plan.replay.pool_bytes -
+                          plan.replay.device_bytes() + (device.is_gpu() ? kGpuHostBytes : max_bytes(plan.memory));
+  plan.host_bytes = offloading.host_bytes + budget.ranks_on_host * of_rank;
   return plan;
 }
 
@@ -92,7 +103,7 @@ std::string RunPlan::to_text(const Job& job, const ExecutionPlan& execution, con
                       *method.loss, *method.labels, *method.position_weights);
   text += std::format("passes: up to {} tokens and {} anchors\n", execution.micro_batch_tokens,
                       execution.micro_batch_anchors);
-  text += replay.to_text();
+  text += replay.to_text() + offloading.to_text();
   if (execution.prefix_cache_tokens == 0) text += "prefix cache: off, since the memory has no room for it\n";
   if (execution.layout.ranks() > 1)
     text += std::format("layout: {} on {} ranks, {}\n", execution.layout.name(), execution.layout.ranks(),
@@ -103,8 +114,10 @@ std::string RunPlan::to_text(const Job& job, const ExecutionPlan& execution, con
     text += table_row("in use already", bytes_in_use);
     text += table_row(std::format("in all, of {}", size(bytes_in_use + bytes_free)), bytes_in_use + rank.bytes());
   }
+  text += "host memory: " + size(host_bytes);
   if (snapshot_bytes > 0)
-    text += std::format("host memory: {} for the copy that saves are written from\n", size(snapshot_bytes));
+    text += std::format(", with {} for the copy that saves are written from", size(snapshot_bytes));
+  text += '\n';
   text += "disk: up to " + size(disk_bytes());
   if (disk_bytes_free != kUnknown) text += std::format(", of {} free", size(disk_bytes_free));
   return text + std::format("; a checkpoint is {} ({} kept), the drafter {}", size(checkpoint_bytes), kept_checkpoints,
@@ -124,6 +137,8 @@ Json RunPlan::to_json(const Job& job, const ExecutionPlan& execution, const Batc
                {"ranks", execution.layout.ranks()},
                {"layout", execution.layout.name()},
                {"planned_peak_gb", gigabytes(peak_bytes())},
+               {"planned_host_gb", gigabytes(host_bytes)},
+               {"offload", offloading.to_json()},
                {"replay_window", replay.window},
                {"replay_pool_gb", gigabytes(replay.pool_bytes)},
                {"snapshot_gb", gigabytes(snapshot_bytes)},

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "plan/execution_plan.h"
-#include "plan/memory_plan.h"
+#include "plan/offload_plan.h"
 #include "plan/replay_plan.h"
 
 namespace draftsmith {
@@ -26,6 +26,8 @@ struct RunPlan {
   int64_t drafter_bytes = 0;
   int64_t disk_bytes_free = kUnknown;  // includes the space of the run's own checkpoints
   ReplayPlan replay;
+  OffloadPlan offloading;
+  int64_t host_bytes = 0;  // for all the ranks of a host, with what they use already
 
   // Warns if it turns off background saves or keeps fewer checkpoints, for lack of host memory or disk space.
   static RunPlan make(Device& device, const TrainSettings& settings, RunShape shape, const BatchPlan& steps,

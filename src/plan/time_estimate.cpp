@@ -11,6 +11,8 @@ constexpr double kTrafficPerByte = 2.5;
 constexpr double kUpdateBytesPerWeight = 32;
 // The drafter's attention, forward and backward, takes as long as this many forward passes at the full matmul rate.
 constexpr double kAttentionForwardsPerStep = 5;
+// Each further pass of the drafter over a micro-batch reads its weights and adds to their gradients again.
+constexpr double kPassBytesPerWeight = 16;
 // Validation has no backward pass, which is two thirds of the layers' work and half of the LM head's.
 constexpr double kForwardShare = 0.4;
 constexpr int64_t kCountedRows = 1024;
@@ -19,11 +21,12 @@ constexpr int64_t kCountedAnchors = 128;
 }  // namespace
 
 TimeEstimate::TimeEstimate(Device& device, const RunShape& shape, const DeviceRates& rates)
-    : layout_(shape.layout), drafter_(shape.drafter) {
+    : layout_(shape.layout), drafter_(shape.drafter), anchors_per_pass_(shape.bounds.anchors) {
   RunShape alone = shape;
   alone.layout = {};
   alone.bounds = {};
   alone.replay_pool = {};
+  alone.offload = {};
   const auto seconds_of = [&](const std::function<void(RankState&)>& work) {
     Communicator comm(device);
     const Device::Needs needs = device.measure([&] {
@@ -46,12 +49,12 @@ TimeEstimate::TimeEstimate(Device& device, const RunShape& shape, const DeviceRa
   per_target_token_ = of_target / kCountedRows;
   per_anchor_ = (of_more - of_fewer) / kCountedAnchors;
   per_context_token_ = (2 * of_fewer - of_more - of_target) / kCountedRows;
+  per_further_pass_ = kPassBytesPerWeight * static_cast<double>(DrafterWeights::sizes(drafter_).total()) / rates.bytes;
   update_ = seconds_of([](RankState& state) { state.trainer.value().optimizer().dry_run_update(); }) +
             kUpdateBytesPerWeight * static_cast<double>(DrafterWeights::sizes(drafter_).total()) / rates.bytes;
 
   // For each key, QKᵀ and PV each take two FLOPs in every dimension of the query.
-  const int64_t layers = shape.stored ? 0 : shape.features().layers_needed(std::ssize(shape.target.layers));
-  for (const LayerSpec& layer : std::span(shape.target.layers).first(layers)) {
+  for (const LayerSpec& layer : std::span(shape.target.layers).first(shape.target_layers())) {
     if (const auto* attention = std::get_if<AttentionSpec>(&layer.mixer))
       per_target_key_ += 4 * static_cast<double>(attention->shape.q_width()) / rates.flops;
   }
@@ -73,7 +76,10 @@ double TimeEstimate::target_seconds(std::span<const Batch> batches) const {
 double TimeEstimate::drafter_seconds(std::span<const Batch> batches) const {
   double seconds = 0;
   for (const Batch& batch : batches) {
-    seconds += per_context_token_ * static_cast<double>(batch.rows());
+    const auto passes =
+        static_cast<double>(anchors_per_pass_ > 0 ? ceil_div(std::ssize(batch.anchors), anchors_per_pass_) : 1);
+    seconds +=
+        passes * per_context_token_ * static_cast<double>(batch.rows()) + std::max(0.0, passes - 1) * per_further_pass_;
     for (const int32_t anchor : batch.anchors) {
       int64_t keys = 0;
       for (const DrafterLayerType type : drafter_.layers)

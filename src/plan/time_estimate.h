@@ -14,6 +14,12 @@ class TimeEstimate {
 
   double target_seconds(std::span<const Batch> batches) const;
   double drafter_seconds(std::span<const Batch> batches) const;
+  // These two leave out attention, and take every token to be supervised.
+  double target_seconds(int64_t tokens) const { return per_target_token_ * static_cast<double>(tokens); }
+  double step_seconds(int64_t tokens, double anchor_rate, int64_t replay) const {
+    return target_seconds(tokens) / static_cast<double>(replay) +
+           (per_context_token_ + anchor_rate * per_anchor_) * static_cast<double>(tokens) + update_ / layout_.drafters;
+  }
   double update_seconds() const { return update_; }
   // Returns the time of all steps and validations, on all ranks together. Transfers are taken to be hidden.
   double run_seconds(const BatchSchedule& schedule, int64_t replay) const;
@@ -23,6 +29,8 @@ class TimeEstimate {
 
   Layout layout_;
   DrafterConfig drafter_;
+  int64_t anchors_per_pass_;  // 0 is no limit
+  double per_further_pass_ = 0;
   double per_target_token_ = 0;
   double per_target_key_ = 0;  // for each key that a token attends to, over all layers
   double per_context_token_ = 0;

@@ -65,6 +65,10 @@ class DeviceWorker {
 
   void start() {
     length_ = max_length_ = settings_.has_auto_length() ? DataSettings().max_length : settings_.max_length;
+    if (!can_decode(device_, "auto", model_.config(), {})) {
+      throw UserError(device_.description(), "has no room for the whole target, which decoding needs",
+                      "serve the target on enough GPUs, and pass --endpoint with that server's URL");
+    }
     std::vector<MakeProposer> proposers;
     if (drafter_) proposers.push_back(drafter_->maker(model_.config()));
     const Precision precision =

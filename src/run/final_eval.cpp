@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/run_folder.h"
+#include "decode/load_target.h"
 #include "eval/findings.h"
 #include "export/serving.h"
 #include "io/files.h"
@@ -31,6 +32,10 @@ Json run_final_eval(Device& device, const TrainSettings& settings, std::span<con
   decoding.machine.prefix_cache = settings.machine.prefix_cache;
   const ChatModel model(decoding, hub, log);
   const DrafterSource drafter = DrafterSource::open(folder.drafter(), model.config(), hub, log);
+  if (!can_decode(device, decoding.machine.precision, model.config(), std::vector{drafter.maker(model.config())})) {
+    log.info("the target cannot decode on this device, so the drafter is not tried in decoding");
+    return {};
+  }
   std::vector<Prompt> held_out;
   for (const std::vector<int32_t>& tokens : prompts) held_out.push_back({tokens});
   const Evaluation evaluation = Evaluation::run(device, {decoding, model, {&drafter, 1}, held_out}, hub, log);

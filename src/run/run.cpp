@@ -37,8 +37,11 @@ class Run {
 
   // Returns the run's summary on rank 0, and null on the other ranks.
   Json run() {
-    const MemoryBudget budget{world_.size(), world_.all_reduce_min(usable_bytes(device_, settings_))};
-    const int64_t host_bytes = world_.all_reduce_min(free_host_memory() / process_group_.ranks_on_host());
+    const int ranks_on_host = process_group_.ranks_on_host();
+    const MemoryBudget budget{world_.size(), world_.all_reduce_min(usable_bytes(device_, settings_)),
+                              world_.all_reduce_min(usable_host_bytes(device_, settings_, ranks_on_host)),
+                              ranks_on_host};
+    const int64_t host_bytes = world_.all_reduce_min(free_host_memory() / ranks_on_host);
     process_group_.enter("reading the data", Pace::kAny);
     const Json decision =
         Json::parse(world_.broadcast(world_.is_leader() ? json_text(decide(budget, host_bytes)) : ""));
@@ -100,7 +103,8 @@ class Run {
     process_group_.enter("downloading the target", Pace::kAny);
     const bool planned_tied_head = job_.target.tied_head;
     job_.open_weights(settings_, hub_, log_);
-    if (job_.target.tied_head != planned_tied_head) plan = make_plan(budget, host_bytes);
+    if (job_.target.tied_head != planned_tied_head || plan.offloading.may_be_packed)
+      plan = make_plan(budget, host_bytes);
     if (job_.features) refuse_features_of_another_target(settings_, job_);
     const Identity identity = identity_of(settings_, job_, execution_.precision);
     earlier.refuse_conflict(identity, schedule_->plan().steps());
@@ -111,6 +115,7 @@ class Run {
             {"checkpoint", checkpoint_ ? checkpoint_->folder.filename() : ""},
             {"kept", plan.kept_checkpoints},
             {"in_background", plan.snapshot_bytes > 0},
+            {"offload", plan.offloading.to_json()},
             {"pool_rows", plan.replay.pool.rows},
             {"pool_on_host", plan.replay.pool.on_host}};
   }
@@ -127,6 +132,8 @@ class Run {
     log_.info(plan.to_text(job_, execution_, *schedule_));
     plan.refuse_small_disk(settings_);
     planned_peak_bytes_ = plan.peak_bytes();
+    planned_host_bytes_ = plan.host_bytes;
+    offloading_ = plan.offloading;
     return plan;
   }
 
@@ -169,6 +176,8 @@ class Run {
     if (execution_.layout.is_split()) part_.emplace(world_.split(execution_.layout.drafters));
     if (world_.rank() < execution_.layout.drafters) drafters_ = part_ ? &*part_ : &world_;
     shape_.replay_pool = {decision["pool_rows"], decision["pool_on_host"]};
+    shape_.offload = OffloadPlan::offload_from(decision["offload"]);
+    shape_.weights = job_.weights ? &*job_.weights : nullptr;
     state_.emplace(device_, shape_, world_, drafters_, settings_.noise, [](const std::string&) {});
     device_.reserve_arena(device_.measure([&] { state_->run_largest_work(device_, shape_); }).arena_bytes);
     if (state_->stored) {
@@ -185,6 +194,8 @@ class Run {
     process_group_.enter("loading weights", Pace::kAny);
     const Stopwatch loading;
     job_.start_target(state_->target, settings_, log_);
+    // Another rank may be filling the weights that this one shares.
+    if (shape_.offload.any()) world_.barrier();
     load_seconds_ = loading.seconds();
     if (checkpoint_) device_.adopt(checkpoint_->state.tuning);
     if (state_->drafter && checkpoint_) {
@@ -261,6 +272,9 @@ class Run {
         {"longest_save_stall_s", outcome.longest_stall_seconds},
         {"planned_peak_gb", static_cast<double>(planned_peak_bytes_) / 1e9},
         {"peak_gb", static_cast<double>(device_.bytes_in_use()) / 1e9},
+        {"planned_host_gb", static_cast<double>(planned_host_bytes_) / 1e9},
+        {"host_gb", static_cast<double>(peak_resident_bytes()) / 1e9},
+        {"offload", offloading_.to_json()},
         {"device", device_.description()},
         {"precision", execution_.precision},
         {"ranks", world_.size()},
@@ -307,7 +321,9 @@ class Run {
   std::optional<RankState> state_;
   std::optional<Tracking> tracking_;
   std::optional<Saver> saver_;
+  OffloadPlan offloading_;
   int64_t planned_peak_bytes_ = 0;
+  int64_t planned_host_bytes_ = 0;
   double load_seconds_ = 0;
 };
 

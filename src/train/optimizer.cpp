@@ -26,7 +26,8 @@ Optimizer::Optimizer(const DrafterParameters& parameters, Communicator& comm, co
       device.allocate_vector(DType::kF32, DrafterWeights::sizes(parameters.config()).total(), gradient_memory_);
   gradients_ = DrafterWeights::view(parameters.config(), gradient_vector_);
   const int64_t share = sharding_.share_size();
-  const Tensor both = device.allocate_vector(DType::kF32, share + settings.variance_size(sharding_), moment_memory_);
+  const Tensor both = device.allocate_vector(DType::kF32, share + settings.variance_size(sharding_), moment_memory_,
+                                             parameters.is_state_on_host());
   device.run(ops::Fill{.out = both});
   means_ = both.col_range(0, share);
   variances_ = both.col_range(share, both.cols - share);

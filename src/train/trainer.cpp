@@ -66,6 +66,7 @@ Trainer::StepResult Trainer::compute_gradients(std::span<const Batch> micro_batc
   const Tensor sums = device_.arena().alloc(DType::kF32, 1, kStepSums);
   device_.run(ops::Fill{.out = sums});
   optimizer_.clear_gradients(own.empty());
+  source_.expect(own);
   for (const Batch* batch : own) add_gradients(*batch, total_weight, batch == own.front(), batch == own.back(), sums);
   optimizer_.finish_reduces(sums.col_range(kStepSquaredNorm, 1));
   comm_.exchange({Exchange::Kind::kAllReduce, sums});

@@ -50,6 +50,9 @@ Validator::Result Validator::evaluate(std::span<const Batch> batches) {
   // Each source has its tokens and passes after the positions.
   const size_t first_source = kPositions + drafter_.config().draft_tokens();
   std::vector<float> sums(first_source + 2 * std::max<size_t>(source_names_.size(), 1));
+  std::vector<const Batch*> own = pointers_to(batches);
+  std::erase_if(own, [&](const Batch* batch) { return !comm_.owns_shard(batch->data_shard); });
+  source_.expect(own);
   for (const Batch& batch : batches) {
     if (!comm_.owns_shard(batch.data_shard)) continue;
     const Arena::Scope scope(device.arena());

@@ -76,7 +76,8 @@ TEST(DoctorsKernels, NameTheFamiliesThatAreBroken) {
       faults.push_back(finding.subject + ": " + finding.text + "; " + finding.remedy);
   }
   EXPECT_THAT(faults, ElementsAre(Says("norms and SwiGLU: d_gate_up is off by", "try"),
-                                  Says("rows and noise: an illegal address, in the operation add_noise")));
+                                  Says("rows and noise: an illegal address, in the operation add_noise"),
+                                  Says("FP8 rounding: d_gate_up is off by")));
 }
 
 TEST(DoctorsGpus, AnOldDriverAndAnOldCardAreFaults) {

@@ -118,19 +118,42 @@ TEST_F(Plan, TakesTheSplitLayoutOnlyWhereBothModelsDoNotFit) {
   EXPECT_THAT(dry_run({"--gpu-memory", "96", "--layout", "split:2"}), Ends(2, "is not a layout"));
 }
 
+TEST_F(Plan, OffloadsOnlyWhereNothingElseFitsAndHidesTheTransfers) {
+  EXPECT_EQ(planned({"--gpu-memory", "63"})["offload"]["host_gb"], 0);
+  double host_gigabytes = 0;
+  double hours = planned({"--gpu-memory", "141"})["estimated_hours"];
+  for (const int gigabytes : {48, 32, 24}) {
+    const Json plan = planned({"--gpu-memory", std::to_string(gigabytes)});
+    const Json& offload = plan["offload"];
+    EXPECT_LE(plan["planned_peak_gb"], gigabytes);
+    EXPECT_EQ(plan["precision"], "fp8");
+    EXPECT_EQ(offload["optimizer"], gigabytes < 48);
+    EXPECT_EQ(offload["batches_ahead"], 1) << "the transfers take longer than one pass of 8,192 tokens";
+    EXPECT_GT(offload["host_gb"], std::exchange(host_gigabytes, offload["host_gb"]));
+    EXPECT_GT(plan["planned_host_gb"], offload["host_gb"].get<double>() + plan["snapshot_gb"].get<double>());
+    EXPECT_GE(plan["estimated_hours"], std::exchange(hours, plan["estimated_hours"]));
+  }
+  EXPECT_THAT(dry_run({"--gpu-memory", "24"}), Ends(0, "of the target's 62 layers, streamed for 16384 tokens at a time",
+                                                    "master weights and moments", "offloading adds about"));
+}
+
 TEST_F(Plan, RefusesWithSettingsThatReallyFit) {
-  EXPECT_THAT(dry_run({"--gpu-memory", "75", "--precision", "bf16"}),
-              Ends(2, "needs at least", "\n    --precision fp8-target\n"));
-  planned({"--gpu-memory", "75", "--precision", "fp8-target"});
+  for (const char* gigabytes : {"14", "15", "16", "18"}) {
+    const Outcome refusal = dry_run({"--gpu-memory", gigabytes, "--precision", "fp8"});
+    ASSERT_THAT(refusal, Ends(2, "needs at least"));
+    EXPECT_GT(std::stod(refusal.log.substr(refusal.log.find("needs at least ") + 15)), std::stod(gigabytes) - 0.55);
+  }
+  EXPECT_THAT(dry_run({"--gpu-memory", "18", "--precision", "fp8"}), Ends(2, "\n    --precision fp8-target\n"));
+  planned({"--gpu-memory", "18", "--precision", "fp8-target"});
   EXPECT_THAT(dry_run({"--gpu-memory", "8"}), Ends(2, "no setting makes it fit"));
 }
 
 // Each line of the list is a remedy, made of parts that are joined by "with".
 TEST_F(Plan, EveryListedRemedyFitsAndNoneShrinksTheDrafter) {
-  for (const Words& flags : {Words{"--gpu-memory", "48"},
-                             Words{"--gpu-memory", "60", "--precision", "bf16", "--micro-batch-tokens", "65536"}}) {
+  for (const Words& flags : {Words{"--gpu-memory", "16"},
+                             Words{"--gpu-memory", "24", "--precision", "bf16", "--micro-batch-anchors", "4096"}}) {
     const Outcome refusal = dry_run(flags);
-    ASSERT_THAT(refusal, Ends(2, "2 such GPUs", "--features, after `draftsmith extract`"));
+    ASSERT_THAT(refusal, Ends(2, "would fit:", "--max-length"));
     EXPECT_THAT(refusal.log, ::testing::Not(Says("--layers")));
     std::istringstream lines(refusal.log.substr(refusal.log.find("would fit:\n") + 11));
     for (std::string line; std::getline(lines, line);) {
@@ -157,12 +180,13 @@ TEST_F(Plan, SaysThatItAssumesFp8) {
 
 TEST_F(Plan, ExtractionPlansForAnotherCardAndItsRemediesFit) {
   EXPECT_THAT(plan_extraction({"--gpu-memory", "48"}), Ends(0, "memory: ", "in fp8-target", "assumes a GPU with FP8"));
-  EXPECT_THAT(plan_extraction({"--gpu-memory", "48", "--precision", "bf16"}),
+  EXPECT_THAT(plan_extraction({"--gpu-memory", "48", "--precision", "bf16"}), Ends(0, "the target streams"));
+  EXPECT_THAT(plan_extraction({"--gpu-memory", "6", "--precision", "bf16"}),
               Ends(2, "remedy: pass --precision fp8-target"));
-  EXPECT_THAT(plan_extraction({"--gpu-memory", "48", "--precision", "fp8-target"}), Ends(0));
-  EXPECT_THAT(plan_extraction({"--gpu-memory", "16"}), Ends(2, "remedy: free the device"));
+  EXPECT_THAT(plan_extraction({"--gpu-memory", "6", "--precision", "fp8-target"}), Ends(0));
+  EXPECT_THAT(plan_extraction({"--gpu-memory", "4"}), Ends(2, "remedy: free the device"));
   bool has_shortened = false;
-  for (const char* gigabytes : {"29.5", "30", "30.5", "31"}) {
+  for (const char* gigabytes : {"5", "5.5", "6"}) {
     const Outcome outcome = plan_extraction({"--gpu-memory", gigabytes});
     const size_t advice = outcome.log.find("pass --max-length ");
     if (advice == std::string::npos) continue;

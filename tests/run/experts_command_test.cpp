@@ -70,8 +70,8 @@ TEST(ExpertsTarget, GraniteGetsTheRawEmbeddingAndNoSglangCommand) {
   const Words command{"export", "--drafter", project.folder / "run/drafter", "--format", "hf"};
   const Json commands = Json::parse(project.call(command + Words{"--out", out, "--json"}).out)["commands"];
   EXPECT_TRUE(commands.contains("vLLM") && !commands.contains("SGLang"));
-  EXPECT_THAT(read_text_file(out / "README.md"), Says("# vLLM 0.33.0 or newer",
-                                                      "# SGLang cannot serve a drafter for a granitemoe target."));
+  EXPECT_THAT(read_text_file(out / "README.md"),
+              Says("# vLLM 0.33.0 or newer", "# SGLang cannot serve a drafter for a granitemoe target."));
   EXPECT_EQ(read_json_file(out / "config.json")["dflash_config"]["input_embedding_scale"], 1);
 }
 

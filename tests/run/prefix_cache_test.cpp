@@ -11,11 +11,14 @@ class PrefixCaching : public OnEachBackEnd {
  protected:
   PrefixCaching() { project_.folder.write("chat.jsonl", agent_logs(14)); }
 
+  // The CPU's bound below is for FP32, which is not the default on a processor with BF16 instructions.
+  std::string precision() const { return device().is_gpu() ? "auto" : "fp32"; }
   Words flags(const Words& more) const {
-    return Project::with_flags(paper_method() + Words{"--layers", "1", "--steps", "4", "--batch-tokens", "2600",
-                                                      "--micro-batch-tokens", "256", "--held-out", "2", "--json",
-                                                      "--kernels", GetParam() == "cuda_portable" ? "portable" : "auto"},
-                               more);
+    return Project::with_flags(
+        paper_method() + Words{"--layers", "1", "--steps", "4", "--batch-tokens", "2600", "--micro-batch-tokens", "256",
+                               "--held-out", "2", "--json", "--kernels",
+                               GetParam() == "cuda_portable" ? "portable" : "auto", "--precision", precision()},
+        more);
   }
   Words on_device(const Words& more) const {
     return flags(more) + Words{"--device", device().is_gpu() ? "cuda" : "cpu"};
@@ -86,7 +89,7 @@ TEST_P(PrefixCaching, ExtractsTheSameFeatures) {
     const Outcome outcome =
         project_.call(Words{"extract", "--target", project_.target(), "--data", project_.folder / "chat.jsonl", "--out",
                             folder, "--layers", "1", "--no-target-check", "--micro-batch-tokens", "256", "--json",
-                            "--device", device().is_gpu() ? "cuda" : "cpu"} +
+                            "--device", device().is_gpu() ? "cuda" : "cpu", "--precision", precision()} +
                       more);
     ASSERT_THAT(outcome, Ends(0));
     read[name] = Json::parse(outcome.out)["target_tokens"];

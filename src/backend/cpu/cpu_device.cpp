@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "core/log.h"
+#include "io/environment.h"
 #include "io/host.h"
 
 namespace draftsmith::cpu {
@@ -27,7 +28,10 @@ struct CpuEvent final : Event {
 
 }  // namespace
 
-CpuDevice::CpuDevice(int ranks_on_host) : ranks_on_host_(ranks_on_host), threads_(omp_get_max_threads()) {
+CpuDevice::CpuDevice(int ranks_on_host)
+    : ranks_on_host_(ranks_on_host),
+      threads_(omp_get_max_threads()),
+      own_memory_bytes_(std::strtoll(variable({"DRAFTSMITH_CPU_DEVICE_BYTES"}).c_str(), nullptr, 10)) {
   if (ranks_on_host > 1) {
     threads_ = std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks_on_host, 1, threads_);
     omp_set_num_threads(threads_);
@@ -48,21 +52,23 @@ std::string CpuDevice::description() const { return std::format("CPU ({} threads
 
 DType CpuDevice::preferred_dtype() const { return has_bf16_instructions() ? DType::kBF16 : DType::kF32; }
 
-int64_t CpuDevice::bytes_in_use() const { return peak_resident_bytes(); }
+int64_t CpuDevice::bytes_in_use() const { return has_own_memory() ? allocated_.load() : peak_resident_bytes(); }
 
-int64_t CpuDevice::bytes_free() const { return free_host_memory() / ranks_on_host_; }
+int64_t CpuDevice::bytes_free() const {
+  return has_own_memory() ? own_memory_bytes_ - allocated_ : free_host_memory() / ranks_on_host_;
+}
 
-Memory CpuDevice::allocate_block(int64_t bytes) {
+Memory CpuDevice::allocate_counted(int64_t bytes, std::atomic<int64_t>& total) {
   // Linux overcommits memory and kills the process later, so the total is checked here.
-  const bool may_fit = allocated_ + bytes <= sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const bool may_fit = allocated_ + pinned_ + bytes <= sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   void* memory = may_fit ? std::aligned_alloc(Arena::kAlignment, round_up(bytes, Arena::kAlignment)) : nullptr;
   if (memory == nullptr) {
     throw UserError("CPU", std::format("cannot allocate {}", format_bytes(static_cast<double>(bytes))),
                     "free some memory, or use a machine with more");
   }
-  allocated_ += bytes;
-  return {static_cast<std::byte*>(memory), [this, bytes](std::byte* block) {
-            allocated_ -= bytes;
+  total += bytes;
+  return {static_cast<std::byte*>(memory), [&total, bytes](std::byte* block) {
+            total -= bytes;
             std::free(block);
           }};
 }

@@ -19,11 +19,12 @@ class CpuDevice : public Device {
 
   std::string description() const override;
   bool is_gpu() const override { return false; }
+  bool has_own_memory() const override { return own_memory_bytes_ > 0; }
   DType preferred_dtype() const override;
   bool computes_fp8() const override { return true; }
   int64_t bytes_in_use() const override;
   int64_t bytes_free() const override;
-  Memory allocate_pinned(int64_t bytes) override { return allocate(bytes); }
+  Memory allocate_pinned(int64_t bytes) override { return allocate_counted(bytes, pinned_); }
   std::unique_ptr<Event> record() override;
 
   // Calls task(index, scratch) on all cores. A dry run skips the calls, so operations must touch data only in a task.
@@ -36,12 +37,16 @@ class CpuDevice : public Device {
   void copy_rows(const Tensor& from, const Tensor& to);
 
  private:
-  Memory allocate_block(int64_t bytes) override;
+  Memory allocate_block(int64_t bytes) override { return allocate_counted(bytes, allocated_); }
+  Memory allocate_counted(int64_t bytes, std::atomic<int64_t>& total);
   void copy(void* to, const void* from, int64_t bytes) override;
 
   int ranks_on_host_;
   int threads_;
+  // If this is set, the CPU stands in for a card with that much memory, so that offloading can be tested without one.
+  int64_t own_memory_bytes_;
   std::atomic<int64_t> allocated_ = 0;
+  std::atomic<int64_t> pinned_ = 0;
 };
 
 inline void load(const Tensor& from, int64_t row, int64_t col, int64_t count, float* out) {

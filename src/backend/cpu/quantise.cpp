@@ -6,6 +6,7 @@
 #include "backend/cpu/cpu_device.h"
 #include "backend/cpu/vector_math.h"
 #include "core/fp8.h"
+#include "ops/unpack.h"
 
 namespace draftsmith::cpu {
 namespace {
@@ -39,6 +40,13 @@ void convert(CpuDevice& cpu, const ops::Convert& op) {
   });
 }
 
+void unpack(CpuDevice& cpu, const ops::Unpack& op) {
+  cpu.for_each(op.out.rows, op.out.cols, [&](int64_t row, float* values) {
+    for (int64_t col = 0; col < op.out.cols; ++col) values[col] = op.matrix.value(row, col);
+    store_row(values, op.out, row);
+  });
+}
+
 DS_VECTORISED float quantise_row(const float* values, int64_t count, Float8E4M3* out) {
   float largest = 0;
 #pragma omp simd reduction(max : largest)
@@ -58,6 +66,7 @@ void store_fp8_row(const float* values, const Tensor& to, int64_t row) {
 void register_quantise(Device& device) {
   device.register_op(quantise);
   device.register_op(convert);
+  device.register_op(unpack);
 }
 
 }  // namespace draftsmith::cpu

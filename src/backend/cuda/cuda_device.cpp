@@ -25,6 +25,7 @@ class CudaEvent final : public Event {
   CudaEvent& operator=(const CudaEvent&) = delete;
   ~CudaEvent() override { cudaEventDestroy(event_); }
 
+  void hold_up(cudaStream_t stream) const { check(cudaStreamWaitEvent(stream, event_)); }
   void wait() const override { check(cudaEventSynchronize(event_)); }
   double seconds_since(const Event& earlier) const override {
     float milliseconds = 0;
@@ -78,6 +79,7 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
                                                     architecture_to_build(capability())));
   }
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+  check(cudaStreamCreateWithFlags(&copy_stream_, cudaStreamNonBlocking));
   uploads_.emplace(*this);
   autotuner_.emplace(Autotuner::Settings{
       kernels_.tuning_cache, std::format("{}, {} multiprocessors, cuBLASLt {}, Draftsmith {}", properties_.name,
@@ -120,6 +122,7 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
 CudaDevice::~CudaDevice() {
   release_arena();
   uploads_.reset();
+  cudaStreamDestroy(copy_stream_);
   cudaStreamDestroy(stream_);
 }
 
@@ -158,17 +161,29 @@ Memory CudaDevice::allocate_block(int64_t bytes) {
   return {static_cast<std::byte*>(memory), cudaFree};
 }
 
-Memory CudaDevice::allocate_pinned(int64_t bytes) {
-  void* memory = nullptr;
-  check(cudaSetDevice(index_));
-  const cudaError_t status = cudaHostAlloc(&memory, bytes, cudaHostAllocDefault);
+void CudaDevice::check_pinning(cudaError_t status, int64_t bytes) const {
   if (status == cudaErrorMemoryAllocation) {
     throw UserError(description(),
                     std::format("cannot pin {} of the host's memory", format_bytes(static_cast<double>(bytes))),
                     "free some of the host's memory, or use a host with more");
   }
   check(status);
+}
+
+Memory CudaDevice::allocate_pinned(int64_t bytes) {
+  void* memory = nullptr;
+  check(cudaSetDevice(index_));
+  check_pinning(cudaHostAlloc(&memory, bytes, cudaHostAllocDefault), bytes);
   return {static_cast<std::byte*>(memory), cudaFreeHost};
+}
+
+Memory CudaDevice::pin(const Memory& memory, int64_t bytes) {
+  check(cudaSetDevice(index_));
+  check_pinning(cudaHostRegister(memory.get(), bytes, cudaHostRegisterDefault), bytes);
+  return {memory.get(), [memory](std::byte* pinned) {
+            cudaDeviceSynchronize();
+            cudaHostUnregister(pinned);
+          }};
 }
 
 std::unique_ptr<Event> CudaDevice::record() { return std::make_unique<CudaEvent>(stream()); }
@@ -176,6 +191,16 @@ std::unique_ptr<Event> CudaDevice::record() { return std::make_unique<CudaEvent>
 void CudaDevice::copy(void* to, const void* from, int64_t bytes) {
   check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()));
   check(cudaStreamSynchronize(stream_));
+}
+
+void CudaDevice::copy_beside(void* to, const void* from, int64_t bytes) {
+  CudaEvent(stream()).hold_up(copy_stream_);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, copy_stream_));
+}
+
+void CudaDevice::await_copies() {
+  cudaStream_t operations = stream();
+  CudaEvent(copy_stream_).hold_up(operations);
 }
 
 void CudaDevice::queue_copy(std::byte* to, std::span<const std::byte> from) {

@@ -37,7 +37,9 @@ class CudaDevice final : public Device {
   void adopt(const TuningChoices& choices) override { autotuner_->adopt(choices.machine, choices.by_key); }
   void* native_stream() const override { return stream(); }
   Memory allocate_pinned(int64_t bytes) override;
+  Memory pin(const Memory& memory, int64_t bytes) override;
   std::unique_ptr<Event> record() override;
+  void await_copies() override;
 
   int multiprocessors() const { return properties_.multiProcessorCount; }
   bool uses_hopper_features() const { return capability() == 90 && !kernels_.portable; }
@@ -65,13 +67,16 @@ class CudaDevice final : public Device {
   int capability() const { return 10 * properties_.major + properties_.minor; }
   Memory allocate_block(int64_t bytes) override;
   void copy(void* to, const void* from, int64_t bytes) override;
+  void copy_beside(void* to, const void* from, int64_t bytes) override;
   void queue_copy(std::byte* to, std::span<const std::byte> from) override;
   void launch_kernel(const void* kernel, const Launch& shape, void** arguments);
+  void check_pinning(cudaError_t status, int64_t bytes) const;
 
   int index_;
   KernelSettings kernels_;
   cudaDeviceProp properties_{};
   cudaStream_t stream_ = nullptr;
+  cudaStream_t copy_stream_ = nullptr;
   std::optional<UploadQueue> uploads_;
   std::optional<Autotuner> autotuner_;
   std::unordered_set<const void*> kernels_with_large_shared_memory_;

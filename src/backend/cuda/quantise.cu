@@ -1,6 +1,7 @@
 #include "backend/cuda/device/held_row.cuh"
 #include "backend/cuda/quantise.h"
 #include "ops/quantise.h"
+#include "ops/unpack.h"
 
 namespace draftsmith::cuda {
 namespace {
@@ -70,6 +71,22 @@ void convert(CudaDevice& gpu, const ops::Convert& op) {
   gpu.launch(widen_kernel, {static_cast<unsigned>(op.x.rows), 128}, op.x, op.x.cols, op.x.scales, op.out);
 }
 
+template <ops::CodedRows::Kind kKind>
+__global__ void __launch_bounds__(128) unpack_kernel(ops::CodedRows matrix, Rows<bf16> out) {
+  // A constant kind removes the branches from every value.
+  matrix.kind = kKind;
+  for (int col = threadIdx.x * 8; col < matrix.cols; col += blockDim.x * 8)
+    store8(out[blockIdx.x] + col, make_float8([&](int i) { return matrix.value(blockIdx.x, col + i); }));
+}
+
+void unpack_rows(CudaDevice& gpu, const ops::Unpack& op) {
+  using enum ops::CodedRows::Kind;
+  const auto kernel = op.matrix.kind == kInt4   ? unpack_kernel<kInt4>
+                      : op.matrix.kind == kInt8 ? unpack_kernel<kInt8>
+                                                : unpack_kernel<kFloat4>;
+  gpu.launch(kernel, {static_cast<unsigned>(op.out.rows), 128}, op.matrix, op.out);
+}
+
 template <typename T>
 __global__ void __launch_bounds__(128)
     scale_output_kernel(Rows<const T> unscaled, int cols, const float* row_scales, const float* col_scales,
@@ -113,6 +130,7 @@ void scale_output(CudaDevice& gpu, const Tensor& unscaled, const ops::Matmul& op
 void register_quantise(Device& device) {
   device.register_op(quantise);
   device.register_op(convert);
+  device.register_op(unpack_rows);
 }
 
 }  // namespace draftsmith::cuda

@@ -7,11 +7,12 @@
 namespace draftsmith {
 
 DrafterParameters::DrafterParameters(Device& device, DrafterConfig config, const Precision& precision, int rank,
-                                     int ranks)
+                                     int ranks, bool is_state_on_host)
     : device_(device),
       config_(std::move(config)),
       sharding_(config_, rank, ranks),
-      trains_in_fp8_(precision.fp8_drafter) {
+      trains_in_fp8_(precision.fp8_drafter),
+      is_state_on_host_(is_state_on_host) {
   const DrafterWeights::Sizes sizes = DrafterWeights::sizes(config_);
   working_ =
       DrafterWeights::view(config_, device.allocate_vector(precision.activations, sizes.matrices, matrix_memory_),
@@ -19,7 +20,7 @@ DrafterParameters::DrafterParameters(Device& device, DrafterConfig config, const
   // Nothing is loaded into the padding between small tensors.
   device.run(ops::Fill{.out = working_.norms});
   if (precision.activations != DType::kF32)
-    master_share_ = device.allocate_vector(DType::kF32, sharding_.share_size(), master_memory_);
+    master_share_ = device.allocate_vector(DType::kF32, sharding_.share_size(), master_memory_, is_state_on_host);
 }
 
 Tensor DrafterParameters::master(const Sharding::Bucket& bucket) const {

@@ -8,7 +8,10 @@ namespace draftsmith {
 // Holds a drafter's working weights, which the passes use, and this rank's shard of the FP32 master weights.
 class DrafterParameters {
  public:
-  DrafterParameters(Device& device, DrafterConfig config, const Precision& precision, int rank = 0, int ranks = 1);
+  // With `is_state_on_host`, the master weights and the optimiser's moments are in the host's memory. The update is the
+  // only reader, and its kernels reach them across the link.
+  DrafterParameters(Device& device, DrafterConfig config, const Precision& precision, int rank = 0, int ranks = 1,
+                    bool is_state_on_host = false);
 
   void randomise(uint64_t seed);
   void load(const std::filesystem::path& folder, Log& log);
@@ -26,12 +29,14 @@ class DrafterParameters {
   Tensor master(const Sharding::Bucket& bucket) const;
   WeightTable masters() const;
   bool trains_in_fp8() const { return trains_in_fp8_; }
+  bool is_state_on_host() const { return is_state_on_host_; }
 
  private:
   Device& device_;
   DrafterConfig config_;
   Sharding sharding_;
   bool trains_in_fp8_;
+  bool is_state_on_host_;
   Memory matrix_memory_;
   Memory norm_memory_;
   Memory master_memory_;

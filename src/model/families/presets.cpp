@@ -25,6 +25,12 @@ constexpr std::array kPresets{
       "num_hidden_layers": 40, "full_attention_interval": 4, "max_position_embeddings": 262144, "rope_theta": 1e7,
       "num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256, "linear_num_key_heads": 16,
       "linear_key_head_dim": 128, "linear_num_value_heads": 32, "linear_value_head_dim": 128})"},
+    Preset{"qwen3.5-122b-a10b", R"({
+      "model_type": "qwen3_5_moe", "vocab_size": 248320, "hidden_size": 3072, "num_experts": 256,
+      "num_experts_per_tok": 8, "moe_intermediate_size": 1024, "shared_expert_intermediate_size": 1024,
+      "num_hidden_layers": 48, "full_attention_interval": 4, "max_position_embeddings": 262144, "rope_theta": 1e7,
+      "num_attention_heads": 32, "num_key_value_heads": 2, "head_dim": 256, "linear_num_key_heads": 16,
+      "linear_key_head_dim": 128, "linear_num_value_heads": 64, "linear_value_head_dim": 128})"},
 };
 
 }  // namespace

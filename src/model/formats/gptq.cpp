@@ -1,18 +1,18 @@
 // Reads GPTQ (Frantar et al., 2022, arXiv:2210.17323), whose tensors are all transposed: 4-bit or 8-bit integers,
 // packed along the inputs. AutoRound (Cheng et al., 2023, arXiv:2309.05516) writes this layout or AWQ's.
+#include <cstring>
 #include <format>
 
 #include "core/error.h"
-#include "model/formats/quantised_weight.h"
+#include "model/formats/coded_weight.h"
 
 namespace draftsmith {
 namespace {
 
-class GptqWeight final : public QuantisedWeight {
+class GptqWeight final : public CodedWeight {
  public:
   GptqWeight(const StoredModule& module, const StoredTensor& words, int64_t bits, int64_t groups)
-      : QuantisedWeight(module),
-        bits_(bits),
+      : CodedWeight(module, bits == 8 ? Kind::kInt8 : Kind::kInt4, groups),
         zero_point_offset_(module.quantisation().zero_point_offset),
         words_(words),
         scales_(module.beside(words, "scales", "", {groups, module.rows()})),
@@ -22,31 +22,25 @@ class GptqWeight final : public QuantisedWeight {
   }
 
  private:
-  void decode_rows(int64_t first, int64_t count, float* out) const override {
-    const int64_t per_word = 32 / bits_;
-    const int64_t width = ceil_div(first + count, per_word) - first / per_word;
-    const std::vector<uint32_t> words = read_word_columns(words_, first, count);
+  void read_codes(int64_t first, const ops::CodedRows& to) const override {
+    const int64_t per_word = 32 / to.bits();
+    const int64_t width = ceil_div(first + to.rows, per_word) - first / per_word;
+    const std::vector<uint32_t> words = read_word_columns(words_, first, to.rows);
     const std::vector<uint32_t> zero_words = read_word_columns(zero_points_, first / per_word, width);
-    const std::vector<float> scales = read_float_columns(scales_, first, count);
-    const std::vector<int32_t> group_of = groups_.read();
-    std::vector<int32_t> zero_points(groups_.count());
-    for (int64_t row = 0; row < count; ++row) {
+    for (int64_t row = 0; row < to.rows; ++row) {
       const auto [word, field] = std::div(first % per_word + row, per_word);
       // A zero point of 0 is stored as all ones, and adding the offset wraps it round, as in GPTQModel.
-      for (int64_t group = 0; group < groups_.count(); ++group)
-        zero_points[group] =
-            field_of(field_of(zero_words[group * width + word], field, bits_) + zero_point_offset_, 0, bits_);
-      for (int64_t packed = 0; packed < words_.shape[0]; ++packed) {
-        for (int64_t i = 0; i < per_word; ++i) {
-          const int64_t group = group_of[packed * per_word + i];
-          *out++ = static_cast<float>(field_of(words[packed * count + row], i, bits_) - zero_points[group]) *
-                   scales[group * count + row];
-        }
+      for (int64_t group = 0; group < to.groups; ++group) {
+        to.group_bytes[row * to.groups + group] =
+            field_of(field_of(zero_words[group * width + word], field, to.bits()) + zero_point_offset_, 0, to.bits());
       }
+      for (int64_t packed = 0; packed < words_.shape[0]; ++packed)
+        std::memcpy(to.codes + 4 * (row * words_.shape[0] + packed), &words[packed * to.rows + row], 4);
     }
+    read_transposed_scales(scales_, first, to);
   }
+  std::vector<int32_t> column_groups() const override { return groups_.read(); }
 
-  int64_t bits_;
   int32_t zero_point_offset_;
   const StoredTensor& words_;
   const StoredTensor& scales_;

@@ -1,29 +1,28 @@
 // Reads MXFP4 (Rouhani et al., 2023, arXiv:2310.10537): E2M1 values, and a power of two for each 32.
 #include <cmath>
 
-#include "model/formats/quantised_weight.h"
+#include "model/formats/coded_weight.h"
 
 namespace draftsmith {
 namespace {
 
 constexpr int64_t kMxfp4Group = 32;
 
-class Mxfp4Weight final : public QuantisedWeight {
+class Mxfp4Weight final : public CodedWeight {
  public:
   Mxfp4Weight(const StoredModule& module, const StoredTensor& bytes)
-      : QuantisedWeight(module),
+      : CodedWeight(module, Kind::kFloat4, module.cols() / kMxfp4Group),
         bytes_(bytes),
         exponents_(module.beside(bytes, "weight_scale", "U8", {module.rows(), module.cols() / kMxfp4Group})) {
     expect_stored_shape(bytes, {module.rows(), module.cols() / 2});
   }
 
  private:
-  void decode_rows(int64_t first, int64_t count, float* out) const override {
-    std::vector<float> scales;
-    for (const uint8_t exponent :
-         read_raw<uint8_t>(exponents_, first * cols() / kMxfp4Group, count * cols() / kMxfp4Group))
-      scales.push_back(std::ldexp(1.0F, exponent - 127));
-    decode_e2m1(read_raw<uint8_t>(bytes_, first * cols() / 2, count * cols() / 2), scales, kMxfp4Group, out);
+  void read_codes(int64_t first, const ops::CodedRows& to) const override {
+    read_by_row(bytes_, first, to);
+    exponents_.read(first * to.groups, std::as_writable_bytes(std::span(to.group_bytes, to.rows * to.groups)));
+    for (int exponent = 0; exponent < ops::CodedRows::kFloatScales; ++exponent)
+      to.scales[exponent] = std::ldexp(1.0F, exponent - 127);
   }
 
   const StoredTensor& bytes_;

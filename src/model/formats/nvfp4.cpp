@@ -1,15 +1,18 @@
 // Reads NVFP4 (NVIDIA, 2025, arXiv:2509.25149): E2M1 values, an FP8 scale for each 16, and a scale for the tensor.
-#include "model/formats/quantised_weight.h"
+#include <numeric>
+
+#include "core/convert.h"
+#include "model/formats/coded_weight.h"
 
 namespace draftsmith {
 namespace {
 
 constexpr int64_t kNvfp4Group = 16;
 
-class Nvfp4Weight final : public QuantisedWeight {
+class Nvfp4Weight final : public CodedWeight {
  public:
   Nvfp4Weight(const StoredModule& module, const StoredTensor& bytes, std::string_view global_name, bool divides)
-      : QuantisedWeight(module),
+      : CodedWeight(module, Kind::kFloat4, module.cols() / kNvfp4Group),
         bytes_(bytes),
         scales_(
             module.beside(bytes, "weight_scale", name_of(DType::kFP8), {module.rows(), module.cols() / kNvfp4Group})),
@@ -19,11 +22,14 @@ class Nvfp4Weight final : public QuantisedWeight {
   }
 
  private:
-  void decode_rows(int64_t first, int64_t count, float* out) const override {
+  void read_codes(int64_t first, const ops::CodedRows& to) const override {
+    read_by_row(bytes_, first, to);
+    scales_.read(first * to.groups, std::as_writable_bytes(std::span(to.group_bytes, to.rows * to.groups)));
+    std::array<uint8_t, ops::CodedRows::kFloatScales> every_fp8{};
+    std::iota(every_fp8.begin(), every_fp8.end(), 0);
+    to_floats(std::as_bytes(std::span(every_fp8)).data(), DType::kFP8, every_fp8.size(), to.scales);
     const float global = read_floats(global_scale_, 0, 1)[0];
-    std::vector<float> scales = read_floats(scales_, first * cols() / kNvfp4Group, count * cols() / kNvfp4Group);
-    for (float& scale : scales) scale = divides_ ? scale / global : scale * global;
-    decode_e2m1(read_raw<uint8_t>(bytes_, first * cols() / 2, count * cols() / 2), scales, kNvfp4Group, out);
+    for (float& scale : std::span(to.scales, every_fp8.size())) scale = divides_ ? scale / global : scale * global;
   }
 
   const StoredTensor& bytes_;

@@ -1,14 +1,15 @@
 // Reads compressed-tensors' pack-quantized format: 4-bit or 8-bit integers, packed along the rows into 32-bit words.
-#include "model/formats/quantised_weight.h"
+#include <algorithm>
+
+#include "model/formats/coded_weight.h"
 
 namespace draftsmith {
 namespace {
 
-class PackedIntegerWeight final : public QuantisedWeight {
+class PackedIntegerWeight final : public CodedWeight {
  public:
   PackedIntegerWeight(const StoredModule& module, const StoredTensor& words, int64_t bits, int64_t groups)
-      : QuantisedWeight(module),
-        bits_(bits),
+      : CodedWeight(module, bits == 8 ? Kind::kInt8 : Kind::kInt4, groups),
         words_(words),
         scales_(module.beside(words, "weight_scale", "", {module.rows(), groups})),
         zero_points_(module.find("weight_zero_point")),
@@ -21,39 +22,27 @@ class PackedIntegerWeight final : public QuantisedWeight {
  private:
   // The zero points are packed down the columns. Without them, the values are symmetric about the middle of their
   // range.
-  std::vector<int32_t> read_zero_points(int64_t first, int64_t count) const {
-    const int64_t per_word = 32 / bits_;
-    const int64_t groups = groups_.count();
-    std::vector<int32_t> zero_points(count * groups, bits_ == 4 ? 8 : 128);
-    if (zero_points_ == nullptr) return zero_points;
+  void read_zero_points(int64_t first, const ops::CodedRows& to) const {
+    std::fill_n(to.group_bytes, to.rows * to.groups, to.bits() == 4 ? 8 : 128);
+    if (zero_points_ == nullptr) return;
+    const int64_t per_word = 32 / to.bits();
     const int64_t first_word = first / per_word;
-    const auto words = read_raw<uint32_t>(*zero_points_, first_word * groups,
-                                          (ceil_div(first + count, per_word) - first_word) * groups);
-    for (int64_t row = first; row < first + count; ++row) {
-      for (int64_t group = 0; group < groups; ++group)
-        zero_points[(row - first) * groups + group] =
-            field_of(words[(row / per_word - first_word) * groups + group], row % per_word, bits_);
-    }
-    return zero_points;
-  }
-
-  void decode_rows(int64_t first, int64_t count, float* out) const override {
-    const int64_t width = words_.shape[1];
-    const auto words = read_raw<uint32_t>(words_, first * width, count * width);
-    const std::vector<float> scales = read_floats(scales_, first * groups_.count(), count * groups_.count());
-    const std::vector<int32_t> zero_points = read_zero_points(first, count);
-    const std::vector<int32_t> group_of = groups_.read();
-    for (int64_t row = 0; row < count; ++row) {
-      for (int64_t col = 0; const uint32_t word : std::span(words).subspan(row * width, width)) {
-        for (int64_t field = 0; field * bits_ < 32; ++field) {
-          const int64_t group = row * groups_.count() + group_of[col++];
-          *out++ = static_cast<float>(field_of(word, field, bits_) - zero_points[group]) * scales[group];
-        }
-      }
+    const auto words = read_raw<uint32_t>(*zero_points_, first_word * to.groups,
+                                          (ceil_div(first + to.rows, per_word) - first_word) * to.groups);
+    for (int64_t row = first; row < first + to.rows; ++row) {
+      for (int64_t group = 0; group < to.groups; ++group)
+        to.group_bytes[(row - first) * to.groups + group] =
+            field_of(words[(row / per_word - first_word) * to.groups + group], row % per_word, to.bits());
     }
   }
 
-  int64_t bits_;
+  void read_codes(int64_t first, const ops::CodedRows& to) const override {
+    read_by_row(words_, first, to);
+    read_zero_points(first, to);
+    std::ranges::copy(read_floats(scales_, first * to.groups, to.rows * to.groups), to.scales);
+  }
+  std::vector<int32_t> column_groups() const override { return groups_.read(); }
+
   const StoredTensor& words_;
   const StoredTensor& scales_;
   const StoredTensor* zero_points_;

@@ -104,7 +104,7 @@ std::vector<float> QuantisedWeight::dequantise(int64_t first, int64_t count) con
   std::vector<float> values(rows * cols_);
   decode_rows(first_row, rows, values.data());
   if (column_scales_ != nullptr) {
-    const std::vector<float> scales = read_floats(*column_scales_, 0, cols_);
+    const std::vector<float> scales = column_scales();
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t col = 0; col < cols_; ++col) values[row * cols_ + col] *= scales[col];
     }
@@ -140,24 +140,6 @@ std::vector<uint32_t> read_word_columns(const StoredTensor& matrix, int64_t firs
   std::vector<uint32_t> words(matrix.shape[0] * count);
   matrix.read_columns(4 * first, std::as_writable_bytes(std::span(words)));
   return words;
-}
-
-std::vector<float> read_float_columns(const StoredTensor& matrix, int64_t first, int64_t count) {
-  std::vector<float> values;
-  for (int64_t row = 0; row < matrix.shape[0]; ++row)
-    std::ranges::copy(read_floats(matrix, row * matrix.shape[1] + first, count), std::back_inserter(values));
-  return values;
-}
-
-// E2M1 is the 4-bit float of the microscaling formats (Rouhani et al., 2023, arXiv:2310.10537).
-void decode_e2m1(std::span<const uint8_t> bytes, std::span<const float> scales, int64_t group, float* out) {
-  static constexpr std::array<float, 16> kValues{0, 0.5F, 1, 1.5F, 2, 3, 4, 6, -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
-  for (auto byte = bytes.begin(); const float scale : scales) {
-    for (int64_t pair = 0; pair < group / 2; ++pair, ++byte) {
-      *out++ = kValues[field_of(*byte, 0, 4)] * scale;
-      *out++ = kValues[field_of(*byte, 1, 4)] * scale;
-    }
-  }
 }
 
 }  // namespace draftsmith

@@ -53,6 +53,7 @@ class QuantisedWeight : public StoredWeight {
 
   int64_t cols() const { return cols_; }
   bool has_column_scales() const { return column_scales_ != nullptr; }
+  std::vector<float> column_scales() const { return read_floats(*column_scales_, 0, cols_); }
 
  private:
   int64_t cols_;
@@ -67,7 +68,6 @@ class ColumnGroups {
   // consecutive.
   ColumnGroups(const StoredModule& module, const StoredTensor& scales, int64_t groups,
                std::string_view index_name = "");
-  int64_t count() const { return groups_; }
   std::vector<int32_t> read() const;
 
  private:
@@ -94,16 +94,12 @@ std::vector<T> read_raw(const StoredTensor& tensor, int64_t first, int64_t count
   return values;
 }
 
-// Both functions return a range of a matrix's columns, as [rows][count].
+// Returns a range of a matrix's columns, as [rows][count].
 std::vector<uint32_t> read_word_columns(const StoredTensor& matrix, int64_t first, int64_t count);
-std::vector<float> read_float_columns(const StoredTensor& matrix, int64_t first, int64_t count);
 
 // Returns one of the unsigned fields in a word. Every format fills its words and bytes from the lowest bits.
 constexpr int32_t field_of(uint32_t word, int64_t index, int64_t bits) {
   return static_cast<int32_t>(word >> static_cast<uint32_t>(index * bits) & ((1U << static_cast<uint32_t>(bits)) - 1));
 }
-
-// Writes two E2M1 values for each byte, and multiplies each `group` of them by its scale.
-void decode_e2m1(std::span<const uint8_t> bytes, std::span<const float> scales, int64_t group, float* out);
 
 }  // namespace draftsmith

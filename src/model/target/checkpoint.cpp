@@ -124,6 +124,12 @@ void TargetCheckpoint::load(Device& device, const WeightTable& table, Log& log) 
   }
 }
 
+std::shared_ptr<const StoredWeight> TargetCheckpoint::open_unedited(const WeightPart& part) const {
+  const WeightPart stored = with_stored_names({part}).front();
+  if (adapter && adapter->edits().contains(stored.name)) return nullptr;
+  return StoredWeight::open(stored, adapter ? adapter->files() : files, {}, config.quantisation);
+}
+
 std::string TargetCheckpoint::fingerprint() const {
   return adapter ? digest(files.fingerprint() + adapter->fingerprint()) : files.fingerprint();
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "io/safetensors.h"
+#include "model/formats/stored_weight.h"
 #include "model/target/adapter.h"
 #include "model/target/config.h"
 #include "model/weight_table.h"
@@ -27,6 +28,8 @@ struct TargetCheckpoint {
   WeightTable with_stored_names(WeightTable table) const;
   // Loads the weights with the adapter merged in. The names in `table` have no prefix.
   void load(Device& device, const WeightTable& table, Log& log) const;
+  // Opens a part's stored weight, or returns null if the adapter changes it.
+  std::shared_ptr<const StoredWeight> open_unedited(const WeightPart& part) const;
   // Returns a fingerprint of the weights and the adapter.
   std::string fingerprint() const;
 };

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <format>
 
 #include "model/target/weights.h"
@@ -25,12 +26,19 @@ TargetLayer TargetLayer::allocate_in(const TargetConfig& config, int64_t index, 
 }
 
 TargetWeights TargetWeights::allocate_in(const TargetConfig& config, int64_t layer_count, const TargetFormats& formats,
-                                         Arena& memory) {
+                                         Arena& memory, const Elsewhere& elsewhere) {
   TargetWeights weights;
   WeightBuilder builder(builder_settings(config, formats), memory, weights.table);
-  const Tensor embedding = builder.unquantised({{kEmbeddingName, config.vocabulary}});
-  for (int64_t index = 0; index < layer_count; ++index)
-    weights.layers.push_back(TargetLayer::allocate_in(config, index, formats, memory, weights.table));
+  const Tensor embedding = WeightBuilder(builder_settings(config, formats),
+                                         elsewhere.embedding != nullptr ? *elsewhere.embedding : memory, weights.table)
+                               .unquantised({{kEmbeddingName, config.vocabulary}});
+  weights.layer_starts = {std::ssize(weights.table)};
+  for (int64_t index = 0; index < layer_count; ++index) {
+    Arena nowhere = Arena::counting();
+    weights.layers.push_back(TargetLayer::allocate_in(
+        config, index, formats, std::ranges::count(elsewhere.layers, index) > 0 ? nowhere : memory, weights.table));
+    weights.layer_starts.push_back(std::ssize(weights.table));
+  }
   weights.embedding_and_head = {embedding,
                                 config.tied_head ? embedding : builder.unquantised({{kHeadName, config.vocabulary}})};
   // The logit scale goes into the final norm and not into the LM head, which the drafter borrows.

@@ -31,15 +31,22 @@ struct TargetLayer {
 };
 
 struct TargetWeights {
+  // Says which weights are not in the arena of the rest.
+  struct Elsewhere {
+    Arena* embedding = nullptr;
+    std::vector<int64_t> layers;  // These get no memory.
+  };
+
   EmbeddingAndHead embedding_and_head;
   std::vector<TargetLayer> layers;
   Tensor final_norm;
   // The names in this table lack the prefix that a checkpoint puts before the text model's tensors.
   WeightTable table;
+  std::vector<int64_t> layer_starts;  // in the table, with the last layer's end
 
   // Allocates the embedding, the first `layer_count` layers, the LM head and the final norm.
   static TargetWeights allocate_in(const TargetConfig& config, int64_t layer_count, const TargetFormats& formats,
-                                   Arena& memory);
+                                   Arena& memory, const Elsewhere& elsewhere = {nullptr, {}});
 };
 
 }  // namespace draftsmith
