@@ -46,8 +46,7 @@ std::vector<Family> families(const KernelUse& use) {
                                  routed_experts({3, 336, 144, 9, 3, false, true})},
                    .reference = DType::kBF16});
     all.push_back({.name = "FP8 matmul",
-                   .scenarios = {fp8_round_trip(), matmul_in_fp8(forward), matmul_in_fp8(to_weights),
-                                 swiglu_matmul(301, 144, 1040)},
+                   .scenarios = {fp8_round_trip(), matmul_in_fp8(forward), matmul_in_fp8(to_weights)},
                    .reference = DType::kBF16});
   }
   if (!use.training) std::erase_if(all, [](const Family& family) { return family.only_in_training; });

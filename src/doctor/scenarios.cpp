@@ -12,7 +12,6 @@
 #include "ops/rope.h"
 #include "ops/rows.h"
 #include "ops/swiglu.h"
-#include "ops/swiglu_matmul.h"
 
 namespace draftsmith::doctor {
 namespace {
@@ -204,24 +203,6 @@ Scenario norm_and_swiglu_backward(int64_t rows, int64_t cols, bool residual) {
     w.expect("d_weight", norm.d_weight, kFloatSums);
     w.expect("d_gate_up", swiglu.gate_up, kOneRounding);
     w.expect("activated", swiglu.d_out, kOneRounding);
-  };
-}
-
-// Gate and up are each rounded, as is the output, and the portable path rounds before it scales.
-Scenario swiglu_matmul(int64_t rows, int64_t cols, int64_t depth) {
-  return [=](Workbench& w) {
-    const Tensor x = w.random(rows, depth);
-    const Tensor weights = w.random(2 * cols, depth, 2 / std::sqrt(static_cast<float>(depth)));
-    const Tensor out = w.output(rows, cols);
-    w.run(std::function<void()>([&] {
-      Device& device = w.device();
-      if (std::ranges::count(device.operation_names(), ops::SwiGluMatmul::kName) > 0)
-        return device.run(ops::SwiGluMatmul{ops::quantised(device, x), ops::quantised(device, weights), out});
-      const Tensor gate_up = ops::with_deferred_scales(device, device.arena().alloc(x.dtype, rows, 2 * cols));
-      ops::run_matmul_in_fp8(device, {.a = x, .b = weights, .out = gate_up});
-      device.run(ops::SwiGlu{gate_up, out});
-    }));
-    w.expect("out", out, 4 * kOneRounding);
   };
 }
 

@@ -57,7 +57,6 @@ Scenario delta_rule(const DeltaHeads& heads, bool continues = false);
 
 Scenario norms_and_swiglu(int64_t cols, bool fp8);
 Scenario norm_and_swiglu_backward(int64_t rows, int64_t cols, bool residual);
-Scenario swiglu_matmul(int64_t rows, int64_t cols, int64_t depth);
 Scenario deferred_scales(int64_t cols);
 Scenario rope(int64_t dim, int64_t rotated);
 // The first row's prediction is 7, the first of two equal logits.

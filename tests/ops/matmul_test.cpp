@@ -51,13 +51,6 @@ TEST_P(Matmul, InFp8StaysNearTheExactMatmulAndMatchesTheEmulation) {
   }
 }
 
-TEST_P(Matmul, InFp8WithSwiGluMatchesTheEmulation) {
-  if (!device().computes_fp8()) GTEST_SKIP() << "no FP8";
-  compare_with_reference(device(), swiglu_matmul(5, 48, 16), DType::kBF16);
-  compare_with_reference(device(), swiglu_matmul(470, 1168, 400), DType::kBF16);
-  compare_with_reference(device(), swiglu_matmul(2500, 2000, 656), DType::kBF16);
-}
-
 // cuBLASLt's split-K fault dropped the end of the sum at about 1% of these depths. The tuner sees 8,000 first, as its
 // choice then serves all of them.
 TEST_P(Matmul, SumsTheWholeDepthWhereSplitKDidNot) {

@@ -9,7 +9,6 @@
 #include "core/log.h"
 
 namespace draftsmith::cuda {
-namespace sm90 { void register_swiglu_matmul(Device& device); }  //TRY
 namespace {
 
 // The most shared memory that a thread block may have on sm_86, sm_89 and sm_120.
@@ -113,7 +112,6 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
     sm90::register_attention_backward(*this);
     sm90::register_delta_rule(*this);
     sm90::register_experts(*this);
-    if (!getenv("DS_UNFUSED")) sm90::register_swiglu_matmul(*this);  //TRY
     sm90::register_symmetric_matmul(*this);
   }
 #endif

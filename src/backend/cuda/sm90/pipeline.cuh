@@ -89,7 +89,7 @@ struct Ring {
   __device__ void wait(unsigned item) const { wait_for_phase(filled(item), item / kStages % 2); }
   __device__ void release(unsigned item) const { arrive(read(item), kReadByThreads); }
 
- protected:
+ private:
   __device__ static void arrive(uint32_t barrier, bool every_lane) {
     __syncwarp();
     if (every_lane || lane_index() == 0)

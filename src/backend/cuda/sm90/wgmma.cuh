@@ -45,24 +45,6 @@ __device__ inline void multiply_step(Strip<128>& out, uint64_t a, uint64_t b, in
       : "l"(a), "l"(b), "r"(accumulate));
 }
 
-// This one's operands are FP8, and its step is K = 32.
-__device__ inline void multiply_fp8_step(Strip<256>& out, uint64_t a, uint64_t b, int accumulate) {
-  asm volatile(
-      "{\n.reg .pred add;\nsetp.ne.b32 add, %130, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n256k32.f32.e4m3.e4m3 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "
-      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "
-      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "
-      "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "
-      "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-      "}, %128, %129, add, 1, 1;\n}"
-      : DS_64_COLUMNS(out, 0), DS_64_COLUMNS(out, 8), DS_64_COLUMNS(out, 16), DS_64_COLUMNS(out, 24)
-      : "l"(a), "l"(b), "r"(accumulate));
-}
-
 // This one adds to `out`, and its operands are F16.
 template <int kTransposed>
 __device__ void add_f16_step(Strip<192>& out, uint64_t a, uint64_t b) {
