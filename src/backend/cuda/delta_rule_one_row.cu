@@ -66,10 +66,10 @@ __global__ void __launch_bounds__(kThreads) one_row_kernel(const __grid_constant
   const bf16 value = has_output ? p.v[row][out_col] : bf16{};
   const bf16 opening = p.b[row][head];
   if (warp_index() == 0) {
-    const float4 k = newest.k[lane] = load_unit_vector(p.k[row] + key_col, p.key_dim, 1);
+    const float4 k = newest.k[lane] = with_length(load_quad(p.k[row] + key_col, p.key_dim), 1);
     if (blockIdx.x == 0 && lane * 4 < p.key_dim) reinterpret_cast<float4*>(new_entry)[lane] = k;
   } else if (warp_index() == 1) {
-    query[lane] = load_unit_vector(p.q[row] + key_col, p.key_dim, rsqrtf(p.key_dim));
+    query[lane] = with_length(load_quad(p.q[row] + key_col, p.key_dim), rsqrtf(p.key_dim));
   } else if (threadIdx.x == 64) {
     newest.decay.x = decay_of(p.a_log[head], __bfloat162float(p.a[row][head]) + p.dt_bias[head]);
     if (blockIdx.x == 0) new_entry[p.key_dim + p.value_dim] = newest.decay.x;

@@ -1,136 +1,221 @@
 #include "backend/cuda/device/delta_rule_step.cuh"
 
-// A step that verifies drafts runs token by token, with Sᵀ in registers. A thread block handles 64 rows of one head's
-// Sᵀ, and each group of eight lanes shares two of those rows.
+// A step that verifies drafts takes its tokens eight at a time. Tensor cores project Sᵀ onto all their keys and queries
+// at once. The rule is linear in S, so each token's update is then applied to those projections, through its key's
+// overlaps with the later keys and queries. A thread block holds kSlice rows of one head's Sᵀ in its registers. Each
+// group of four lanes shares two of those rows, and each of its lanes has two of the tokens.
 namespace draftsmith::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-constexpr int kSlice = 64;
-constexpr int kLanes = 8;
-constexpr int kRows = kSlice * kLanes / kThreads;
-constexpr int kQuads = kHeadDim / kLanes / 4;
-constexpr int kStagedTokens = 24;
+constexpr int kThreads = 128;
+constexpr int kWarps = kThreads / 32;
+constexpr int kSlice = 16 * kWarps;
+constexpr int kQuads = kHeadDim / 16;
+constexpr int kTokens = 8;
+constexpr int kStagedUpdates = 16;
 
-struct StagedToken {
+// The padding of these two keeps neighbouring tokens in different banks.
+struct alignas(64) Update {
   float4 k[kHeadDim / 4];
-  float4 q[kHeadDim / 4];
-  float values[kSlice];  // v, or the correction for a token from the update log
+  float corrections[kSlice];
   float decay;
   float beta;
 };
+struct Query {
+  float4 q[kHeadDim / 4 + 4];
+};
 
-__global__ void __launch_bounds__(kThreads, 3) step_kernel(const __grid_constant__ DeltaRuleStep step) {
-  __shared__ StagedToken staged[kStagedTokens];
+__device__ int lane_in_group() { return lane_index() % 4; }
+__device__ int own_quad(int i) { return 4 * i + lane_in_group(); }
+__device__ int own_row() { return threadIdx.x / 4 * 2; }
+
+__device__ float4 rounded_to_tf32(float4 x) {
+  const auto round = [](float value) { return __uint_as_float((__float_as_uint(value) + 0x1000) & 0xffffe000U); };
+  return {round(x.x), round(x.y), round(x.z), round(x.w)};
+}
+
+// Adds the products of two rows and a column, over the 16 values that a group's four lanes hold, in TF32.
+__device__ void multiply_add(Strip<8>& strip, float4 first_row, float4 second_row, float4 column) {
+  const auto step = [&](float a0, float a1, float a2, float a3, float b0, float b1) {
+    float* sums = strip.sums[0];
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(__float_as_uint(a0)), "r"(__float_as_uint(a1)), "r"(__float_as_uint(a2)), "r"(__float_as_uint(a3)),
+          "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+  };
+  step(first_row.x, second_row.x, first_row.y, second_row.y, column.x, column.y);
+  step(first_row.z, second_row.z, first_row.w, second_row.w, column.z, column.w);
+}
+
+// A thread's part of Sᵀ.
+struct State {
+  float4 quads[2][kQuads];
+
+  // Calls body(quad, row, i).
+  template <typename Body>
+  __device__ void for_each(Body body) {
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) body(quads[r][i], r, i);
+    }
+  }
+
+  // The updates go in backwards, each multiplied by the decays that follow it, so that S is decayed only once.
+  __device__ void apply(const Update* updates, int count) {
+    float decay = 1;
+    for (int j = 0; j < count; ++j) decay *= updates[j].decay;
+    for_each([&](float4& s, int, int) { s = {decay * s.x, decay * s.y, decay * s.z, decay * s.w}; });
+    decay = 1;
+#pragma unroll 1
+    for (const Update* update = updates + count; update-- != updates; decay *= update->decay) {
+      const float c[2]{decay * update->corrections[own_row()], decay * update->corrections[own_row() + 1]};
+      for_each([&](float4& s, int r, int i) {
+        const float4 k = update->k[own_quad(i)];
+        s = {fmaf(c[r], k.x, s.x), fmaf(c[r], k.y, s.y), fmaf(c[r], k.z, s.z), fmaf(c[r], k.w, s.w)};
+      });
+    }
+  }
+
+  // Turns the tokens' values into their corrections, and returns their outputs.
+  __device__ Strip<8> run(const Update* tokens, const Query* queries, Strip<8>& values) const {
+    Strip<8> predictions{}, outputs{}, key_overlaps{}, query_overlaps{};
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+      const float4 k = tokens[lane_index() / 4].k[own_quad(i)];
+      const float4 q = queries[lane_index() / 4].q[own_quad(i)];
+      multiply_add(predictions, quads[0][i], quads[1][i], k);
+      multiply_add(outputs, quads[0][i], quads[1][i], q);
+      multiply_add(key_overlaps, k, {}, k);
+      multiply_add(query_overlaps, k, {}, q);
+    }
+#pragma unroll
+    for (int j = 0; j < kTokens; ++j) {
+      const float decay = tokens[j].decay;
+      float corrections[2];
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        const int element = 2 * r + j % 2;
+        float& value = values.sums[0][element];
+        if (lane_in_group() == j / 2) value = tokens[j].beta * (value - decay * predictions.sums[0][element]);
+        corrections[r] = __shfl_sync(kWholeWarp, value, j / 2, 4);
+      }
+#pragma unroll
+      for (int t = 0; t < 2; ++t) {
+        const float with_key = __shfl_sync(kWholeWarp, key_overlaps.sums[0][t], 4 * j + lane_in_group());
+        const float with_query = __shfl_sync(kWholeWarp, query_overlaps.sums[0][t], 4 * j + lane_in_group());
+        if (2 * lane_in_group() + t < j) continue;
+#pragma unroll
+        for (int r = 0; r < 2; ++r) {
+          predictions.sums[0][2 * r + t] = decay * predictions.sums[0][2 * r + t] + corrections[r] * with_key;
+          outputs.sums[0][2 * r + t] = decay * outputs.sums[0][2 * r + t] + corrections[r] * with_query;
+        }
+      }
+    }
+    return outputs;
+  }
+};
+
+__global__ void __launch_bounds__(kThreads, 4) step_kernel(const __grid_constant__ DeltaRuleStep step) {
+  __shared__ Update logged[kStagedUpdates];
+  __shared__ Update tokens[kTokens];
+  __shared__ Query queries[kTokens];
   const DeltaRule& p = step.rule;
   const int first_dim = blockIdx.x * kSlice;
+  const int dim = first_dim + own_row();
   const int head = blockIdx.y;
-  const ops::SequenceSlot sequence_slot = p.sequence_slots[blockIdx.z];
+  const int first_row = blockIdx.z * step.rows_per_sequence;
   const int lane = lane_index();
-  const auto row_at = [&](int position) {
-    return blockIdx.z * step.rows_per_sequence + position - sequence_slot.length;
-  };
-  const auto entry_at = [&](int position) { return step.entry(sequence_slot, position, head); };
+  const ops::SequenceSlot sequence_slot = p.sequence_slots[blockIdx.z];
+  const auto new_entry = [&](int token) { return step.entry(sequence_slot, sequence_slot.length + token, head); };
 
-  const int own_dim = threadIdx.x / kLanes * kRows;
-  float4 state[kRows][kQuads] = {};
-  const auto for_each_stored = [&](auto body) {
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      float4* stored = reinterpret_cast<float4*>(p.state_row(sequence_slot.slot, head, first_dim + own_dim + r));
-#pragma unroll
-      for (int i = 0; i < kQuads; ++i) {
-        const int quad = i * kLanes + lane % kLanes;
-        if (first_dim + own_dim < p.value_dim && quad * 4 < p.key_dim) body(state[r][i], stored + quad);
-      }
-    }
-  };
-  for_each_stored([](float4& quad, const float4* stored) { quad = __ldcs(stored); });
+  State state;
+  float4* const stored = reinterpret_cast<float4*>(p.state_row(sequence_slot.slot, head, dim));
+  const auto stored_at = [&](int r, int i) { return stored + r * (p.key_dim / 4) + own_quad(i); };
+  const auto is_stored = [&](int i) { return dim < p.value_dim && own_quad(i) * 4 < p.key_dim; };
+  state.for_each([&](float4& quad, int r, int i) { quad = is_stored(i) ? __ldcs(stored_at(r, i)) : float4{}; });
 
-  const auto stage = [&](StagedToken& token, int position) {
-    float* entry = entry_at(position);
-    const int dim = first_dim + 2 * lane;
-    float2 values{};
-    if (position < sequence_slot.length) {
-      if (dim < p.value_dim) values = *reinterpret_cast<const float2*>(entry + p.key_dim + dim);
-      token.k[lane] = lane * 4 < p.key_dim ? reinterpret_cast<const float4*>(entry)[lane] : float4{};
-      if (lane == 0) token.decay = entry[p.key_dim + p.value_dim];
-    } else {
-      const int row = row_at(position);
-      const int key_col = head / (p.value_heads / p.key_heads) * p.key_dim;
-      const float time = __bfloat162float(p.a[row][head]) + p.dt_bias[head];
-      const float opening = __bfloat162float(p.b[row][head]);
-      const float a_log = p.a_log[head];
-      const uint32_t pair =
-          dim < p.value_dim ? *reinterpret_cast<const uint32_t*>(p.v[row] + head * p.value_dim + dim) : 0;
-      const float4 k = load_unit_vector(p.k[row] + key_col, p.key_dim, 1);
-      token.q[lane] = load_unit_vector(p.q[row] + key_col, p.key_dim, rsqrtf(p.key_dim));
-      token.k[lane] = k;
-      values = {low_of(pair), high_of(pair)};
-      if (blockIdx.x == 0 && lane * 4 < p.key_dim) reinterpret_cast<float4*>(entry)[lane] = k;
-      if (lane == 0) {
-        token.beta = sigmoid(opening);
-        token.decay = decay_of(a_log, time);
-        if (blockIdx.x == 0) entry[p.key_dim + p.value_dim] = token.decay;
-      }
+  const auto stage_logged = [&](int first) {
+    const int count = min(kStagedUpdates, sequence_slot.length - first);
+    for (int j = warp_index(); j < count; j += kWarps) {
+      const float* entry = step.entry(sequence_slot, first + j, head);
+      copy_async(shared_address(logged[j].k + lane), entry + 4 * lane, 4 * lane < p.key_dim);
+      if (4 * lane < kSlice)
+        copy_async(shared_address(logged[j].corrections + 4 * lane), entry + p.key_dim + first_dim + 4 * lane,
+                   first_dim + 4 * lane < p.value_dim);
+      if (lane == 31) copy_async(shared_address(&logged[j].decay), entry + p.key_dim + p.value_dim);
     }
-    reinterpret_cast<float2*>(token.values)[lane] = values;
+    return count;
   };
 
-  const auto project = [&](const float4* vector, float (&sums)[kRows]) {
+  // Stages the new tokens from `first` on, and returns this lane's values. Tokens past the last one repeat it.
+  const auto stage_new = [&](int first) {
+    const auto row_of = [&](int j) { return first_row + min(first + j, step.rows_per_sequence - 1); };
+    const auto writes_log = [&](int j) { return blockIdx.x == 0 && first + j < step.rows_per_sequence; };
+    const int key_col = head / (p.value_heads / p.key_heads) * p.key_dim;
+    const bf16 time = p.a[row_of(lane % kTokens)][head];
+    const bf16 opening = p.b[row_of(lane % kTokens)][head];
+    uint32_t values[2];
+    uint2 keys[2];
+    uint2 raw_queries[2];
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) sums[r] = 0;
-#pragma unroll
-    for (int i = 0; i < kQuads; ++i) {
-      const float4 quad = vector[i * kLanes + lane % kLanes];
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) sums[r] += dot(state[r][i], quad);
+    for (int t = 0; t < 2; ++t) {
+      const bf16* v = p.v[row_of(2 * lane_in_group() + t)] + head * p.value_dim + dim;
+      values[t] = dim < p.value_dim ? *reinterpret_cast<const uint32_t*>(v) : 0;
+      keys[t] = load_quad(p.k[row_of(2 * warp_index() + t)] + key_col, p.key_dim);
+      raw_queries[t] = load_quad(p.q[row_of(2 * warp_index() + t)] + key_col, p.key_dim);
+    }
+    if (threadIdx.x < kTokens) {
+      tokens[lane].decay = decay_of(p.a_log[head], __bfloat162float(time) + p.dt_bias[head]);
+      tokens[lane].beta = sigmoid(__bfloat162float(opening));
+      if (writes_log(lane)) new_entry(first + lane)[p.key_dim + p.value_dim] = tokens[lane].decay;
     }
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) sums[r] = reduce_lanes(sums[r], kLanes, Sum());
-  };
-  const auto update = [&](const StagedToken& token, const float (&corrections)[kRows]) {
-    const float decay = token.decay;
-#pragma unroll
-    for (int i = 0; i < kQuads; ++i) {
-      const float4 k = token.k[i * kLanes + lane % kLanes];
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        float4& s = state[r][i];
-        const float c = corrections[r];
-        s = {fmaf(c, k.x, decay * s.x), fmaf(c, k.y, decay * s.y), fmaf(c, k.z, decay * s.z),
-             fmaf(c, k.w, decay * s.w)};
-      }
+    for (int t = 0; t < 2; ++t) {
+      const int j = 2 * warp_index() + t;
+      const float4 k = with_length(keys[t], 1);
+      tokens[j].k[lane] = rounded_to_tf32(k);
+      queries[j].q[lane] = rounded_to_tf32(with_length(raw_queries[t], rsqrtf(p.key_dim)));
+      if (writes_log(j) && 4 * lane < p.key_dim) reinterpret_cast<float4*>(new_entry(first + j))[lane] = k;
     }
+    return Strip<8>{{{low_of(values[0]), low_of(values[1]), high_of(values[0]), high_of(values[1])}}};
   };
 
-  const int end = sequence_slot.length + step.rows_per_sequence;
-  for (int first = sequence_slot.state_length; first < end; first += kStagedTokens) {
-    const int count = min(kStagedTokens, end - first);
-    if (first > sequence_slot.state_length) __syncthreads();
-    for (int i = warp_index(); i < count; i += kThreads / 32) stage(staged[i], first + i);
+  int count = stage_logged(sequence_slot.state_length);
+  Strip<8> values = stage_new(0);
+  for (int applied = sequence_slot.state_length;; count = stage_logged(applied)) {
+    wait_for_block_copies();
+    state.apply(logged, count);
+    applied += count;
+    if (applied == sequence_slot.length) break;
     __syncthreads();
-    for (int i = 0; i < count; ++i) {
-      const StagedToken& token = staged[i];
-      const int position = first + i;
-      float corrections[kRows] = {token.values[own_dim], token.values[own_dim + 1]};
-      if (position < sequence_slot.length) {
-        update(token, corrections);
-        continue;
-      }
-      if (position == sequence_slot.length && sequence_slot.stores_state())
-        for_each_stored([](const float4& quad, float4* stored) { __stcs(stored, quad); });
-      float sums[kRows];
-      project(token.k, sums);
+  }
+  if (sequence_slot.stores_state()) {
+    state.for_each([&](const float4& quad, int r, int i) {
+      if (is_stored(i)) __stcs(stored_at(r, i), quad);
+    });
+  }
+
+  for (int first = 0;;) {
+    const Strip<8> outputs = state.run(tokens, queries, values);
 #pragma unroll
-      for (int r = 0; r < kRows; ++r) corrections[r] = token.beta * (corrections[r] - token.decay * sums[r]);
-      update(token, corrections);
-      project(token.q, sums);
-      if (const int dim = first_dim + own_dim; lane % kLanes == 0 && dim < p.value_dim) {
-        *reinterpret_cast<float2*>(entry_at(position) + p.key_dim + dim) = {corrections[0], corrections[1]};
-        *reinterpret_cast<uint32_t*>(p.out[row_at(position)] + head * p.value_dim + dim) = pack(sums[0], sums[1]);
-      }
+    for (int t = 0; t < 2; ++t) {
+      const int j = 2 * lane_in_group() + t;
+      const float2 corrections{values.sums[0][t], values.sums[0][2 + t]};
+      *reinterpret_cast<float2*>(tokens[j].corrections + own_row()) = corrections;
+      if (first + j >= step.rows_per_sequence || dim >= p.value_dim) continue;
+      *reinterpret_cast<float2*>(new_entry(first + j) + p.key_dim + dim) = corrections;
+      *reinterpret_cast<uint32_t*>(p.out[first_row + first + j] + head * p.value_dim + dim) =
+          pack(outputs.sums[0][t], outputs.sums[0][2 + t]);
     }
+    first += kTokens;
+    if (first >= step.rows_per_sequence) return;
+    __syncwarp();
+    state.apply(tokens, kTokens);
+    __syncthreads();
+    values = stage_new(first);
+    __syncthreads();
   }
 }
 
