@@ -18,7 +18,7 @@ from learning import ROOT, Benchmark
 STEP_TOKENS = 65_536
 PRICED_SETTINGS = ("arch", "block-size", "anchor-rate", "optimizer", "labels", "loss", "slot-weights")
 DEFAULTS = ""
-CHANGES = ("--replay 2", "--epochs 1 --replay 6", "--anchor-rate 0.07", "--labels teacher", "--cool-down 0.5")
+CHANGES = ("--cool-down 0", "--weight-decay 0", "--replay 3 --anchor-rate 0.08", "--labels teacher")
 RECIPES = [f"--recipe fast {change}".strip() for change in ("", *CHANGES, "--arch dspark")]
 
 

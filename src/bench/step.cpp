@@ -6,7 +6,6 @@
 
 #include "core/stopwatch.h"
 #include "plan/execution_plan.h"
-#include "plan/offload_plan.h"
 
 namespace draftsmith {
 namespace {
@@ -44,7 +43,7 @@ class TimedTarget final : public FeatureSource {
 
 // Splits the step and offloads as training would under this cap.
 RunShape plan_as_training(Device& device, const Job& job, const Precision& precision, const Workload& workload,
-                          BatchPlan::Settings& batching, Log& log) {
+                          BatchPlan::Settings& batching, OffloadPlan& offloading, Log& log) try {
   TrainSettings settings;
   settings.gpu_bytes = workload.gpu_bytes;
   settings.anchor_rate = workload.anchor_rate;
@@ -58,11 +57,14 @@ RunShape plan_as_training(Device& device, const Job& job, const Precision& preci
   const ExecutionPlan execution = plan_execution(device, settings, job, budget);
   batching = job.batching(settings, execution.division());
   RunShape shape = execution.shape(device, settings, job, BatchSchedule(settings, job, execution.division()));
-  const OffloadPlan offloading = OffloadPlan::make(device, settings, shape, job.batch_tokens, budget);
+  offloading = OffloadPlan::make(device, settings, shape, job.batch_tokens, budget);
   shape.offload = offloading.offload;
   log.info(std::format("{}passes: up to {} tokens and {} anchors", offloading.to_text(), execution.micro_batch_tokens,
                        execution.micro_batch_anchors));
   return shape;
+} catch (const UserError& error) {
+  // Training's remedies name flags that the benchmark lacks.
+  throw UserError("--gpu-memory", error.fault(), "pass more, or a smaller --document-length or --precision");
 }
 
 }  // namespace
@@ -80,7 +82,10 @@ StepTimes benchmark_step(Device& device, const TargetConfig& config, const Preci
   BatchPlan::Settings batching = workload.batching(seed);
   RunShape shape = RunShape::of({}, job, precision, {}, {.anchors = INT32_MAX});
   shape.chunk_tokens = INT32_MAX;
-  if (workload.gpu_bytes) shape = plan_as_training(device, job, precision, workload, batching, log);
+  OffloadPlan offloading;
+  if (workload.gpu_bytes && !device.has_own_memory())
+    throw UserError("--gpu-memory", "is for a GPU, but the device is the CPU", "leave it out");
+  if (workload.gpu_bytes) shape = plan_as_training(device, job, precision, workload, batching, offloading, log);
   const BatchPlan plan(job.samples.train, batching);
   const int64_t steps = workload.warm_up_steps + workload.steps;
 
@@ -92,18 +97,22 @@ StepTimes benchmark_step(Device& device, const TargetConfig& config, const Preci
   Trainer trainer(timed_target, target.embedding_and_head(), drafter, alone,
                   {job.optimizer, TrainSettings().noise, shape.bounds.anchors, job.objective});
   BatchBounds bounds = plan.bounds();
+  const Batch largest = largest_batch(bounds, job.drafter.tokens_per_pass());
   const Device::Needs needs = device.measure([&] {
-    trainer.compute_gradients(
-        std::vector(plan.micro_batches(0).size(), largest_batch(bounds, job.drafter.tokens_per_pass())));
+    trainer.compute_gradients(std::vector(plan.micro_batches(0).size(), largest));
     trainer.optimizer().dry_run_update();
   });
+  // A dry run has the target run the batches ahead along with every batch, and a real step only once.
+  const double flops_ahead =
+      static_cast<double>(shape.offload.batches_ahead * std::ssize(plan.micro_batches(0))) *
+      device.measure([&] { target.forward(largest.tokens, ForwardPass::packed(device, largest)); }).flops;
   bounds.anchors = std::min(bounds.anchors, shape.bounds.anchors);
   device.reserve_arena(workload.gpu_bytes ? device.measure([&] { trainer.run_largest_step(bounds); }).arena_bytes
                                           : needs.arena_bytes);
   target.randomise(seed);
   drafter.randomise(seed);
 
-  StepTimes times{.flops = needs.flops};
+  StepTimes times{.flops = needs.flops - flops_ahead, .offloading = offloading};
   std::optional<ImposedRouting> routing;
   const auto impose_routing = [&](bool skewed) {
     target.impose_routing(routing.emplace(device, *config.experts(), bounds.rows, skewed, seed).logits);

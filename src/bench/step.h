@@ -6,7 +6,7 @@
 #include "bench/profile.h"
 #include "bench/routing.h"
 #include "bench/workload.h"
-#include "model/precision.h"
+#include "plan/offload_plan.h"
 
 namespace draftsmith {
 
@@ -23,6 +23,7 @@ struct StepTimes {
   double skewed_target_seconds = 0;
   std::vector<ExpertLoad> loads;
   std::vector<OperationTime> profile;  // one extra step, slowest operation first
+  OffloadPlan offloading;
 };
 
 // Times the step that `train` runs, on random weights and tokens.

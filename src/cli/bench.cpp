@@ -87,6 +87,7 @@ Json to_json(const StepTimes& times, int64_t tokens) {
                  {"peak_gb", static_cast<double>(times.peak_bytes) / 1e9},
                  {"first_step_s", times.first_step_seconds},
                  {"loss", times.last_loss}};
+  if (times.offloading.offload.any()) result["offload"] = times.offloading.to_json();
   if (!times.loads.empty()) result["skewed_target_ms"] = 1e3 * times.skewed_target_seconds;
   for (const ExpertLoad& load : times.loads) add_load(result, load);
   add_profile(result, times.profile);

@@ -129,7 +129,7 @@ SettingTable table_of(PrepareSettings& settings) {
 PrepareReport prepare(const PrepareSettings& settings, const CommandContext& context) {
   const std::filesystem::path model =
       locate_model(settings.target, ModelFiles::kWithoutWeights, context.hub, context.log);
-  const int64_t vocabulary = TargetConfig::read_shapes(model).vocabulary;
+  const int64_t vocabulary = TargetConfig::read_without_layers(model).vocabulary;
   refuse_dump_over_input(settings, model);
   const auto [tokenizer, chat_template] = TextFiles::load(model, {}, settings, context.log);
   Preparation preparation{

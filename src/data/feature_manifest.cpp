@@ -43,7 +43,8 @@ std::optional<FeatureManifest> manifest_from(const Json& json) {
 FeatureManifest FeatureManifest::read(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / kName;
   if (!is_present(file))
-    throw UserError(folder.string(), std::format("has no {}", kName), "name the --out of `draftsmith extract`");
+    throw UserError(folder.string(), std::format("has no {}", kName),
+                    "name the --out of `draftsmith extract`, or the folder with the hidden states that vLLM wrote");
   const Json json = read_json_file(file);
   if (!json.is_object() || json.value("format", Json()) != kFeatureFormat)
     throw UserError(file.string(), "was not written by `draftsmith extract`", "name another folder");

@@ -44,6 +44,8 @@ struct FeatureManifest {
   bool final_states = false;  // whether the input of the target's head follows the taps, as one more state
   FeatureShape shape;
   std::vector<Shard> shards;
+  // vLLM's files have no manifest, no shards and no samples of their own, and their final states are not normalised.
+  bool is_from_vllm = false;
 
   // A manifest that is missing, damaged or of a later format is a UserError.
   static FeatureManifest read(const std::filesystem::path& folder);

@@ -57,9 +57,12 @@ Precision choose_decoding_precision(Device& device, std::string_view name, const
   if (name == "auto" && needed(precision) > bytes_available) precision = smallest;
   if (needed(precision) <= bytes_available) return precision;
   std::string remedy = "free the device of other programs, or use a larger one";
-  for (int64_t tokens = kShortestLength; tokens < length && needed_for(precision, tokens) <= bytes_available;
-       tokens *= 2)
-    remedy = std::format("pass {} {}", length_flag, tokens);
+  // Each remedy that fits replaces a harsher one.
+  for (const Precision& tried : {smallest, precision}) {
+    const std::string also = tried.name != precision.name ? std::format("--precision {} ", tried.name) : "";
+    for (int64_t tokens = kShortestLength; tokens < length && needed_for(tried, tokens) <= bytes_available; tokens *= 2)
+      remedy = std::format("pass {}{} {}", also, length_flag, tokens);
+  }
   if (needed(smallest) <= bytes_available) remedy = std::format("pass --precision {}", smallest.name);
   throw UserError(device.description(),
                   std::format("decoding {} tokens in {} needs {}, and {} is free", length, precision.name,

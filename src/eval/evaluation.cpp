@@ -8,6 +8,7 @@
 #include "decode/load_target.h"
 #include "eval/answer_parts.h"
 #include "eval/prefill_trials.h"
+#include "job/target_check.h"
 #include "model/mtp_head.h"
 
 namespace draftsmith {
@@ -197,6 +198,11 @@ Evaluation evaluate_from_prefills(Device& device, const Evaluation::Inputs& inpu
                         .device = device.description(),
                         .precision = std::string(precision.name)};
   evaluation.first_choice_share = trials.first_choice_share();
+  if (trials.first_choice_share() < kLowFirstChoiceShare) {
+    log.warn(
+        "these answers do not look like the target's own, so the acceptance length is probably too low; "
+        "`draftsmith regenerate --endpoint URL` rewrites them");
+  }
   return evaluation;
 }
 

@@ -108,6 +108,7 @@ std::vector<int32_t> prompt_of(const SampleView& sample) {
 
 std::vector<Prompt> with_recorded_answers(std::span<const Prompt> prompts, const EvalSettings& settings,
                                           const ChatModel& model, Log& log) {
+  if (settings.max_new_tokens < 2) throw UserError("--max-new-tokens", "leaves no token to draft", "pass at least 2");
   PromptReader reader(settings, &model);
   std::vector<Prompt> answered;
   std::string last_fault;

@@ -78,7 +78,7 @@ ExportSource ExportSource::open(const std::string& drafter, const std::string& t
   ExportSource source{.record = DrafterRecord::read(TensorFiles::open_model(folder))};
   source.target_name = target.empty() ? named_target(folder, source.record) : target;
   source.target_folder = locate_model(source.target_name, ModelFiles::kWithoutWeights, hub, log);
-  source.target = TargetConfig::read_shapes(source.target_folder);
+  source.target = TargetConfig::read_without_layers(source.target_folder);
   source.config = read_drafter_config(folder, source.target);
   source.weights = open_drafter_weights(folder, source.config);
 

@@ -66,6 +66,8 @@ class Extraction {
       log_.info(std::format("memory: {} of {}, in {}", format_bytes(static_cast<double>(passes_.front().bytes)),
                             devices_.front()->description(), manifest_.precision));
       say_what_is_streamed();
+      // Quantised weights may take less than is planned without them.
+      if (!common_.gpu_bytes && job_.target.quantisation.method.empty()) refuse_small_host(host_bytes());
       if (common_.gpu_bytes && passes_.front().precision.fp8_target) log_.info(kAssumesFp8);
       return summary("planned");
     }

@@ -32,7 +32,6 @@ FeatureSpec spec_of(const Job& job, const FeatureShape& shape) {
 
 Extractor::Passes Extractor::fit(Device& device, const TrainSettings& settings, const Job& job,
                                  const FeatureShape& shape, const std::string& precision, bool is_resumed) {
-  constexpr int64_t kLibraryBytes = 250'000'000;
   constexpr int64_t kMinTokens = 512;
   // fp8 differs from fp8-target only in training.
   Precision first = Precision::choose(precision == "fp8" ? "fp8-target" : precision, device, job.target);
@@ -44,7 +43,7 @@ Extractor::Passes Extractor::fit(Device& device, const TrainSettings& settings, 
   const auto measured = [&](Passes passes, const Offload& offload) {
     passes.offload = offload;
     const Device::Needs needs = device.measure([&] { Extractor(device, settings, job, shape, passes); });
-    passes.bytes = device.measured_bytes() + needs.arena_bytes + kLibraryBytes;
+    passes.bytes = device.measured_bytes() + needs.arena_bytes + library_bytes(device);
     passes.host_bytes = device.measured_host_bytes();
     return passes;
   };

@@ -1,38 +1,15 @@
 #include "features/stored_features.h"
 
-#include <algorithm>
-#include <format>
-
 #include "core/stopwatch.h"
 #include "ops/quantise.h"
 
 namespace draftsmith {
 
-std::vector<ShardReader> open_shards(const std::filesystem::path& folder, const FeatureManifest& manifest,
-                                     std::span<const SampleView> all) {
-  std::vector<std::string> missing;
-  for (size_t index = 0; index < manifest.shards.size(); ++index) {
-    if (std::string name = FeatureManifest::shard_name(index); !is_present(folder / name))
-      missing.push_back(std::move(name));
-  }
-  if (!missing.empty()) {
-    throw UserError(folder.string(),
-                    std::format("lacks {} of its {} shards, the first being {}", missing.size(), manifest.shards.size(),
-                                missing[0]),
-                    "let every part of `draftsmith extract` finish, and gather their shards in this folder");
-  }
-  const std::string id = manifest.id();
-  std::vector<ShardReader> shards;
-  shards.reserve(manifest.shards.size());
-  for (size_t index = 0; index < manifest.shards.size(); ++index) shards.emplace_back(folder, manifest, id, index, all);
-  return shards;
-}
-
 void StoredFeatures::open(const std::filesystem::path& folder, const FeatureManifest& manifest,
                           std::span<const SampleView> all, int64_t max_rows) {
   all_ = all;
-  shards_ = open_shards(folder, manifest, all);
-  for (const FeatureManifest::Shard& shard : manifest.shards) shard_starts_.push_back(shard.first);
+  files_ = FeatureFiles::open(folder, manifest, all);
+  needs_final_norm_ = manifest.is_from_vllm && manifest.final_states;
   buffer_bytes_ = shape_.bytes(max_rows);
   spare_ = device_.allocate_pinned(buffer_bytes_);
 }
@@ -43,10 +20,7 @@ FeatureBytes StoredFeatures::read(const std::vector<int64_t>& samples, std::byte
   DS_CHECK(shape_.bytes(tokens) <= buffer_bytes_);
   const FeatureBytes whole = FeatureBytes::in(memory, shape_, tokens);
   FeatureBytes rest = whole;
-  for (const int64_t sample : samples) {
-    const auto shard = std::ranges::upper_bound(shard_starts_, sample) - shard_starts_.begin() - 1;
-    shards_[shard].read(sample, rest.take(shape_, std::ssize(all_[sample].tokens)));
-  }
+  for (const int64_t sample : samples) files_->read(sample, rest.take(shape_, std::ssize(all_[sample].tokens)));
   return whole;
 }
 
@@ -80,6 +54,9 @@ void StoredFeatures::upload(const FeatureBytes& bytes, const Tensor& features) {
     if (shape_.has_scales()) device_.upload(bytes.scales, ops::scales_of(stored));
   }
   if (stored.data != states.data) device_.run(ops::Convert{.x = stored, .out = states});
+  if (!needs_final_norm_) return;
+  const Tensor last = features.col_range(features.cols - shape_.hidden, shape_.hidden);
+  target_.final_norm(last, last);
 }
 
 void StoredFeatures::compute_features(const Batch& batch, const Tensor& features) {

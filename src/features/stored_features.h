@@ -4,21 +4,19 @@
 #include <future>
 
 #include "data/batch_plan.h"
-#include "data/feature_shard.h"
+#include "data/feature_files.h"
 #include "dist/communicator.h"
 #include "features/feature_source.h"
+#include "model/target/target.h"
 
 namespace draftsmith {
 
-// Opens every shard of the manifest. Throws UserError if any is missing.
-std::vector<ShardReader> open_shards(const std::filesystem::path& folder, const FeatureManifest& manifest,
-                                     std::span<const SampleView> all);
-
-// Reads features from the shards that `extract` wrote.
+// Reads features from the files that `extract` or vLLM wrote.
 class StoredFeatures final : public FeatureSource {
  public:
   // A dry run needs no call to open().
-  StoredFeatures(Device& device, const FeatureShape& shape) : device_(device), shape_(shape) {}
+  StoredFeatures(Target& target, const FeatureShape& shape)
+      : device_(target.device()), target_(target), shape_(shape) {}
 
   void open(const std::filesystem::path& folder, const FeatureManifest& manifest, std::span<const SampleView> all,
             int64_t max_rows);
@@ -43,11 +41,11 @@ class StoredFeatures final : public FeatureSource {
   void upload(const FeatureBytes& bytes, const Tensor& features);
 
   Device& device_;
-
+  Target& target_;
   FeatureShape shape_;
+  bool needs_final_norm_ = false;
   std::span<const SampleView> all_;
-  std::vector<int64_t> shard_starts_;
-  std::vector<ShardReader> shards_;
+  std::unique_ptr<FeatureFiles> files_;
   int64_t buffer_bytes_ = 0;
   Memory spare_;
   double seconds_waited_ = 0;

@@ -9,6 +9,7 @@
 
 #include "data/mask_token.h"
 #include "data/text_files.h"
+#include "data/vllm_states.h"
 #include "io/files.h"
 #include "job/fingerprints.h"
 #include "model/drafter/files.h"
@@ -53,6 +54,25 @@ void refuse_other_taps(const Job& job, const TrainSettings& settings) {
                   settings.init.empty() ? "leave out --taps" : "extract again, with the same --init");
 }
 
+void refuse_flags_for_vllm_states(const TrainSettings& settings) {
+  if (settings.data.empty()) {
+    throw UserError(settings.features.string(), "holds vLLM's hidden states, which have no loss mask",
+                    "pass as --data the dataset of `speculators prepare-data`, or the conversations that were sent");
+  }
+  if (!settings.adapter.empty()) {
+    throw UserError(
+        "--adapter", "cannot change hidden states that vLLM has written",
+        "leave it out; if it changes the embedding or the LM head, merge it and pass that model as --target");
+  }
+}
+
+void say_which_layers_vllm_wrote(const FeatureManifest& manifest, Log& log) {
+  std::vector<int64_t> ids = manifest.taps;
+  for (int64_t& id : ids) ++id;
+  log.info(std::format("features: the files are taken to hold vLLM's layer ids {}{}", json_text(ids),
+                       manifest.final_states ? ", and then the last layer" : ""));
+}
+
 void choose_method(Job& job, const TrainSettings& settings) {
   const Method method = settings.method.or_else(Method::by_default());
   job.objective = Objective::of(method);
@@ -60,7 +80,15 @@ void choose_method(Job& job, const TrainSettings& settings) {
   job.optimizer.muon = method.optimizer == "muon";
   if (job.objective.needs_teacher() && job.features && !job.features->final_states) {
     throw UserError(settings.features.string(), "lacks the target's final states, which this --loss or --labels needs",
-                    "run `draftsmith extract --final-states` into a new folder, or pass --loss ce --labels data");
+                    std::format("{} into a new folder, or pass --loss ce --labels data",
+                                job.features->is_from_vllm ? "have vLLM write the last layer too"
+                                                           : "run `draftsmith extract --final-states`"));
+  }
+  if (job.objective.needs_teacher() && !job.target.has_known_logits) {
+    throw UserError(settings.target,
+                    "has a final norm, or a scale or cap on its logits, that Draftsmith does not know, and this --loss "
+                    "or --labels needs the logits",
+                    "pass --loss ce --labels data");
   }
 }
 
@@ -94,7 +122,9 @@ JobData stored_data(const Job& job, const TrainSettings& settings, const JobData
 
 Job Job::read_configs(const TrainSettings& settings, const HubSettings& hub, Log& log) {
   Job job{.model_folder = locate_model(settings.target, ModelFiles::kWithoutWeights, hub, log)};
-  job.target = TargetConfig::read(job.model_folder);
+  const bool is_from_vllm = !settings.features.empty() && holds_vllm_states(settings.features);
+  if (is_from_vllm) refuse_flags_for_vllm_states(settings);
+  job.target = (is_from_vllm ? TargetConfig::read_without_layers : TargetConfig::read)(job.model_folder);
   if (!settings.adapter.empty()) {
     if (settings.random_weights)
       throw UserError("--adapter", "changes weights that --random-weights does not load", "give only one of the two");
@@ -102,7 +132,10 @@ Job Job::read_configs(const TrainSettings& settings, const HubSettings& hub, Log
     // The adapter's config is read now, so that a bad adapter is refused before the target is downloaded.
     AdapterConfig::read(job.adapter_folder);
   }
-  if (!settings.features.empty()) job.features = FeatureManifest::read(settings.features);
+  if (!settings.features.empty()) {
+    job.features = is_from_vllm ? describe_vllm_states(settings.features, settings.drafter.taps, job.target.hidden)
+                                : FeatureManifest::read(settings.features);
+  }
   if (settings.init.empty()) {
     DrafterChoices choices = settings.drafter;
     if (job.features && choices.taps.empty()) choices.taps = job.features->taps;
@@ -132,7 +165,8 @@ void Job::open_weights(const TrainSettings& settings, const HubSettings& hub, Lo
   if (!init_weights && !settings.init.empty())
     init_weights = open_drafter_weights(locate_model(settings.init, ModelFiles::kAll, hub, log), *init_config);
   if (weights || settings.random_weights) return;
-  weights = TargetCheckpoint::open(locate_model(settings.target, ModelFiles::kAll, hub, log), target, adapter_folder);
+  weights = TargetCheckpoint::open(locate_model(settings.target, ModelFiles::kAll, hub, log), target, adapter_folder,
+                                   !features || !features->is_from_vllm);
   weights->report(log);
   target = weights->config;
 }
@@ -146,11 +180,18 @@ void Job::read_data(const TrainSettings& settings, const HubSettings& hub, Log& 
     };
   }
   // Stored features hold their own samples, so --data only has to agree with them.
-  if (features) is_earlier_data = [&](const TokenCache& tokens) { return tokens.fingerprint() == features->data; };
+  const bool has_stored_samples = features && !features->is_from_vllm;
+  if (has_stored_samples)
+    is_earlier_data = [&](const TokenCache& tokens) { return tokens.fingerprint() == features->data; };
   const auto [tokenizer, chat_template] = TextFiles::load(model_folder, adapter_folder, settings, log);
   data = JobData::list(settings, hub, log);
   if (!settings.data.empty()) data.prepare(settings, target.vocabulary, tokenizer, chat_template, is_earlier_data, log);
-  if (features) data = stored_data(*this, settings, data, log);
+  if (has_stored_samples) {
+    data = stored_data(*this, settings, data, log);
+  } else if (features) {
+    features->data_names = {data.files.begin(), data.files.end()};
+    say_which_layers_vllm_wrote(*features, log);
+  }
   if (settings.mask_token) {
     drafter.mask_token = *settings.mask_token;
   } else if (settings.init.empty()) {

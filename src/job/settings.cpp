@@ -57,7 +57,7 @@ void add_schedule_settings(SettingTable& table, TrainSettings& settings) {
       .stored_if(!by_steps);
   table.add("replay", &settings.replay, "Uses of each sample for one pass of the target")
       .between(1, 16)
-      .in_recipe("fast", 3.0)
+      .in_recipe("fast", 2.0)
       .resume(kFixed)
       .implied("1");
   table
@@ -105,10 +105,12 @@ void add_schedule_settings(SettingTable& table, TrainSettings& settings) {
       .add("cool-down", &settings.schedule.cool_down,
            "Hold the peak rate, then lower it linearly over this share of the steps; 0 is cosine decay")
       .between(0, 1)
+      .in_recipe("fast", 0.5)
       .resume(kChangeable)
       .implied("0.0");
   table.add("weight-decay", &settings.optimizer.weight_decay, "Applies to matrices only")
       .between(0, 1)
+      .in_recipe("fast", 0.1)
       .resume(kChangeable);
   table.add("clip", &settings.optimizer.max_gradient_norm, "Largest gradient norm; 0 is no limit")
       .between(0, kNoLimit)
@@ -211,7 +213,7 @@ SettingTable table_of(TrainSettings& settings) {
   table.add("out", &settings.out, "The run's folder").required();
   add_training_data_settings(table, settings);
   table.at("data").is_required = false;
-  table.add("features", &settings.features, "What `extract` wrote, to train without running the target")
+  table.add("features", &settings.features, "What `extract` or vLLM wrote, to train without running the target")
       .resume(kChangeable)
       .by_content();
   table.add("held-out", &settings.held_out, "Conversations kept for validation [1 in 32, at most 64]")

@@ -20,7 +20,6 @@ constexpr int64_t kAnswerTokensPerSample = 256;
 // score at least their vocabulary's size.
 constexpr double kSuspectPerplexity = 50;
 constexpr double kImplausiblePerplexity = 500;
-constexpr double kLowFirstChoiceShare = 0.7;
 constexpr std::string_view kRemedy =
     "check that the weights, config.json and tokenizer come from one model, and if this ran in FP8, try --precision "
     "bf16; "

@@ -5,6 +5,9 @@
 
 namespace draftsmith {
 
+// Answers with a smaller share of the target's first choices are probably not its own.
+inline constexpr double kLowFirstChoiceShare = 0.7;
+
 struct ProbeLimits {
   BatchBounds bounds;
   int64_t chunk_tokens = 0;

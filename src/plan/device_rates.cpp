@@ -1,5 +1,7 @@
 #include "plan/device_rates.h"
 
+#include <array>
+
 #include "core/stopwatch.h"
 #include "ops/quantise.h"
 #include "ops/rows.h"
@@ -28,23 +30,27 @@ double runs_per_second(Device& device, const Op& op) {
 DeviceRates DeviceRates::measure(Device& device, DType activations) {
   const int64_t side = device.is_gpu() ? 8192 : 1024;
   const bool has_fp8 = device.is_gpu() && device.computes_fp8();
-  Tensor x;
+  // The operands differ, since FP8's fast accumulation loses so much of a sum of squares that the autotuner's check
+  // would refuse every kernel.
+  std::array<Tensor, 2> operands;
+  std::array<Tensor, 2> in_fp8;
   Tensor out;
-  Tensor in_fp8;
   const Memory memory = device.allocate_for([&](Arena& arena) {
-    x = arena.alloc(activations, side, side);
-    out = arena.alloc_like(x);
-    if (has_fp8) in_fp8 = arena.alloc(DType::kFP8, side, side);
+    out = arena.alloc(activations, side, side);
+    for (Tensor& operand : operands) operand = arena.alloc_like(out);
+    for (Tensor& operand : in_fp8) operand = has_fp8 ? arena.alloc(DType::kFP8, side, side) : Tensor{};
   });
-  // Zeros would draw less power, and so run faster than real values do.
-  device.run(ops::Fill{.out = x, .deviation = 1});
-  const ops::Matmul matmul{.a = x, .b = x, .out = out};
-  DeviceRates rates{.whose = device.description(), .flops = matmul.flops() * runs_per_second(device, matmul)};
-  rates.fp8_flops = rates.flops;
-  if (has_fp8) {
-    device.run(ops::Quantise{.x = x, .out = in_fp8});
-    rates.fp8_flops = matmul.flops() * runs_per_second(device, ops::Matmul{.a = in_fp8, .b = in_fp8, .out = out});
+  for (size_t i = 0; i < operands.size(); ++i) {
+    // Zeros would draw less power, and so run faster than real values do.
+    device.run(ops::Fill{.out = operands.at(i), .deviation = 1, .key = i * out.size()});
+    if (has_fp8) device.run(ops::Quantise{.x = operands.at(i), .out = in_fp8.at(i)});
   }
+  const Tensor& x = operands[0];
+  const ops::Matmul matmul{.a = x, .b = operands[1], .out = out};
+  DeviceRates rates{.whose = device.description(), .flops = matmul.flops() * runs_per_second(device, matmul)};
+  rates.fp8_flops =
+      has_fp8 ? matmul.flops() * runs_per_second(device, ops::Matmul{.a = in_fp8[0], .b = in_fp8[1], .out = out})
+              : rates.flops;
   rates.bytes = 2 * static_cast<double>(x.bytes()) * runs_per_second(device, ops::GatherRows{.table = x, .out = out});
   if (!device.has_own_memory()) return rates;
   const Memory host = device.allocate_pinned(x.bytes());

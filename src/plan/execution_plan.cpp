@@ -299,13 +299,18 @@ int64_t longest_that_fits(Device& device, const TrainSettings& settings, const J
                           int64_t longest) {
   constexpr int64_t kUnit = 256;
   MemoryBudget allowed = budget.without_offloading();
+  int64_t anchors = kMinAnchorsWithPrefixCache;
   const auto fits = [&](int64_t length) {
     PassSizes sizes = smallest_bounds(settings, length, job.batch_tokens);
-    sizes.bounds.anchors = std::min(length, settings.micro_batch_anchors.value_or(kMinAnchorsWithPrefixCache));
+    sizes.bounds.anchors = std::min(length, settings.micro_batch_anchors.value_or(anchors));
     return min_bytes(device, {settings, budget.ranks}, job, sizes, allowed) <= budget.bytes;
   };
   // A run offloads only if it cannot do without.
-  if (!fits(std::min(longest, kUnit))) allowed = budget;
+  if (min_bytes(device, {settings, budget.ranks}, job, smallest_bounds(settings, kUnit, job.batch_tokens), allowed) >
+      budget.bytes) {
+    allowed = budget;
+    if (!fits(std::min(longest, DataSettings().max_length))) anchors = kMinAnchors;
+  }
   if (longest <= kUnit || fits(longest)) return longest;
   const auto lengths = std::views::iota(int64_t{2}, ceil_div(longest, kUnit));
   return kUnit * (1 + (std::ranges::partition_point(lengths, [&](int64_t units) { return fits(units * kUnit); }) -

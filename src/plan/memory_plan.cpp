@@ -29,12 +29,15 @@ MemoryPlan plan_rank(Device& device, const RunShape& shape, bool trains) {
   plan.parts.push_back({std::format("activations for {} tokens{}", shape.bounds.rows,
                                     trains ? std::format(" and {} anchors", shape.bounds.anchors) : ""),
                         needs.arena_bytes});
-  const int64_t of_gpu = kGpuLibraryBytes + (shape.layout.ranks() > 1 ? kNcclBytes : 0);
-  plan.parts.push_back({"libraries (an estimate)", device.is_gpu() ? of_gpu : kCpuLibraryBytes});
+  plan.parts.push_back({"libraries (an estimate)", library_bytes(device, shape.layout.ranks())});
   return plan;
 }
 
 }  // namespace
+
+int64_t library_bytes(const Device& device, int ranks) {
+  return device.is_gpu() ? kGpuLibraryBytes + (ranks > 1 ? kNcclBytes : 0) : kCpuLibraryBytes;
+}
 
 int64_t MemoryPlan::bytes() const {
   int64_t total = 0;

@@ -36,6 +36,9 @@ struct MemoryPlan {
   int64_t host_bytes(int ranks_on_host) const { return shared_host_bytes + ranks_on_host * own_host_bytes; }
 };
 
+// Estimates the device memory that libraries allocate themselves.
+int64_t library_bytes(const Device& device, int ranks = 1);
+
 // Returns one plan for each kind of rank, measured by a dry run of the real code. Allocates no device memory.
 std::vector<MemoryPlan> plan_memory(Device& device, const RunShape& shape);
 int64_t max_bytes(const std::vector<MemoryPlan>& plans);

@@ -106,10 +106,10 @@ OffloadPlan OffloadPlan::make(Device& device, const TrainSettings& settings, con
       const double waiting = seconds_waiting(shape.target_layers(), fitting->offload.layers,
                                              estimate.target_seconds(at_once * pass_tokens),
                                              static_cast<double>(memory.streamed_bytes) / rates.link);
-      // The update reads and writes the optimiser's state at the same time, in the link's two directions.
+      // The optimiser's state crosses the link in each direction, and nothing hides that.
       const double extra =
           waiting * static_cast<double>(ceil_div(passes, at_once)) / static_cast<double>(settings.replay) +
-          static_cast<double>(memory.own_host_bytes) / rates.link;
+          2 * static_cast<double>(memory.own_host_bytes) / rates.link;
       if (!best || extra < best->extra_seconds) {
         best = {fitting->offload,
                 memory.host_bytes(budget.ranks_on_host),
@@ -140,6 +140,7 @@ Offload OffloadPlan::offload_from(const Json& json) {
 }
 
 std::string OffloadPlan::to_text() const {
+  constexpr double kMuch = 0.25;
   if (!offload.any()) return "";
   std::vector<std::string> parts;
   if (offload.layers > 0) {
@@ -150,9 +151,10 @@ std::string OffloadPlan::to_text() const {
   if (offload.optimizer) parts.emplace_back("the drafter's master weights and moments");
   return std::format(
       "offloaded to {}{} of the host's memory: {}\n"
-      "offloading adds about {:.0f}% to a step, with a link of {:.0f} GB/s\n",
+      "offloading adds about {:.0f}% to a step, with a link of {:.0f} GB/s{}\n",
       may_be_packed ? "at most " : "", format_bytes(static_cast<double>(host_bytes)), join(parts, "; "),
-      100 * extra_seconds / step_seconds, link_rate / 1e9);
+      100 * extra_seconds / step_seconds, link_rate / 1e9,
+      extra_seconds > kMuch * step_seconds ? "; a step of more tokens would lower that" : "");
 }
 
 }  // namespace draftsmith

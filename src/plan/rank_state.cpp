@@ -36,9 +36,14 @@ RankState::RankState(Device& device, const RunShape& shape, Communicator& world,
           {shape.offload, shape.weights, [&](int64_t bytes) { return allocate_for_each_host(device, world, bytes); }}) {
   const bool runs = runs_target(shape, drafters);
   const Offload& offload = shape.offload;
-  allocated(!runs ? (offload.embedding ? "the target's LM head" : "the target's embedding and LM head")
-                  : std::format("the target, {} of {} layers{}", target.held_layers() - offload.layers,
-                                shape.target.layers.size(), offload.layers > 0 ? ", and buffers for streaming" : ""));
+  if (!runs) {
+    allocated(offload.embedding ? "the target's LM head" : "the target's embedding and LM head");
+  } else if (offload.layers > 0) {
+    allocated(std::format("the target, {} and buffers for streaming",
+                          counted(target.held_layers() - offload.layers, "resident layer")));
+  } else {
+    allocated(std::format("the target, {} of {} layers", target.held_layers(), shape.target.layers.size()));
+  }
   if (runs) {
     online.emplace(target, shape.features(), shape.chunk_tokens, shape.bounds, offload.batches_ahead);
     if (offload.batches_ahead > 0)
@@ -51,7 +56,7 @@ RankState::RankState(Device& device, const RunShape& shape, Communicator& world,
       if (!shape.replay_pool.on_host) allocated(std::format("replay's pool, for {} tokens", shape.replay_pool.rows));
     }
   } else if (shape.stored) {
-    stored.emplace(device, *shape.stored);
+    stored.emplace(target, *shape.stored);
   } else {
     receiver.emplace(world, shape.layout, shape.features().states() * shape.target.hidden);
   }

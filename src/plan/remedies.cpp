@@ -20,8 +20,12 @@ std::vector<Lever> levers_for(const Attempt& asked, const Device& device, const 
                               std::string_view extraction_note) {
   const TrainSettings& settings = asked.settings;
   Lever automatic, precision, ranks, features, length;
-  if (settings.micro_batch_tokens || settings.micro_batch_anchors || settings.layout != "auto") {
-    automatic.push_back({"no --micro-batch-tokens, --micro-batch-anchors or --layout", [](Attempt& attempt) {
+  std::vector<std::string> given;
+  if (settings.micro_batch_tokens) given.emplace_back("no --micro-batch-tokens");
+  if (settings.micro_batch_anchors) given.emplace_back("no --micro-batch-anchors");
+  if (settings.layout != "auto") given.emplace_back("no --layout");
+  if (!given.empty()) {
+    automatic.push_back({join(given, " and "), [](Attempt& attempt) {
                            attempt.settings.micro_batch_tokens = attempt.settings.micro_batch_anchors = std::nullopt;
                            attempt.settings.layout = "auto";
                          }});
@@ -30,10 +34,12 @@ std::vector<Lever> levers_for(const Attempt& asked, const Device& device, const 
   precision.push_back({"--precision " + smallest + (asked.is_resumed ? " --allow-change precision" : ""),
                        [=](Attempt& attempt) { attempt.settings.machine.precision = smallest; }});
   for (int count = 2 * asked.ranks; device.is_gpu() && count <= 8; count *= 2) {
-    ranks.push_back({std::format("{} such GPUs (--devices)", count), [=](Attempt& attempt) {
-                       attempt.ranks = count;
-                       attempt.settings.layout = "auto";
-                     }});
+    ranks.push_back(
+        {std::format("{} such GPUs (--devices){}", count, settings.layout != "auto" ? " and no --layout" : ""),
+         [=](Attempt& attempt) {
+           attempt.ranks = count;
+           attempt.settings.layout = "auto";
+         }});
   }
   // A run that has begun keeps its samples and their source, and stored features keep their lengths.
   const bool may_change_data = !asked.is_resumed && !job.features;
@@ -46,7 +52,7 @@ std::vector<Lever> levers_for(const Attempt& asked, const Device& device, const 
                         }});
   }
   for (int64_t tokens = (settings.has_auto_length() ? DataSettings().max_length : settings.max_length) / 2;
-       may_change_data && tokens >= 512; tokens /= 2)
+       may_change_data && tokens >= 256; tokens /= 2)
     length.push_back(
         {std::format("--max-length {}", tokens), [=](Attempt& attempt) { attempt.settings.max_length = tokens; }});
   std::vector<Lever> levers{automatic, precision, ranks, features, length};

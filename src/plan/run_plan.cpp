@@ -90,6 +90,8 @@ std::string RunPlan::to_text(const Job& job, const ExecutionPlan& execution, con
     if (release.empty())
       text += std::format("note: {} cannot serve a drafter for a {} target\n", server, job.target.model_type);
   }
+  if (!job.target.has_known_layers && job.target.first_server_releases.empty())
+    text += "note: Draftsmith does not know this architecture, so check that your server runs drafters for it\n";
   text += std::format("drafter: {}, {}, {:.1f} M parameters, taps {}, block {}, mask token {}\n",
                       job.drafter.architecture->kind().title, counted(std::ssize(job.drafter.layers), "layer"),
                       static_cast<double>(DrafterWeights::sizes(job.drafter).total()) / 1e6, join(taps, ","),

@@ -80,8 +80,9 @@ class DeviceWorker {
     if (drafter_) proposer_ = drafter_->load(device_, precision.activations, weights_.get(), log_);
     target_ = load_whole_target(device_, settings_, model_.config(), weights_.get(), precision, log_);
     make_generator();
-    log_.info(std::format("{}: {}, {}, {} conversations at once", device_.description(), precision.name,
-                          settings_.sampling(model_.recommended_sampling()).to_text(), generator_->batch()));
+    log_.info(std::format("{}: {}, {}, {} at once", device_.description(), precision.name,
+                          settings_.sampling(model_.recommended_sampling()).to_text(),
+                          counted(generator_->batch(), "conversation")));
   }
 
   void make_generator() {
@@ -107,7 +108,8 @@ class DeviceWorker {
   void lengthen() {
     while (std::ranges::any_of(held_back_, std::bind_front(&DeviceWorker::needs_more_length, this))) length_ *= 2;
     make_generator();
-    log_.info(std::format("--max-length auto is now {}, with {} conversations at once", length_, generator_->batch()));
+    log_.info(std::format("--max-length auto is now {}, with {} at once", length_,
+                          counted(generator_->batch(), "conversation")));
     for (Request& request : std::exchange(held_back_, {})) generator_->submit(std::move(request));
   }
 

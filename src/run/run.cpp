@@ -94,7 +94,7 @@ class Run {
     if (job_.data.is_read_differently && !job_.features) earlier.accept_reread_data(settings_, job_, log_);
     if (earlier.is_finished(settings_, job_, log_)) return {};
 
-    if (job_.features) open_shards(settings_.features, *job_.features, job_.data.tokens->samples());
+    if (job_.features) FeatureFiles::open(settings_.features, *job_.features, job_.data.tokens->samples());
     checkpoint_ = earlier.checkpoint();
     RunPlan plan = make_plan(budget, host_bytes);
     if (std::ssize(schedule_->plan().samples_of(0)) < execution_.layout.data_shards())
@@ -105,7 +105,7 @@ class Run {
     job_.open_weights(settings_, hub_, log_);
     if (job_.target.tied_head != planned_tied_head || plan.offloading.may_be_packed)
       plan = make_plan(budget, host_bytes);
-    if (job_.features) refuse_features_of_another_target(settings_, job_);
+    if (job_.features && !job_.features->is_from_vllm) refuse_features_of_another_target(settings_, job_);
     const Identity identity = identity_of(settings_, job_, execution_.precision);
     earlier.refuse_conflict(identity, schedule_->plan().steps());
     if (checkpoint_) announce_resume();

@@ -8,6 +8,33 @@
 #include "train/muon.h"
 
 namespace draftsmith {
+namespace {
+
+// Holds copies on the device of state that lives on the host, and sends them back at the end. Kernels that update the
+// host's memory in place reach only a sixth of the link's rate.
+class StagedState {
+ public:
+  explicit StagedState(Device& device) : device_(device), scope_(device.arena()) {}
+
+  Tensor fetch(const Tensor& state, bool is_on_host) {
+    if (!is_on_host) return state;
+    const Tensor copy = copies_.emplace_back(state, device_.arena().alloc_like(state)).second;
+    device_.start_copy(copy.data, state.data, state.bytes());
+    device_.await_copies();
+    return copy;
+  }
+  void send_back() {
+    for (const auto& [state, copy] : copies_) device_.start_copy(state.data, copy.data, state.bytes());
+    if (!copies_.empty()) device_.await_copies();
+  }
+
+ private:
+  Device& device_;
+  Arena::Scope scope_;
+  std::vector<std::pair<Tensor, Tensor>> copies_;
+};
+
+}  // namespace
 
 int64_t OptimizerSettings::variance_size(const Sharding& sharding) const {
   std::map<int, int64_t> by_owner;
@@ -84,18 +111,22 @@ void Optimizer::update_own(float learning_rate, float squared_norm, int64_t upda
     const Tensor working = bucket.in(parameters_.working());
     op.rule.weight_decay = bucket.is_matrix ? settings_.weight_decay : 0;
     op.gradient = bucket.in(gradients_);
-    op.master = parameters_.master(bucket);
-    op.mean = bucket.in(means_);
-    if (!settings_.has_variance(bucket)) {
+    StagedState staged(device);
+    const bool on_host = parameters_.is_state_on_host();
+    const Tensor master = parameters_.master(bucket);
+    op.master = staged.fetch(master, on_host && master.data != working.data);
+    op.mean = staged.fetch(bucket.in(means_), on_host);
+    if (settings_.has_variance(bucket)) {
+      op.variance = staged.fetch(variance_of(bucket), on_host);
+      op.rounded = working.dtype == DType::kF32 ? Tensor{} : working;
+      device.run(op);
+    } else {
       const Tensor matrix = working.reshaped(bucket.projection_rows, bucket.size / bucket.projection_rows);
       MuonStep{learning_rate, op.rule.weight_decay, op.rule.clip_factor(squared_norm), op.gradient, op.mean, op.master,
                matrix}
           .run(device);
-      continue;
     }
-    op.variance = variance_of(bucket);
-    op.rounded = working.dtype == DType::kF32 ? Tensor{} : working;
-    device.run(op);
+    staged.send_back();
   }
 }
 

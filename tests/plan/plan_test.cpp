@@ -137,7 +137,15 @@ TEST_F(Plan, OffloadsOnlyWhereNothingElseFitsAndHidesTheTransfers) {
                                                     "master weights and moments", "offloading adds about"));
 }
 
+TEST_F(Plan, TakesSmallPassesBeforeItClipsSamplesOnTheSmallestCard) {
+  const Outcome outcome = dry_run({"--gpu-memory", "17", "--max-length", "auto"});
+  ASSERT_THAT(outcome, Ends(0, "--max-length auto is "));
+  EXPECT_GE(std::stoi(outcome.log.substr(outcome.log.find("--max-length auto is ") + 21)), 8192);
+}
+
 TEST_F(Plan, RefusesWithSettingsThatReallyFit) {
+  EXPECT_THAT(dry_run({"--gpu-memory", "24", "--devices", "0,1", "--layout", "split:1+1"}),
+              Ends(2, "\n    no --layout\n", "such GPUs (--devices) and no --layout"));
   for (const char* gigabytes : {"14", "15", "16", "18"}) {
     const Outcome refusal = dry_run({"--gpu-memory", gigabytes, "--precision", "fp8"});
     ASSERT_THAT(refusal, Ends(2, "needs at least"));
@@ -159,7 +167,7 @@ TEST_F(Plan, EveryListedRemedyFitsAndNoneShrinksTheDrafter) {
     for (std::string line; std::getline(lines, line);) {
       SCOPED_TRACE(line);
       Words changed = flags;
-      if (holds(line, "no --micro-batch-tokens")) changed.resize(4);
+      if (holds(line, "no --micro-batch-anchors")) changed.resize(4);
       if (const size_t at = line.find(" such GPUs"); at != std::string::npos)
         changed = changed + Words{"--devices", join(Words(line[at - 1] - '0', "0"), ",")};
       std::istringstream words(line);

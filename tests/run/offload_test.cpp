@@ -120,7 +120,7 @@ TEST_F(SmallCard, ExtractsTheSameFeatures) {
     EXPECT_FALSE(shards.empty());
     return shards;
   };
-  EXPECT_TRUE(shard_on(0.275, "streamed", "the target streams") == shard_on(10, "resident", "complete"));
+  EXPECT_TRUE(shard_on(0.125, "streamed", "the target streams") == shard_on(10, "resident", "complete"));
 }
 
 TEST_F(SmallCard, EvalFallsBackToPrefillsAndRegeneratePointsToAServer) {
@@ -134,7 +134,7 @@ TEST_F(SmallCard, EvalFallsBackToPrefillsAndRegeneratePointsToAServer) {
         .wait();
   };
   const Outcome outcome = eval(project_.folder / "chat.jsonl");
-  ASSERT_THAT(outcome, Ends(0, "no room to decode", "layers are streamed"));
+  ASSERT_THAT(outcome, Ends(0, "no room to decode", "layers are streamed", "do not look like the target's own"));
   const Json json = Json::parse(outcome.out);
   EXPECT_EQ(json["method"], "prefill");
   EXPECT_GE(json["acceptance_length"], 1);

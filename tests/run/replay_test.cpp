@@ -43,15 +43,16 @@ TEST(FastRecipe, SetsDefaultsThatFlagsAndALoadedDrafterOverrideAndResumesFromIts
     return without_recipe(Words{"--recipe", "fast"} + more, run);
   };
   ASSERT_THAT(train({}, "run"),
-              Ends(0, "drafter: DFlash 2", "block 8,", "replay: 3 uses", "# llama.cpp cannot serve this drafter"));
-  EXPECT_THAT(read_text_file(project.folder / "run/config.toml"), Says("epochs = 2", "replay = 3", "block-size = 8"));
+              Ends(0, "drafter: DFlash 2", "block 8,", "replay: 2 uses", "# llama.cpp cannot serve this drafter"));
+  EXPECT_THAT(read_text_file(project.folder / "run/config.toml"),
+              Says("epochs = 2", "replay = 2", "block-size = 8", "cool-down = 0.5", "weight-decay = 0.1"));
   EXPECT_THAT(project.call({"train", "--config", project.folder / "run/config.toml", "--out", project.folder / "run"}),
               Ends(0, "already finished"));
-  EXPECT_THAT(without_recipe({}, "run"), Ends(2, "--replay was 3, and is 1", "may have had --recipe fast"));
-  EXPECT_THAT(train({"--dry-run", "--arch", "dflash", "--replay", "2"}, "other").out,
-              Says("drafter: DFlash,", "block 8,", "replay: 2 uses"));
+  EXPECT_THAT(without_recipe({}, "run"), Ends(2, "--replay was 2, and is 1", "may have had --recipe fast"));
+  EXPECT_THAT(train({"--dry-run", "--arch", "dflash", "--replay", "3"}, "other").out,
+              Says("drafter: DFlash,", "block 8,", "replay: 3 uses"));
   EXPECT_THAT(train({"--dry-run", "--init", fixture("models/drafters/causal")}, "other").out,
-              Says("drafter: DFlash,", "block 16,", "replay: 3 uses"));
+              Says("drafter: DFlash,", "block 16,", "replay: 2 uses"));
   EXPECT_THAT(train({"--init", "mtp"}, "other"), Ends(2, "can be evaluated, but not trained"));
 }
 

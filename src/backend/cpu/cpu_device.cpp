@@ -26,12 +26,18 @@ struct CpuEvent final : Event {
   }
 };
 
+int64_t stand_in_bytes() {
+  constexpr const char* kName = "DRAFTSMITH_CPU_DEVICE_BYTES";
+  const std::string text = variable({kName}, "0");
+  if (text.find_first_not_of("0123456789") != std::string::npos)
+    throw UserError(kName, std::format("is '{}'", text), "set it to a whole number of bytes, or unset it");
+  return std::strtoll(text.c_str(), nullptr, 10);
+}
+
 }  // namespace
 
 CpuDevice::CpuDevice(int ranks_on_host)
-    : ranks_on_host_(ranks_on_host),
-      threads_(omp_get_max_threads()),
-      own_memory_bytes_(std::strtoll(variable({"DRAFTSMITH_CPU_DEVICE_BYTES"}).c_str(), nullptr, 10)) {
+    : ranks_on_host_(ranks_on_host), threads_(omp_get_max_threads()), own_memory_bytes_(stand_in_bytes()) {
   if (ranks_on_host > 1) {
     threads_ = std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / ranks_on_host, 1, threads_);
     omp_set_num_threads(threads_);

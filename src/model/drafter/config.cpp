@@ -10,22 +10,9 @@
 namespace draftsmith {
 namespace {
 
-constexpr int64_t kDefaultLayers = 5;
 constexpr int64_t kDefaultBlockSize = 16;
 constexpr int64_t kDefaultWindow = 2048;
 constexpr int64_t kWidestHead = 128;
-
-// Returns taps spaced evenly from layer 1 to the third layer from the end. lrint rounds halves to even, as Python's
-// round() does in the reference implementation.
-std::vector<int64_t> default_taps(int64_t target_layers, int64_t count) {
-  count = std::min(count, target_layers - 3);
-  if (count <= 1) return {std::min(target_layers / 2, target_layers - 2)};
-  std::vector<int64_t> taps(count);
-  for (int64_t i = 0; i < count; ++i) {
-    taps[i] = std::lrint(1 + static_cast<double>(i * (target_layers - 4)) / static_cast<double>(count - 1));
-  }
-  return taps;
-}
 
 AttentionShape default_attention(const TargetConfig& target) {
   const std::optional<AttentionShape>& of_family = target.drafter.attention;
@@ -36,7 +23,8 @@ AttentionShape default_attention(const TargetConfig& target) {
 
 std::vector<DrafterLayerType> layer_types(const DrafterChoices& choices) {
   if (choices.layer_types.empty()) {
-    return std::vector<DrafterLayerType>(choices.layers.value_or(kDefaultLayers), {choices.window > 0, choices.causal});
+    return std::vector<DrafterLayerType>(choices.layers.value_or(kDefaultDrafterLayers),
+                                         {choices.window > 0, choices.causal});
   }
   if (choices.layers && choices.layers != std::ssize(choices.layer_types)) {
     throw UserError("--layer-types",
@@ -59,6 +47,17 @@ std::vector<DrafterLayerType> layer_types(const DrafterChoices& choices) {
 }
 
 }  // namespace
+
+// lrint rounds halves to even, as Python's round() does in the reference implementation.
+std::vector<int64_t> default_taps(int64_t target_layers, int64_t count) {
+  count = std::min(count, target_layers - 3);
+  if (count <= 1) return {std::min(target_layers / 2, target_layers - 2)};
+  std::vector<int64_t> taps(count);
+  for (int64_t i = 0; i < count; ++i) {
+    taps[i] = std::lrint(1 + static_cast<double>(i * (target_layers - 4)) / static_cast<double>(count - 1));
+  }
+  return taps;
+}
 
 std::optional<bool> DrafterConfig::causal() const {
   const int64_t count = std::ranges::count_if(layers, &DrafterLayerType::causal);

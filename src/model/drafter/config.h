@@ -10,6 +10,11 @@
 
 namespace draftsmith {
 
+inline constexpr int64_t kDefaultDrafterLayers = 5;
+
+// Returns taps spaced evenly from layer 1 to the third layer from the end.
+std::vector<int64_t> default_taps(int64_t target_layers, int64_t count = kDefaultDrafterLayers);
+
 // Holds the user's choices for a drafter. A field that is left empty gets a default that suits the target.
 struct DrafterChoices {
   std::optional<int64_t> layers;

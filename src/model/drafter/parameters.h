@@ -8,8 +8,7 @@ namespace draftsmith {
 // Holds a drafter's working weights, which the passes use, and this rank's shard of the FP32 master weights.
 class DrafterParameters {
  public:
-  // With `is_state_on_host`, the master weights and the optimiser's moments are in the host's memory. The update is the
-  // only reader, and its kernels reach them across the link.
+  // With `is_state_on_host`, the master weights and the optimiser's moments are in the host's memory.
   DrafterParameters(Device& device, DrafterConfig config, const Precision& precision, int rank = 0, int ranks = 1,
                     bool is_state_on_host = false);
 

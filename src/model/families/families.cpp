@@ -36,15 +36,20 @@ const Family& family_of(const ConfigReader& file) {
     if (type == family.model_type || type == family.text_model_type) return family;
     known.emplace_back(family.model_type);
   }
-  file.refuse("model_type", "which is not supported", "use a model of one of these types: " + join(known, ", "));
+  file.refuse("model_type", "which is not supported",
+              "use a model of one of these types: " + join(known, ", ") + commands_for_unknown_family(file));
+}
+
+void refuse_drafter(const ConfigReader& file) {
+  if (file.has("dflash_config"))
+    file.refuse("dflash_config", "so this is a drafter", "pass the model that it drafts for as --target");
 }
 
 }  // namespace
 
 TargetConfig read_any_family(const ConfigReader& file) {
   const Family& family = family_of(file);
-  if (file.has("dflash_config"))
-    file.refuse("dflash_config", "so this is a drafter", "pass the model that it drafts for as --target");
+  refuse_drafter(file);
 
   TargetConfig target = family.read(file.has("text_config") ? file.section("text_config") : file);
   target.model_type = family.model_type;
@@ -70,6 +75,16 @@ TargetConfig TargetConfig::read(const std::filesystem::path& folder) {
   target.quantisation = Quantisation::read(ConfigReader::open(folder / "config.json"));
   if (target.quantisation.method.empty()) target.quantisation = Quantisation::read_beside_config(folder);
   return target;
+}
+
+// A family's own reading comes first, since it knows the drafter's sizes and the target's scales.
+TargetConfig TargetConfig::read_without_layers(const std::filesystem::path& folder) try {
+  return read_shapes(folder);
+} catch (const UserError&) {
+  if (!is_present(folder / "config.json")) throw;
+  const ConfigReader file = ConfigReader::open(folder / "config.json");
+  refuse_drafter(file);
+  return read_unknown_family(file);
 }
 
 const ExpertsSpec* TargetConfig::experts() const {

@@ -21,6 +21,9 @@ TargetConfig read_qwen3_5_moe(const ConfigReader& config);
 
 // `file` is the whole of a config.json.
 TargetConfig read_any_family(const ConfigReader& file);
+// These two are for an architecture that has no row, and take the whole file too. The commands continue a remedy.
+TargetConfig read_unknown_family(const ConfigReader& file);
+std::string commands_for_unknown_family(const ConfigReader& file);
 
 // The remaining functions are helpers for the families' own files, and are defined in decoder.cpp.
 

@@ -51,6 +51,8 @@ void resolve_tied_head(TargetCheckpoint& checkpoint, const std::filesystem::path
     checkpoint.files.replace(checkpoint.prefix + kEmbeddingName, *head);
   } else if (!hold_same_values(*head, *embedding)) {
     checkpoint.config.tied_head = false;
+    // An unknown architecture's head was only assumed to be tied.
+    if (!checkpoint.config.has_known_layers) return;
     checkpoint.warnings.push_back(
         std::format("{}: tie_word_embeddings is set, but the weights hold an LM head of their own, which is used, as "
                     "in transformers",
@@ -88,17 +90,19 @@ void warn_of_unused_files(TargetCheckpoint& checkpoint, const std::filesystem::p
 }  // namespace
 
 TargetCheckpoint TargetCheckpoint::open(const std::filesystem::path& folder, const TargetConfig& config,
-                                        const std::filesystem::path& adapter_folder) {
+                                        const std::filesystem::path& adapter_folder, bool has_layers) {
   TargetCheckpoint checkpoint{.files = TensorFiles::open_model(folder), .config = config};
   checkpoint.prefix = find_text_prefix(checkpoint.files, config);
   find_wrapped_head(checkpoint);
-  split_fused_experts(checkpoint.files, checkpoint.prefix, config.layers);
+  if (has_layers) split_fused_experts(checkpoint.files, checkpoint.prefix, config.layers);
   resolve_tied_head(checkpoint, folder);
   warn_of_unused_files(checkpoint, folder, adapter_folder);
   refuse_unmerged_adapter(checkpoint.files, folder);
   Arena counted = Arena::counting();
   const WeightTable table = checkpoint.with_stored_names(
-      TargetWeights::allocate_in(checkpoint.config, std::ssize(config.layers), TargetFormats::of({}), counted).table);
+      TargetWeights::allocate_in(checkpoint.config, has_layers ? std::ssize(config.layers) : 0, TargetFormats::of({}),
+                                 counted)
+          .table);
   check_weights(table, checkpoint.files, folder, config.quantisation);
   if (!adapter_folder.empty()) checkpoint.adapter.emplace(adapter_folder, table, checkpoint.files, checkpoint.prefix);
   return checkpoint;

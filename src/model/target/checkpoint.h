@@ -21,8 +21,9 @@ struct TargetCheckpoint {
   TargetConfig config;
   std::vector<std::string> warnings;
 
+  // Without `has_layers`, only the embedding, the final norm and the LM head have to be there.
   static TargetCheckpoint open(const std::filesystem::path& folder, const TargetConfig& config,
-                               const std::filesystem::path& adapter_folder = {});
+                               const std::filesystem::path& adapter_folder = {}, bool has_layers = true);
   // Logs the warnings, and what the adapter changes.
   void report(Log& log) const;
   WeightTable with_stored_names(WeightTable table) const;

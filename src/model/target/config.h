@@ -50,6 +50,10 @@ struct TargetConfig {
   TargetScales scales;
   std::vector<LayerSpec> layers;
   std::optional<LayerSpec> mtp_layer;  // the layer of the MTP head that this family's checkpoints may hold
+  // These are false for an architecture that no family describes. Its layers are then only counted, and its logits are
+  // known if they are the LM head of an RMSNorm.
+  bool has_known_layers = true;
+  bool has_known_logits = true;
   Quantisation quantisation;
   // Holds, by server, the first release that gives a drafter this family's hidden states, where that is later than
   // every drafter needs. An empty text means that none does.
@@ -64,6 +68,8 @@ struct TargetConfig {
   static TargetConfig read(const std::filesystem::path& folder);
   // Works as read() does, for a command that reads no weights, and so takes any quantisation.
   static TargetConfig read_shapes(const std::filesystem::path& folder);
+  // Works as read_shapes() does, for a command that does not run the layers, and so takes any architecture.
+  static TargetConfig read_without_layers(const std::filesystem::path& folder);
   // Returns the shapes of a published model, by one of preset_names().
   static TargetConfig preset(std::string_view name);
   static std::vector<std::string> preset_names();
