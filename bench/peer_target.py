@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 import torch
-from transformers import AutoModel, LlamaConfig, PreTrainedConfig, Qwen3_5MoeTextConfig, Qwen3_5TextConfig
+from transformers import AutoModel, Gemma4TextConfig, GptOssConfig, LlamaConfig, PreTrainedConfig, Qwen3_5MoeTextConfig, Qwen3_5TextConfig
 from transformers.models.qwen3_5 import modeling_qwen3_5
 from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 from workload import Workload
@@ -32,30 +32,37 @@ def impose_even_routing(model: torch.nn.Module, tokens: int, count: int, top_k: 
     """Each token draws its experts uniformly, since random routers can collapse. Returns each expert's tokens."""
     chosen = torch.rand(tokens, count).topk(top_k).indices
     for name, module in model.named_modules():
-        if name.endswith("mlp.gate"):
+        if name.endswith(("mlp.gate", "mlp.router")):
             module.register_forward_hook(lambda _module, _inputs, outputs: (*outputs[:-1], chosen))
     return chosen.flatten().bincount(minlength=count)
 
 
-def target_config(workload: Workload) -> PreTrainedConfig:
-    sizes: dict[str, Any] = {
-        "vocab_size": workload.vocabulary,
-        "hidden_size": workload.hidden,
-        "intermediate_size": workload.intermediate,
-        "num_hidden_layers": workload.target_layers,
-        "num_attention_heads": workload.target_heads[0],
-        "num_key_value_heads": workload.target_heads[1],
-        "head_dim": workload.target_heads[2],
-    }
-    rope = {"rope_type": "default", "rope_theta": workload.rope_theta}
-    if not workload.hybrid:
-        return LlamaConfig(**sizes, rope_parameters=rope)
+def plain_rope(workload: Workload) -> dict[str, Any]:
+    return {"rope_type": "default", "rope_theta": workload.rope_theta}
+
+
+def llama_config(workload: Workload, sizes: dict[str, Any]) -> PreTrainedConfig:
+    return LlamaConfig(**sizes, rope_parameters=plain_rope(workload))
+
+
+def gemma4_config(_workload: Workload, sizes: dict[str, Any]) -> PreTrainedConfig:
+    sizes |= {"hidden_size_per_layer_input": 0, "attention_k_eq_v": True, "num_global_key_value_heads": 4}
+    return Gemma4TextConfig(**sizes, sliding_window=1024)
+
+
+def gpt_oss_config(workload: Workload, sizes: dict[str, Any]) -> PreTrainedConfig:
+    assert workload.experts is not None
+    count, top_k, sizes["intermediate_size"] = workload.experts
+    return GptOssConfig(**sizes, num_local_experts=count, num_experts_per_tok=top_k)
+
+
+def qwen3_5_config(workload: Workload, sizes: dict[str, Any]) -> PreTrainedConfig:
     sizes |= {
         "linear_num_key_heads": workload.linear_heads[0],
         "linear_num_value_heads": workload.linear_heads[1],
         "linear_key_head_dim": workload.linear_heads[2],
         "linear_value_head_dim": workload.linear_heads[2],
-        "rope_parameters": rope | {"partial_rotary_factor": 0.25},
+        "rope_parameters": plain_rope(workload) | {"partial_rotary_factor": 0.25},
     }
     if workload.experts is None:
         return Qwen3_5TextConfig(**sizes)
@@ -68,6 +75,22 @@ def target_config(workload: Workload) -> PreTrainedConfig:
         moe_intermediate_size=size,
         shared_expert_intermediate_size=size,
     )
+
+
+CONFIGS = {"llama": llama_config, "gemma4": gemma4_config, "gpt_oss": gpt_oss_config, "qwen3_5": qwen3_5_config}
+
+
+def target_config(workload: Workload) -> PreTrainedConfig:
+    sizes: dict[str, Any] = {
+        "vocab_size": workload.vocabulary,
+        "hidden_size": workload.hidden,
+        "intermediate_size": workload.intermediate,
+        "num_hidden_layers": workload.target_layers,
+        "num_attention_heads": workload.target_heads[0],
+        "num_key_value_heads": workload.target_heads[1],
+        "head_dim": workload.target_heads[2],
+    }
+    return CONFIGS[workload.family](workload, sizes)
 
 
 class TargetPass:

@@ -12,7 +12,7 @@ class Workload:
     intermediate: int = 17408  # The drafter's, and a dense target's.
     rope_theta: float = 1e7
 
-    hybrid: bool = True  # A qwen3_5; otherwise a llama.
+    family: str = "qwen3_5"  # A key of peer_target.py's CONFIGS.
     target_layers: int = 64
     target_heads: tuple[int, int, int] = (24, 4, 256)  # Query heads, KV heads, head dimension.
     linear_heads: tuple[int, int, int] = (16, 48, 128)  # Key heads, value heads, head dimension.
@@ -47,12 +47,20 @@ PRESETS = {
         taps=(1, 10, 19, 28, 37),
         drafter_heads=(32, 4, 128),
     ),
+    "gemma-4-31b": Workload(
+        vocabulary=262144, hidden=5376, intermediate=21504, rope_theta=1e6, family="gemma4", target_layers=60,
+        target_heads=(32, 16, 256), taps=(1, 15, 29, 43, 57), mask_token=4,
+    ),
+    "gpt-oss-20b": Workload(
+        vocabulary=201088, hidden=2880, intermediate=8640, rope_theta=1.5e5, family="gpt_oss", target_layers=24,
+        target_heads=(64, 8, 64), experts=(32, 4, 2880), taps=(1, 6, 11, 16, 21), drafter_heads=(20, 5, 128), mask_token=200000,
+    ),
     "smollm2-135m": Workload(
         vocabulary=49152,
         hidden=576,
         intermediate=1536,
         rope_theta=1e5,
-        hybrid=False,
+        family="llama",
         target_layers=30,
         target_heads=(9, 3, 64),
         taps=(1, 8, 14, 20, 27),

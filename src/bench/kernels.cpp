@@ -140,7 +140,8 @@ class KernelBench {
     const ops::RmsNorm norm{
         .x = activations(hidden), .weight = random(DType::kF32, 1, hidden), .epsilon = 1e-6F, .out = operand(hidden)};
     time("norm", 0, bytes_of({norm.x, norm.out}), norm);
-    const ops::SwiGlu swiglu{.gate_up = activations(2 * spec.intermediate), .out = operand(spec.intermediate)};
+    const ops::SwiGlu swiglu{
+        .gate_up = activations(2 * spec.intermediate), .out = operand(spec.intermediate), .glu = spec.glu};
     time("SwiGLU", 0, bytes_of({swiglu.gate_up, swiglu.out}), swiglu);
   }
 
@@ -161,12 +162,17 @@ class KernelBench {
     const ops::Matmul router{.a = activations(hidden),
                              .b = random(precision_.activations, spec.experts, hidden),
                              .out = arena.alloc_padded(DType::kF32, tokens, spec.experts)};
-    const ops::RoutedExperts experts{.x = precision_.fp8_target ? ops::quantised(device_, router.a) : router.a,
-                                     .gate_up = random_weight(spec.experts * 2 * spec.intermediate, hidden),
-                                     .down = random_weight(spec.experts * hidden, spec.intermediate),
-                                     .experts = arena.alloc(DType::kI32, tokens, spec.top_k),
-                                     .weights = arena.alloc(DType::kF32, tokens, spec.top_k),
-                                     .out = activations(hidden)};
+    ops::RoutedExperts experts{.x = precision_.fp8_target ? ops::quantised(device_, router.a) : router.a,
+                               .gate_up = random_weight(spec.experts * 2 * spec.intermediate, hidden),
+                               .down = random_weight(spec.experts * hidden, spec.intermediate),
+                               .experts = arena.alloc(DType::kI32, tokens, spec.top_k),
+                               .weights = arena.alloc(DType::kF32, tokens, spec.top_k),
+                               .out = activations(hidden),
+                               .glu = spec.glu};
+    if (spec.has_biases) {
+      experts.gate_up_bias = random(precision_.activations, 1, experts.gate_up.rows);
+      experts.down_bias = random(precision_.activations, 1, experts.down.rows);
+    }
     for (const bool skewed : {false, true}) {
       const ImposedRouting routing(device_, spec, tokens, skewed, 0);
       time(std::format("routed experts, {} routing", routing.load.routing), router.flops() + experts.flops(),
@@ -174,6 +180,11 @@ class KernelBench {
            ops::RouteTokens{routing.logits, spec.renormalise, experts.experts, experts.weights}, experts);
       times_.back().load = routing.load;
     }
+  }
+
+  void mlp(const Gemma4MlpSpec& spec, int64_t hidden) {
+    mlp(spec.dense, hidden);
+    if (spec.experts) mlp(*spec.experts, hidden);
   }
 
   Device& device_;

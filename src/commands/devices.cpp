@@ -70,7 +70,8 @@ void check_kernels(Device& device, const MachineSettings& machine, bool training
                    Log& log) {
   if (machine.self_check == "off" || (machine.self_check == "auto" && device.is_tested_architecture())) return;
   const bool may_use_fp8 = machine.precision.starts_with("fp8") || (machine.precision == "auto" && device.is_gpu());
-  doctor::self_check(device, {training, may_use_fp8}, machine.self_check == "on" ? "" : context.cache, log);
+  doctor::self_check(device, {training, may_use_fp8, machine.self_check == "on"},
+                     machine.self_check == "on" ? "" : context.cache, log);
 }
 
 std::string device_of_rank(const std::string& device, const std::vector<int>& gpus, int visible,

@@ -70,6 +70,7 @@ bool ends_in_open_think_block(std::string_view prompt) { return end_of_prompt(pr
 
 ChatFormat::ChatFormat(ChatTemplate chat_template)
     : template_(std::move(chat_template)),
+      syntax_(AnswerSyntax::of(template_)),
       knows_think_tags_(template_.mentions(kCloseThink) || template_.mentions(kOpenThink)) {
   learn_markers();
   learn_reasoning();
@@ -111,6 +112,8 @@ void ChatFormat::learn_markers() {
   end_marker_ = ending.substr(0, marker_size(ending));
   after_end_marker_ = ending.substr(end_marker_.size());
 
+  if (exchange.starts_with(prompt + " " + kAnswer)) space_before_content_ = " ";
+
   // Gemma 4 turns thinking off with an empty thought channel, which it prints in a prompt and never in an answer.
   if (const std::string_view before_answer(exchange.data(), exchange.rfind(kAnswer));
       !knows_think_tags_ && without_thinking.starts_with(before_answer))
@@ -135,6 +138,10 @@ void ChatFormat::learn_reasoning() {
     return;
   }
   reasoning_field_.clear();
+  if (syntax_ != nullptr && !syntax_->open_reasoning.empty() && template_.mentions(syntax_->open_reasoning)) {
+    before_inline_reasoning_ = syntax_->open_reasoning;
+    after_reasoning_ = syntax_->close_reasoning;
+  }
   strips_inline_reasoning_ = knows_think_tags_ && !holds(render_exchange(thought), kReasoning);
 }
 
@@ -158,6 +165,8 @@ Value ChatFormat::template_message(const Message& message) const {
     content = Value::string(message.content_with_reasoning);
   } else if (reasoning_field_.empty() && !message.reasoning.empty() && knows_think_tags_) {
     content = Value::string("<think>\n" + message.reasoning + after_reasoning_ + message.content);
+  } else if (!message.reasoning.empty() && !before_inline_reasoning_.empty()) {
+    content = Value::string(before_inline_reasoning_ + message.reasoning + after_reasoning_ + message.content);
   } else if (message.content.empty() && !message.tool_calls.empty() && null_beside_tool_calls_) {
     content = Value::none();
   }

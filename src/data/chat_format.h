@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/conversation.h"
+#include "data/syntaxes/syntaxes.h"
 #include "text/chat_template.h"
 
 namespace draftsmith {
@@ -29,6 +30,10 @@ class ChatFormat {
   // Returns the marker that ends an answer, with any space before it.
   const std::string& end_marker() const { return end_marker_; }
   bool knows_think_tags() const { return knows_think_tags_; }
+  // Returns null for a template with <think> and <tool_call> tags, or with no markers at all.
+  const AnswerSyntax* syntax() const { return syntax_; }
+  // Returns the space that the template prints between a prompt and the answer's content, which the model writes too.
+  const std::string& space_before_content() const { return space_before_content_; }
 
   // The functions below throw SkipRow or jinja::TemplateError.
 
@@ -54,13 +59,16 @@ class ChatFormat {
                            Remarks& remarks) const;
 
   ChatTemplate template_;
+  const AnswerSyntax* syntax_;
   std::string answer_header_;   // the generation prompt, without a think block
   std::string only_in_prompt_;  // what ends the prompt with thinking off, and is missing from a rendered answer
+  std::string space_before_content_;
   std::string end_marker_;
   std::string after_end_marker_;
   bool prompt_opens_think_ = false;
   bool knows_think_tags_ = false;
-  std::string reasoning_field_;  // empty if the template has none
+  std::string reasoning_field_;          // empty if the template has none
+  std::string before_inline_reasoning_;  // empty unless the syntax has markers that the template knows
   bool strips_inline_reasoning_ = false;
   std::string after_reasoning_ = "\n</think>\n\n";
   bool renders_tool_calls_ = false;

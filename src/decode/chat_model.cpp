@@ -33,6 +33,10 @@ void ChatModel::read_generation_settings(Log& log) {
   }
   if (const std::optional<int32_t> id = text_.tokenizer.find(to_text(text_.chat_template.variable("eos_token"))))
     stop_tokens_.insert(*id);
+  if (const AnswerSyntax* syntax = format_.syntax(); syntax != nullptr && !syntax->stop_after_calls.empty()) {
+    if (const std::optional<int32_t> id = text_.tokenizer.find(std::string(syntax->stop_after_calls)))
+      stop_tokens_.insert(*id);
+  }
 
   const auto number = [&](const char* key, double fallback, double min_value, double max_value) {
     const jinja::Value& value = generation[key];

@@ -195,7 +195,7 @@ std::vector<int32_t> DecodingPasses::sample(const Tensor& x, Sequences sequences
   const Arena::Scope scope(device_.arena());
   const Tensor states = device_.arena().alloc_like(x);
   target_.final_norm(x, states);
-  const ops::Sample op{.logits = target_.embedding_and_head().logits(device_, states),
+  const ops::Sample op{.logits = target_.embedding_and_head().target_logits(device_, states),
                        .sampling = sampling_,
                        .keys = sampling_.temperature > 0 ? device_.upload_async(keys, DType::kI32, x.rows) : Tensor{},
                        .tokens = device_.arena().alloc(DType::kI32, 1, x.rows)};

@@ -36,7 +36,8 @@ Scenario paged_attention(const Heads& heads, int32_t sequences, int32_t rows_per
                                   .spans = w.table(spans, rows),
                                   .head_dim = heads.dim,
                                   .gate = heads.dim == 256 ? w.random(rows, heads.count * heads.dim) : Tensor{},
-                                  .out = w.output(rows, heads.count * heads.dim)},
+                                  .out = w.output(rows, heads.count * heads.dim),
+                                  .sinks = heads.has_sinks ? w.table(w.draw(heads.count, 3, 10)) : Tensor{}},
                                  w.table(pages, sequences)};
     w.run(op);
     // The attention weights, the partial outputs and the final output are each rounded.

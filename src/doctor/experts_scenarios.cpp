@@ -33,13 +33,17 @@ Tensor uneven_rows(Workbench& w, int64_t rows, int64_t cols, float deviation, bo
 
 }  // namespace
 
-Scenario routing(int64_t experts, int64_t top_k, bool renormalise) {
+Scenario routing(int64_t experts, int64_t top_k, bool renormalise, bool adjusted) {
   return [=](Workbench& w) {
     constexpr int64_t kTokens = 43;
     std::vector<float> logits = w.draw(kTokens * experts, 3, -2);
     std::fill_n(logits.begin(), experts, 150.0F);  // a plain exponential would overflow on these
-    const ops::RouteTokens op{w.matrix(logits, kTokens, DType::kF32), renormalise, w.dense(DType::kI32, kTokens, top_k),
-                              w.dense(DType::kF32, kTokens, top_k)};
+    ops::RouteTokens op{w.matrix(logits, kTokens, DType::kF32), renormalise, w.dense(DType::kI32, kTokens, top_k),
+                        w.dense(DType::kF32, kTokens, top_k)};
+    if (adjusted) {
+      op.bias = w.table(w.draw(experts));
+      op.expert_scales = w.norm_weight(experts);
+    }
     w.run(op);
     w.expect("experts", op.experts, kExact);
     w.expect("weights", op.weights, kFloatSums);
@@ -58,7 +62,13 @@ Scenario routed_experts(const ExpertsCase& shape) {
         .experts = w.table(uneven_choices(shape), shape.tokens),
         .weights = w.table(w.draw(shape.tokens * shape.top_k, 0.2F, 0.5F), shape.tokens),
         .scale = 0.75F,
-        .out = w.random(shape.tokens, shape.hidden, 0.3F)};
+        .out = w.random(shape.tokens, shape.hidden, 0.3F),
+        .glu = shape.glu};
+    if (shape.glu == ops::Glu::kClampedSwiGlu) {
+      // These biases take many activations past the clamps.
+      op.gate_up_bias = w.random(1, op.gate_up.rows, 5);
+      op.down_bias = w.random(1, op.down.rows, 10);
+    }
     if (shape.shared) {
       op.shared = w.random(shape.tokens, shape.hidden);
       op.shared_gate = w.matrix(w.draw(shape.tokens, 2), shape.tokens, DType::kF32);

@@ -33,6 +33,7 @@ Findings examine_host(const HubSettings& hub, const std::filesystem::path& cache
 struct KernelUse {
   bool training = true;
   bool fp8 = true;
+  bool rare_kernels = true;  // those that only Gemma 4, gpt-oss and Ministral 3 use
 };
 
 // Compares each family of kernels in BF16 with the CPU's FP32 reference.

@@ -12,6 +12,30 @@ struct Family {
   DType reference = DType::kF32;
 };
 
+std::vector<Family> rare_families(const KernelUse& use) {
+  using enum ops::Glu;
+  const auto experts = [](ops::Glu glu, bool fp8) {
+    return std::vector{routed_experts({331, 336, 144, 9, 3, false, fp8, glu}),
+                       routed_experts({3, 336, 144, 9, 3, false, fp8, glu})};
+  };
+  const MatmulCase with_bias_and_addend{ops::Matmul::Form::kForward, 301, 80, 1040, true, true};
+  std::vector<Family> all{
+      {"Gemma 4's attention",
+       {causal_attention({4, 1, 512}, false), paged_attention({4, 1, 512}, 3, 8, 999), rope_of_whole_heads(512)}},
+      {"Gemma 4's MLP and logits", {gemma4_rows(5376), routing(128, 8, true, true)}},
+      {"Gemma 4's experts", experts(kGeGlu, false)},
+      {"gpt-oss's attention",
+       {causal_attention({8, 1, 64, true}, false), paged_attention({8, 1, 64, true}, 3, 8, 128),
+        matmul(with_bias_and_addend)}},
+      {"gpt-oss's experts", experts(kClampedSwiGlu, false)}};
+  if (use.fp8) {
+    all.push_back({.name = "Gemma 4 in FP8", .scenarios = experts(kGeGlu, true), .reference = DType::kBF16});
+    all.push_back({.name = "gpt-oss in FP8", .scenarios = experts(kClampedSwiGlu, true), .reference = DType::kBF16});
+    all.back().scenarios.push_back(matmul_in_fp8(with_bias_and_addend));
+  }
+  return all;
+}
+
 // The widths are those of the reference workload's models, so that a GPU runs the kernels that it would train with.
 std::vector<Family> families(const KernelUse& use) {
   using enum ops::Matmul::Form;
@@ -49,6 +73,7 @@ std::vector<Family> families(const KernelUse& use) {
                    .scenarios = {fp8_round_trip(), matmul_in_fp8(forward), matmul_in_fp8(to_weights)},
                    .reference = DType::kBF16});
   }
+  if (use.rare_kernels) std::ranges::move(rare_families(use), std::back_inserter(all));
   if (!use.training) std::erase_if(all, [](const Family& family) { return family.only_in_training; });
   return all;
 }

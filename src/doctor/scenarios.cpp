@@ -102,6 +102,7 @@ Scenario causal_attention(const Heads& heads, bool gated) {
     ops::Attention op =
         make_attention(w, heads, ops::causal_spans(documents.positions), documents.rows(), gated ? 1 : 12);
     if (gated) op.gate = w.random(op.q.rows, op.q.cols);
+    if (heads.has_sinks) op.sinks = w.table(w.draw(heads.count, 10, 25));
     w.run(op);
     w.expect("out", op.out, (gated ? 3 : 2) * kOneRounding);
     w.expect("log_sum_exp", op.log_sum_exp, kFloatSums);

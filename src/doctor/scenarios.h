@@ -5,6 +5,7 @@
 #include "ops/distillation.h"
 #include "ops/matmul.h"
 #include "ops/sample.h"
+#include "ops/swiglu.h"
 
 // A scenario runs one family of operations on ragged sizes, and allows the error that its roundings can cause. `doctor`
 // runs one shape of each, and the tests run many.
@@ -29,6 +30,7 @@ struct Heads {
   int64_t count;
   int64_t kv_count;
   int64_t dim;
+  bool has_sinks = false;
 };
 struct BlockPattern {
   int32_t size;
@@ -75,6 +77,10 @@ Scenario confidence_loss(int64_t hidden, int64_t rank, bool has_overlaps);
 Scenario muon_parts(DType narrow = DType::kBF16);
 Scenario symmetric_matmuls(int64_t side, int64_t depth);
 
+// These scenarios cover what Gemma 4 and Ministral 3 add.
+Scenario gemma4_rows(int64_t cols);
+Scenario rope_of_whole_heads(int64_t dim);
+
 // These scenarios cover mixtures of experts.
 struct ExpertsCase {
   int64_t tokens;
@@ -84,9 +90,10 @@ struct ExpertsCase {
   int64_t top_k;
   bool shared = false;
   bool fp8 = false;  // the reference must then be BF16
+  ops::Glu glu = ops::Glu::kSwiGlu;
 };
-// In the first row every logit ties.
-Scenario routing(int64_t experts, int64_t top_k, bool renormalise);
+// In the first row every logit ties, unless `adjusted` adds a bias and a scale for each expert.
+Scenario routing(int64_t experts, int64_t top_k, bool renormalise, bool adjusted = false);
 // Every token chooses expert 1, none chooses expert 0, and the others' loads fall from many tokens to few.
 Scenario routed_experts(const ExpertsCase& shape);
 

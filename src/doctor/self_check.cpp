@@ -14,8 +14,9 @@ namespace {
 // The device's description has its index and its set of kernels, and its tuning key has the version of cuBLASLt.
 std::string self_check_key(Device& device, KernelUse use) {
   const std::filesystem::path module = library_folder() / "libdraftsmith_cuda.so";
-  return digest(std::format("{}\n{}\n{}\n{} {}", device.description(), device.tuning_choices().machine,
-                            is_present(module) ? digest(read_text_file(module)) : "", use.training, use.fp8));
+  return digest(std::format("{}\n{}\n{}\n{} {} {}", device.description(), device.tuning_choices().machine,
+                            is_present(module) ? digest(read_text_file(module)) : "", use.training, use.fp8,
+                            use.rare_kernels));
 }
 
 }  // namespace

@@ -19,11 +19,8 @@ bool starts_after_spaces_with(std::string_view text, std::string_view tag) {
   return text.substr(std::min(text.size(), text.find_first_not_of(" \n"))).starts_with(tag);
 }
 
-}  // namespace
-
-std::vector<std::string_view> parts_of_answer(std::string_view prompt, std::span<const std::string> pieces) {
-  std::string text;
-  for (const std::string& piece : pieces) text += piece;
+// Returns the part of each byte of a text with <think> and <tool_call> tags.
+std::vector<std::string_view> parts_by_tags(std::string_view prompt, const std::string& text) {
   std::vector<std::string_view> by_byte(text.size() + 1, "answer");
   const auto mark = [&](size_t from, size_t end, std::string_view part) {
     std::ranges::fill(std::span(by_byte).subspan(from, end - from), part);
@@ -38,7 +35,30 @@ std::vector<std::string_view> parts_of_answer(std::string_view prompt, std::span
     at = mark(at, text.size(), "tool call");
   while ((at = text.find("<tool_call>", at)) != std::string::npos)
     at = mark(at, end_of_tag(text, "</tool_call>", at), "tool call");
+  return by_byte;
+}
 
+std::vector<std::string_view> parts_by_syntax(const AnswerSyntax& syntax, std::string_view prompt,
+                                              std::string_view text) {
+  std::vector<std::string_view> by_byte;
+  for (const AnswerPart& part : syntax.split(prompt, text)) {
+    using enum AnswerPart::Kind;
+    by_byte.resize(by_byte.size() + part.whole.size(), part.kind == kReasoning   ? "reasoning"
+                                                       : part.kind == kToolCalls ? "tool call"
+                                                                                 : "answer");
+  }
+  by_byte.emplace_back("answer");
+  return by_byte;
+}
+
+}  // namespace
+
+std::vector<std::string_view> parts_of_answer(std::string_view prompt, std::span<const std::string> pieces,
+                                              const AnswerSyntax* syntax) {
+  std::string text;
+  for (const std::string& piece : pieces) text += piece;
+  const std::vector<std::string_view> by_byte =
+      syntax != nullptr ? parts_by_syntax(*syntax, prompt, text) : parts_by_tags(prompt, text);
   std::vector<std::string_view> parts;
   for (size_t offset = 0; const std::string& piece : pieces) {
     parts.push_back(by_byte[offset]);

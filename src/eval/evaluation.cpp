@@ -37,7 +37,8 @@ void add_slices(DrafterResult& result, const Evaluation::Inputs& inputs) {
     std::vector<std::string> pieces;
     pieces.reserve(answer.tokens.size());
     for (const int32_t& token : answer.tokens) pieces.push_back(tokenizer.decode({&token, 1}));
-    parts.push_back(parts_of_answer(tokenizer.decode(inputs.prompts[answer.id].tokens), pieces));
+    parts.push_back(
+        parts_of_answer(tokenizer.decode(inputs.prompts[answer.id].tokens), pieces, inputs.model.format().syntax()));
   }
   result.by_part =
       slices_of(answers, [&](const Answer& answer, int64_t token) { return std::string(parts[answer.id][token]); });

@@ -73,7 +73,7 @@ class AnswerWalk {
           x.row_range(std::ssize(prompt.tokens) - 1 + first, std::min(kRowsAtOnce, std::ssize(prompt.answer) - first));
       const Tensor states = device_.arena().alloc_like(rows);
       target_.final_norm(rows, states);
-      const ops::Sample greedy{.logits = target_.embedding_and_head().logits(device_, states),
+      const ops::Sample greedy{.logits = target_.embedding_and_head().target_logits(device_, states),
                                .tokens = device_.arena().alloc(DType::kI32, 1, rows.rows)};
       device_.run(greedy);
       for (int64_t at = first; const int32_t token : device_.download<int32_t>(greedy.tokens))

@@ -169,10 +169,30 @@ void place_in_file(std::vector<StoredTensor>& tensors, const fs::path& file, int
       "name the folder that holds the model's config.json and weights");
 }
 
+// Reads the part of the file that spans the wanted rows of a view, and gathers their elements from it.
+void read_strided(const StoredTensor& view, int64_t first_byte, std::span<std::byte> out) {
+  const int64_t cols = view.shape.size() > 1 ? view.shape[1] : 1;
+  const int64_t element = view.bytes / view.shape[0] / cols;
+  const int64_t row_bytes = cols * element;
+  const int64_t first_row = first_byte / row_bytes;
+  const int64_t rows = (first_byte + std::ssize(out) + row_bytes - 1) / row_bytes - first_row;
+  std::vector<std::byte> spanned((rows - 1) * view.row_stride + (cols - 1) * view.col_stride + element);
+  Descriptor(view.file, O_RDONLY).read_at(view.offset + first_row * view.row_stride, spanned);
+  const int64_t run = view.col_stride == element ? cols : 1;
+  std::vector<std::byte> gathered(rows * row_bytes);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t col = 0; col < cols; col += run)
+      std::copy_n(&spanned[row * view.row_stride + col * view.col_stride], run * element,
+                  &gathered[row * row_bytes + col * element]);
+  }
+  std::copy_n(&gathered[first_byte % row_bytes], out.size(), out.data());
+}
+
 }  // namespace
 
 void StoredTensor::read(int64_t first_byte, std::span<std::byte> out) const {
   DS_CHECK(first_byte >= 0 && std::ssize(out) <= bytes - first_byte);
+  if (row_stride != 0 && !out.empty()) return read_strided(*this, first_byte, out);
   Descriptor(file, O_RDONLY).read_at(offset + first_byte, out);
 }
 
@@ -180,7 +200,7 @@ void StoredTensor::read_columns(int64_t first_byte, std::span<std::byte> out) co
   const int64_t rows = shape.at(0);
   const int64_t width = std::ssize(out) / rows;
   if (width == bytes / rows) return read(first_byte, out);
-  DS_CHECK(first_byte >= 0 && first_byte + width <= bytes / rows);
+  DS_CHECK(row_stride == 0 && first_byte >= 0 && first_byte + width <= bytes / rows);
   const Descriptor in(file, O_RDONLY);
   for (int64_t row = 0; row < rows; ++row)
     in.read_at(offset + row * (bytes / rows) + first_byte, out.subspan(row * width, width));
@@ -254,7 +274,8 @@ std::string TensorFiles::fingerprint() const {
   Digest all;
   for (const auto& [name, tensor] : tensors_) {
     std::vector<std::byte> sample(std::min(kSampleBytes, tensor.bytes));
-    tensor.read((tensor.bytes - std::ssize(sample)) / 2, sample);
+    // A view's strides are ignored, since any bytes within its span will do.
+    Descriptor(tensor.file, O_RDONLY).read_at(tensor.offset + (tensor.bytes - std::ssize(sample)) / 2, sample);
     all.add(name).add(sample);
   }
   return all.text();

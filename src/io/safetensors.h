@@ -25,6 +25,9 @@ struct StoredTensor {
   std::filesystem::path file;
   int64_t offset = 0;  // from the start of the file
   int64_t bytes = 0;
+  // A view of a matrix within a larger tensor has these distances in bytes. Both are 0 for a contiguous tensor.
+  int64_t row_stride = 0;
+  int64_t col_stride = 0;
 
   // Copies out.size() bytes, starting `first_byte` into the tensor. Many threads may call it at once.
   void read(int64_t first_byte, std::span<std::byte> out) const;

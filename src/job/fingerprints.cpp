@@ -19,14 +19,21 @@ void add_later_values(Digest& all, const TargetConfig& config) {
   add("embedding_scale", config.scales.embedding, 1.0F);
   add("residual_scale", config.scales.residual, 1.0F);
   add("logit_scale", config.scales.logits, 1.0F);
+  add("logit_cap", config.scales.logit_cap, 0.0F);
   add("zero_point_offset", config.quantisation.zero_point_offset, 1);
   for (size_t index = 0; index < config.layers.size(); ++index) {
     const LayerSpec& layer = config.layers[index];
     if (const auto* attention = std::get_if<AttentionSpec>(&layer.mixer)) {
       add("softmax_scale", attention->softmax_scale, 0.0F);
       add(std::format("layer={} window", index), attention->window, 0);
+      add("query_growth", attention->rope_of_queries().growth, 0.0F);
+      add("query_period", attention->rope_of_queries().period, 1);
+      add("v_from_k_proj", attention->v_from_k_proj, false);
+      if (attention->rope != config.nominal.rope) {
+        for (const float frequency : attention->rope.frequencies) all.add_as<float>(frequency);
+      }
     }
-    if (const auto* spec = std::get_if<ExpertsSpec>(&layer.mlp)) {
+    if (const ExpertsSpec* spec = layer.experts()) {
       all.add(std::format("layer={} experts={} top_k={} intermediate={} renormalise={} shared={}", index, spec->experts,
                           spec->top_k, spec->intermediate, spec->renormalise, spec->shared_intermediate));
     }

@@ -50,7 +50,7 @@ struct AnswerScores {
 };
 
 // Returns the target's loss and top-1 accuracy on the tokens in the loss mask, or nothing if there are none.
-std::optional<AnswerScores> score_answers(Device& device, const Tensor& head, const Batch& batch,
+std::optional<AnswerScores> score_answers(Device& device, const EmbeddingAndHead& target, const Batch& batch,
                                           const Tensor& states) {
   std::vector<int32_t> rows;
   std::vector<int32_t> labels;
@@ -63,11 +63,13 @@ std::optional<AnswerScores> score_answers(Device& device, const Tensor& head, co
   Arena& arena = device.arena();
   const HeadLoss loss{
       .states = arena.alloc(states.dtype, std::ssize(rows), states.cols),
-      .head = head,
+      .head = target.head,
       .labels = device.upload_async(labels, DType::kI32),
       .weights = device.upload_async(std::vector(rows.size(), 1 / static_cast<float>(rows.size())), DType::kF32),
       .total = device.upload_async(std::vector{0.0F}, DType::kF32),
-      .predictions = arena.alloc(DType::kI32, 1, std::ssize(rows))};
+      .predictions = arena.alloc(DType::kI32, 1, std::ssize(rows)),
+      .logit_cap = target.logit_cap,
+      .are_targets_states = true};
   device.run(ops::GatherRows{.table = states, .indices = device.upload_async(rows, DType::kI32), .out = loss.states});
   loss.run(device);
   const std::vector<int32_t> predictions = device.download<int32_t>(loss.predictions);
@@ -117,8 +119,8 @@ std::string check_target(Device& device, Target& target, const TrainSettings& se
   const Probe probe = choose_samples(job.samples.train, limits.bounds);
   if (probe.samples.empty()) return "target check: skipped, since no sample that it tried is short enough";
   const Arena::Scope scope(device.arena());
-  const Tensor& head = target.embedding_and_head().head;
-  const Tensor features = device.arena().alloc(head.dtype, probe.batch.rows(), job.drafter.feature_width());
+  const EmbeddingAndHead& head = target.embedding_and_head();
+  const Tensor features = device.arena().alloc(head.dtype(), probe.batch.rows(), job.drafter.feature_width());
   const Tensor states = device.arena().alloc(features.dtype, features.rows, job.drafter.hidden);
   if (job.weights) {
     run_whole_target(target, probe.batch, limits.chunk_tokens, {{job.drafter.taps}, features}, states, *job.weights,
@@ -155,8 +157,8 @@ void dry_run_target_check(Device& device, Target& target, const DrafterConfig& d
   Log unused(std::cerr);
   const Batch batch = largest_batch(limits.bounds, drafter.tokens_per_pass());
   const Arena::Scope scope(device.arena());
-  const Tensor& head = target.embedding_and_head().head;
-  const Tensor features = device.arena().alloc(head.dtype, batch.rows(), drafter.feature_width());
+  const EmbeddingAndHead& head = target.embedding_and_head();
+  const Tensor features = device.arena().alloc(head.dtype(), batch.rows(), drafter.feature_width());
   const Tensor states = device.arena().alloc(features.dtype, features.rows, drafter.hidden);
   run_whole_target(target, batch, limits.chunk_tokens, {{drafter.taps}, features}, states, {}, unused);
   score_answers(device, head, batch, states);

@@ -17,4 +17,10 @@ Tensor EmbeddingAndHead::logits(Device& device, const Tensor& states) const {
   return out;
 }
 
+Tensor EmbeddingAndHead::target_logits(Device& device, const Tensor& states) const {
+  const Tensor out = logits(device, states);
+  if (logit_cap > 0) device.run(ops::SoftCap{out, logit_cap});
+  return out;
+}
+
 }  // namespace draftsmith

@@ -66,8 +66,16 @@ Rope Rope::plain(double theta, int64_t rotated_width) {
   return rope;
 }
 
+ConfigReader Rope::parameters_in(const ConfigReader& config) {
+  return config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+}
+
 Rope Rope::read(const ConfigReader& config, int64_t head_dim, double default_rotated_share) {
-  const ConfigReader scaling = config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  return read(config, parameters_in(config), head_dim, default_rotated_share);
+}
+
+Rope Rope::read(const ConfigReader& config, const ConfigReader& scaling, int64_t head_dim,
+                double default_rotated_share) {
   const auto setting = [&](std::string_view key, double fallback) {
     return scaling.positive(key, config.positive(key, fallback));
   };
@@ -90,8 +98,14 @@ Rope Rope::read(const ConfigReader& config, int64_t head_dim, double default_rot
   } else if (type == "linear") {
     // This is position interpolation (Chen et al., 2023, arXiv:2306.15595).
     for (float& frequency : rope.frequencies) frequency = stretch(frequency, scaling.positive("factor"), 0);
+  } else if (type == "proportional") {
+    // This is p-RoPE (Barbero et al., 2024, arXiv:2410.06205). It pairs the whole head, and stops the slowest pairs.
+    rope = plain(rope.theta, head_dim);
+    std::fill(rope.frequencies.begin() + rotated_width / 2, rope.frequencies.end(), 0.0F);
+    for (float& frequency : rope.frequencies) frequency = stretch(frequency, scaling.positive("factor", 1), 0);
   } else if (type != "default") {
-    scaling.refuse(type_key, "which is not supported", "use a model with default, linear, llama3 or yarn RoPE");
+    scaling.refuse(type_key, "which is not supported",
+                   "use a model with default, linear, llama3, proportional or yarn RoPE");
   }
   return rope;
 }
@@ -101,7 +115,9 @@ Tensor Rope::table(Device& device, const Tensor& positions) const {
   device.run(ops::RopeTable{.positions = positions,
                             .frequencies = device.upload_async(frequencies, DType::kF32),
                             .scale = scale,
-                            .out = out});
+                            .out = out,
+                            .growth = growth,
+                            .period = period});
   return out;
 }
 

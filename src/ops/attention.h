@@ -44,6 +44,8 @@ struct Attention {
   Tensor out;          // as q
   Tensor log_sum_exp;  // optional, F32 [queries, heads]
   float scale = 0;     // multiplies the scores; 0 stands for 1 / sqrt(head_dim)
+  // This is optional, and F32 [1, heads]. A sink is one more term of the softmax, which is not scaled and has no value.
+  Tensor sinks;
 
   float softmax_scale() const { return scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(head_dim)); }
   int64_t heads() const { return q.cols / head_dim; }
@@ -54,12 +56,13 @@ struct Attention {
     DS_CHECK(k.dtype == q.dtype && k.cols % head_dim == 0 && q.cols % k.cols == 0 && v.is_like(k));
     DS_CHECK(spans.is(DType::kI32, q.rows, 4) && out.is_like(q) && (!gate || gate.is_like(q)));
     DS_CHECK(!log_sum_exp || log_sum_exp.is(DType::kF32, q.rows, heads()));
+    DS_CHECK(!sinks || sinks.is(DType::kF32, 1, heads()));
   }
 };
 
 struct AttentionBackward {
   static constexpr std::string_view kName = "attention_backward";
-  Attention forward;  // the forward pass as it ran: with log_sum_exp, without a gate
+  Attention forward;  // the forward pass as it ran: with log_sum_exp, without a gate or sinks
   Tensor d_out;
   Tensor d_q;
   Tensor d_k;
@@ -67,7 +70,7 @@ struct AttentionBackward {
 
   void check() const {
     forward.check();
-    DS_CHECK(forward.log_sum_exp && !forward.gate && d_out.is_like(forward.q));
+    DS_CHECK(forward.log_sum_exp && !forward.gate && !forward.sinks && d_out.is_like(forward.q));
     DS_CHECK(d_q.is_like(forward.q) && d_k.is_like(forward.k) && d_v.is_like(forward.v));
   }
 };

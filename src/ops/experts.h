@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "core/tensor.h"
+#include "ops/swiglu.h"
 
 namespace draftsmith::ops {
 
@@ -16,16 +16,21 @@ struct RouteTokens {
   bool renormalise = true;
   Tensor experts;  // I32 [tokens, k]
   Tensor weights;  // F32 [tokens, k]
+  // Both are optional, and F32 [1, experts]. The first is added to the logits, and the second multiplies the weights.
+  Tensor bias;
+  Tensor expert_scales;
 
   void check() const {
     DS_CHECK(logits.dtype == DType::kF32 && experts.cols <= logits.cols);
+    for (const Tensor& by_expert : {bias, expert_scales})
+      DS_CHECK(!by_expert || by_expert.is(DType::kF32, 1, logits.cols));
     DS_CHECK(experts.is(DType::kI32, logits.rows, experts.cols) && experts.contiguous());
     DS_CHECK(weights.is(DType::kF32, logits.rows, experts.cols) && weights.contiguous());
   }
 };
 
 // out[t] += scale · (Σ_j weights[t][j] · MLP(experts[t][j], x[t]) + sigmoid(shared_gate[t]) · shared[t]), where each
-// expert is a SwiGLU MLP. No token is dropped (Gale et al., 2022, arXiv:2211.15841), and the sum runs in the order of
+// expert is a gated MLP. No token is dropped (Gale et al., 2022, arXiv:2211.15841), and the sum runs in the order of
 // j. The activations between the two matmuls are rounded to the type of x, and each expert's output to that of `out`.
 struct RoutedExperts {
   static constexpr std::string_view kName = "routed_experts";
@@ -38,6 +43,10 @@ struct RoutedExperts {
   Tensor shared_gate;  // F32 [tokens, 1], with `shared`
   float scale = 1;
   Tensor out;  // [tokens, hidden]
+  Glu glu = Glu::kSwiGlu;
+  // Only the clamped SwiGLU has biases, with one value for each row of the weights, in the type of `out`.
+  Tensor gate_up_bias;
+  Tensor down_bias;
 
   int64_t expert_count() const { return down.rows / x.cols; }
   int64_t intermediate() const { return down.cols; }
@@ -53,6 +62,9 @@ struct RoutedExperts {
     DS_CHECK(experts.is(DType::kI32, x.rows, experts.cols) && experts.contiguous());
     DS_CHECK(weights.is(DType::kF32, x.rows, experts.cols) && weights.contiguous());
     DS_CHECK(!shared || (shared.is_like(out) && shared_gate.is(DType::kF32, x.rows, 1)));
+    DS_CHECK(glu == Glu::kClampedSwiGlu
+                 ? gate_up_bias.is(out.dtype, 1, gate_up.rows) && down_bias.is(out.dtype, 1, down.rows)
+                 : !gate_up_bias && !down_bias);
   }
 };
 

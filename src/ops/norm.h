@@ -18,6 +18,20 @@ struct RmsNorm {
   void check() const { DS_CHECK(weight.is(DType::kF32, 1, x.cols) && out.is_like_or_fp8(x)); }
 };
 
+// out = (out + rms(x) ⊙ weight) · factor, for a sublayer whose output is normalised before it is added.
+struct AddRmsNorm {
+  static constexpr std::string_view kName = "add_rms_norm";
+  Tensor x;
+  Tensor weight;
+  float epsilon = 0;
+  Tensor factor;  // optional, F32 [1, 1]
+  Tensor out;
+
+  void check() const {
+    DS_CHECK(weight.is(DType::kF32, 1, x.cols) && out.is_like(x) && (!factor || factor.is(DType::kF32, 1, 1)));
+  }
+};
+
 struct RmsNormBackward {
   static constexpr std::string_view kName = "rms_norm_backward";
   Tensor x;

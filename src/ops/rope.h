@@ -13,6 +13,9 @@ struct RopeTable {
   Tensor frequencies;  // F32 [1, rotated width / 2]
   float scale = 1;
   Tensor out;  // F32 [rows, rotated width]
+  // Ministral 3's queries are also multiplied by 1 + growth · ln(1 + ⌊position / period⌋).
+  float growth = 0;
+  int32_t period = 1;
 
   void check() const {
     DS_CHECK(positions.dtype == DType::kI32 && frequencies.dtype == DType::kF32);
@@ -35,6 +38,16 @@ struct HeadNormRope {
     DS_CHECK(x.cols % head_dim == 0 && out.is_like(x) && (!weight || weight.is(DType::kF32, 1, head_dim)));
     DS_CHECK(table.rows == x.rows && table.cols <= head_dim && table.cols % 8 == 0);
   }
+};
+
+// x ← rms(x), for each head. This also applies any deferred scales.
+struct HeadNorm {
+  static constexpr std::string_view kName = "head_norm";
+  Tensor x;
+  int64_t head_dim = 0;
+  float epsilon = 0;
+
+  void check() const { DS_CHECK(x.cols % head_dim == 0 && head_dim % 16 == 0); }
 };
 
 struct HeadNormRopeBackward {

@@ -38,6 +38,15 @@ struct Scale {
   void check() const { DS_CHECK(x.dtype != DType::kFP8 && x.cols % 8 == 0); }
 };
 
+// x ← cap · tanh(x / cap), as in Gemma 2 (Gemma Team, 2024, arXiv:2408.00118).
+struct SoftCap {
+  static constexpr std::string_view kName = "soft_cap";
+  Tensor x;  // The padding of its rows, up to a multiple of 8, may be overwritten.
+  float cap = 0;
+
+  void check() const { DS_CHECK(x.dtype != DType::kFP8 && x.stride % 8 == 0 && cap > 0); }
+};
+
 // Element i becomes mean + deviation · bell_draw(mix(key + i)), rounded to BF16 whatever the tensor's type.
 struct Fill {
   static constexpr std::string_view kName = "fill";

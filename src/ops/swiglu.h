@@ -6,13 +6,26 @@
 
 namespace draftsmith::ops {
 
-// SwiGLU (Shazeer, 2020, arXiv:2002.05202): out = silu(gate) ⊙ up.
+// The gated linear units of Shazeer (2020, arXiv:2002.05202).
+enum class Glu : uint8_t {
+  kSwiGlu,  // silu(gate) ⊙ up
+  kGeGlu,   // gelu(gate) ⊙ up, with GELU's tanh approximation
+  // This is gpt-oss's: g ⊙ sigmoid(1.702 g) ⊙ (1 + u), where g is the gate limited from above and u is up clamped.
+  kClampedSwiGlu,
+};
+constexpr float kSwiGluLimit = 7;
+
+// out = glu(gate, up).
 struct SwiGlu {
   static constexpr std::string_view kName = "swiglu";
   Tensor gate_up;  // [rows, gate | up]; may have deferred scales
   Tensor out;      // may be FP8
+  Glu glu = Glu::kSwiGlu;
 
-  void check() const { DS_CHECK(gate_up.cols == 2 * out.cols && out.is_like_or_fp8(gate_up.col_range(0, out.cols))); }
+  void check() const {
+    DS_CHECK(gate_up.cols == 2 * out.cols && out.is_like_or_fp8(gate_up.col_range(0, out.cols)));
+    DS_CHECK(glu != Glu::kClampedSwiGlu);
+  }
 };
 
 // Both inputs have deferred scales, or neither has. What overwrites them has none.

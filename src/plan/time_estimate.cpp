@@ -56,7 +56,8 @@ TimeEstimate::TimeEstimate(Device& device, const RunShape& shape, const DeviceRa
   // For each key, QKᵀ and PV each take two FLOPs in every dimension of the query.
   for (const LayerSpec& layer : std::span(shape.target.layers).first(shape.target_layers())) {
     if (const auto* attention = std::get_if<AttentionSpec>(&layer.mixer))
-      per_target_key_ += 4 * static_cast<double>(attention->shape.q_width()) / rates.flops;
+      per_target_key_[attention->window > 0 ? attention->window : INT32_MAX] +=
+          4 * static_cast<double>(attention->shape.q_width()) / rates.flops;
   }
   per_drafter_key_ = kAttentionForwardsPerStep * 4 *
                      static_cast<double>(drafter_.attention.q_width() * drafter_.block_size) / rates.flops;
@@ -64,13 +65,15 @@ TimeEstimate::TimeEstimate(Device& device, const RunShape& shape, const DeviceRa
 
 double TimeEstimate::target_seconds(std::span<const Batch> batches) const {
   double rows = 0;
-  double keys = 0;
+  double of_attention = 0;
   for (const Batch& batch : batches) {
     rows += static_cast<double>(batch.rows());
-    for (const int32_t position : batch.positions) keys += position + 1;
+    for (const auto& [window, per_key] : per_target_key_) {
+      for (const int32_t position : batch.positions)
+        of_attention += per_key * static_cast<double>(std::min<int64_t>(position + 1, window));
+    }
   }
-  return static_cast<double>(target_tokens(batches)) *
-         (per_target_token_ + per_target_key_ * keys / std::max(rows, 1.0));
+  return static_cast<double>(target_tokens(batches)) * (per_target_token_ + of_attention / std::max(rows, 1.0));
 }
 
 double TimeEstimate::drafter_seconds(std::span<const Batch> batches) const {

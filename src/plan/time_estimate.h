@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include "job/batch_schedule.h"
 #include "plan/device_rates.h"
 #include "plan/rank_state.h"
@@ -32,7 +33,8 @@ class TimeEstimate {
   int64_t anchors_per_pass_;  // 0 is no limit
   double per_further_pass_ = 0;
   double per_target_token_ = 0;
-  double per_target_key_ = 0;  // for each key that a token attends to, over all layers
+  // Holds, by window, the time for each key that a token attends to, over all layers that have this window.
+  std::map<int64_t, double> per_target_key_;
   double per_context_token_ = 0;
   double per_anchor_ = 0;
   double per_drafter_key_ = 0;  // for each key that a block attends to, in one layer

@@ -2,6 +2,8 @@
 
 #include <deque>
 #include <format>
+#include <functional>
+#include <span>
 
 #include "data/rows.h"
 #include "data/schemas/schemas.h"
@@ -40,6 +42,60 @@ std::string rendered_answer(const ChatFormat& format, Conversation conversation,
   return format
       .render_turn(conversation, format.template_messages(conversation), conversation.messages.size() - 1, unused)
       .answer;
+}
+
+Message answer_with_content(std::string_view text) {
+  return read_answer(Value::dict({{"content", Value::string(std::string(text))}}), Value::none());
+}
+
+// Returns the answer as `take_calls` changes it, if the template renders both to the same text.
+Message with_calls_if_same(const ChatFormat& format, const Conversation& conversation, const Message& answer,
+                           const std::function<void(Message&)>& take_calls) {
+  if (answer.cut || conversation.tools.is_missing()) return answer;
+  Message with_calls = answer;
+  with_calls.content_with_reasoning.clear();
+  bool same_text = false;
+  catch_skip([&] {
+    take_calls(with_calls);
+    same_text = rendered_answer(format, conversation, with_calls) == rendered_answer(format, conversation, answer);
+  });
+  return same_text ? with_calls : answer;
+}
+
+Message parse_parts(const ChatFormat& format, const Conversation& conversation, std::span<const AnswerPart> parts,
+                    bool cut) {
+  const AnswerSyntax& syntax = *format.syntax();
+  std::string reasoning;
+  std::string content;
+  std::string written_calls;
+  std::vector<ToolCall> calls;
+  bool has_malformed_call = false;
+  for (const AnswerPart& part : parts) {
+    if (part.kind == AnswerPart::Kind::kToolCalls) {
+      written_calls += part.whole;
+      has_malformed_call |=
+          catch_skip([&] { std::ranges::move(syntax.read_calls(part), std::back_inserter(calls)); }).has_value();
+    } else if (part.kind == AnswerPart::Kind::kContent) {
+      content += part.text;
+    } else if (!trim(part.text).empty()) {
+      reasoning += std::format("{}{}", reasoning.empty() ? "" : "\n\n", trim(part.text));
+    }
+  }
+  const bool can_keep_text = syntax.stop_after_calls.empty();
+  Message answer = answer_with_content(can_keep_text ? content + written_calls : content);
+  if (!reasoning.empty()) answer.reasoning = reasoning;
+  answer.cut = cut;
+  if (can_keep_text) {
+    if (calls.empty()) return answer;
+    return with_calls_if_same(format, conversation, answer, [&](Message& changed) {
+      changed.content = answer_with_content(content).content;
+      changed.tool_calls = calls;
+    });
+  }
+  // An answer whose calls cannot be kept counts as cut before them, so that the drafter learns no false end.
+  answer.cut |= has_malformed_call;
+  if (!answer.cut) answer.tool_calls = std::move(calls);
+  return answer;
 }
 
 }  // namespace
@@ -91,21 +147,13 @@ Message read_answer(const Value& message, const Value& tools) {
 
 Message parse_answer(const ChatFormat& format, const Conversation& conversation, std::string_view prompt,
                      std::string_view text, bool cut) {
-  const bool thinking = ends_in_open_think_block(prompt);
-  Message answer = read_answer(
-      Value::dict({{"content", Value::string(std::format("{}{}", thinking ? "<think>" : "", text))}}), Value::none());
+  if (text.starts_with(format.space_before_content())) text.remove_prefix(format.space_before_content().size());
+  if (format.syntax() != nullptr) return parse_parts(format, conversation, format.syntax()->split(prompt, text), cut);
+  Message answer = answer_with_content(std::format("{}{}", ends_in_open_think_block(prompt) ? "<think>" : "", text));
   if (format.knows_think_tags()) answer.content_with_reasoning.clear();
   answer.cut = cut;
-  if (cut || conversation.tools.is_missing()) return answer;
-
-  Message with_calls = answer;
-  with_calls.content_with_reasoning.clear();
-  bool same_text = false;
-  catch_skip([&] {
-    take_written_calls(with_calls, conversation.tools);
-    same_text = rendered_answer(format, conversation, with_calls) == rendered_answer(format, conversation, answer);
-  });
-  return same_text ? with_calls : answer;
+  return with_calls_if_same(format, conversation, answer,
+                            [&](Message& changed) { take_written_calls(changed, conversation.tools); });
 }
 
 }  // namespace draftsmith

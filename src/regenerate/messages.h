@@ -12,8 +12,9 @@ jinja::Value messages_for_server(Conversation conversation);
 // Reads one assistant message in OpenAI's form. Throws SkipRow if it is malformed.
 Message read_answer(const jinja::Value& message, const jinja::Value& tools);
 
-// Parses the text that the target generated after `prompt`, in answer to `conversation`. Tool calls are extracted only
-// if the template renders them back to exactly the same text, since the drafter has to learn that text.
+// Parses the text that the target generated after `prompt`, in answer to `conversation`. Where tool calls could stay in
+// the content, they are extracted only if the template renders them back to the same text, which the drafter must
+// learn.
 Message parse_answer(const ChatFormat& format, const Conversation& conversation, std::string_view prompt,
                      std::string_view text, bool cut);
 

@@ -46,6 +46,7 @@ Tensor DraftLoss::differentiate(const Training& training) const {
   head_loss.objective = training.objective;
   head_loss.block_offsets = blocks.label_offsets;
   head_loss.teacher_states = training.teacher_states;
+  head_loss.logit_cap = training.teacher_logit_cap;
   head_loss.teacher_rows = blocks.previous_rows;
   if (training.objective.mix.needs_teacher()) head_loss.overlaps = device.arena().alloc_like(head_loss.weights);
   head_loss.run(device);

@@ -25,6 +25,7 @@ struct DraftLoss {
     const DrafterWeights& gradients;
     bool accumulate;
     Tensor dpace_weight_sum;  // F32 [1, 1]: D-PACE's weights are added to it
+    float teacher_logit_cap = 0;
   };
   // Returns the gradient of the states, which may overwrite them. Also writes the gradients of the architecture's head.
   Tensor differentiate(const Training& training) const;

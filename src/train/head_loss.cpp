@@ -66,13 +66,14 @@ class HeadLossChunks {
     return device_.upload_async(values, DType::kI32).col_range(0, count);
   }
 
-  Tensor project(const Tensor& states, const Tensor& buffer) {
+  Tensor project(const Tensor& states, const Tensor& buffer, bool is_target) {
     const Arena::Scope scope(device_.arena());
     const Tensor logits = buffer.row_range(0, states.rows);
     const bool fp8 = loss_.fp8_head != nullptr;
     device_.run(ops::Matmul{.a = fp8 ? ops::quantised(device_, states) : states,
                             .b = fp8 ? loss_.fp8_head->forward() : loss_.head,
                             .out = logits});
+    if (is_target && loss_.logit_cap > 0) device_.run(ops::SoftCap{logits, loss_.logit_cap});
     return logits;
   }
 
@@ -90,7 +91,7 @@ class HeadLossChunks {
     const int64_t size = std::ssize(positions);
     const Tensor states = arena.alloc(loss_.states.dtype, size, loss_.states.cols);
     device_.run(ops::GatherRows{loss_.teacher_states, upload_async(std::move(positions)), states});
-    const ops::CrossEntropy statistics{project(states, teacher_logits_), upload_async(std::vector<int32_t>(size)),
+    const ops::CrossEntropy statistics{project(states, teacher_logits_, true), upload_async(std::vector<int32_t>(size)),
                                        arena.alloc(DType::kF32, 1, size), arena.alloc(DType::kF32, 1, size),
                                        arena.alloc(DType::kI32, 1, size)};
     device_.run(statistics);
@@ -115,7 +116,7 @@ class HeadLossChunks {
     const Objective& objective = loss_.objective;
     const auto part = [&](const Tensor& by_row) { return by_row.col_range(first, count); };
     ops::MixedLoss mixed = objective.needs_teacher() ? teacher_logits_for(first, count) : ops::MixedLoss{};
-    const Tensor logits = project(loss_.states.row_range(first, count), logits_);
+    const Tensor logits = project(loss_.states.row_range(first, count), logits_, loss_.are_targets_states);
     if (loss_.architecture != nullptr) loss_.architecture->on_logits(first, logits);
     device_.run(
         ops::CrossEntropy{logits, part(loss_.labels), part(log_sum_exp_), part(losses_), part(loss_.predictions)});

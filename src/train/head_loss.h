@@ -44,6 +44,9 @@ struct HeadLoss {
   Tensor teacher_states;                   // [positions, hidden]
   std::span<const int32_t> teacher_rows;   // by row: its row in teacher_states
   Tensor overlaps;                         // optional, F32 [1, rows]; see ops::MixedLoss
+  // This soft cap is for the target's logits: the teacher's, and those of `states` if `are_targets_states` is set.
+  float logit_cap = 0;
+  bool are_targets_states = false;
 
   void run(Device& device) const;
 };

@@ -46,9 +46,9 @@ void Trainer::add_gradients(const Batch& batch, double total_weight, bool first,
     if (first) optimizer_.await_weights();
     const DraftLoss draft_loss{drafter_, pass.blocks(), pass.forward(tapped, target_), target_.head,
                                sums.col_range(kStepLoss, 1)};
-    const Tensor d_states =
-        draft_loss.differentiate({settings_.objective, total_weight, teacher_states, fp8_head_.get(),
-                                  optimizer_.gradients(), !first, sums.col_range(kStepDpaceWeight, 1)});
+    const Tensor d_states = draft_loss.differentiate({settings_.objective, total_weight, teacher_states,
+                                                      fp8_head_.get(), optimizer_.gradients(), !first,
+                                                      sums.col_range(kStepDpaceWeight, 1), target_.logit_cap});
     pass.backward(d_states, optimizer_.gradients(), !first, [&](const Tensor& finished) {
       if (last && passes == 1) optimizer_.start_reduce_from(finished);
     });

@@ -6,21 +6,26 @@ from drafters import drafter_config, save_random_drafter
 from hub_layout import save_random_hub_target
 from probe import GradientsCase, TapsCase, each_back_end
 from targets import (
+    GEMMA4,
     GRANITE_CONSTANTS,
     LLAMA3_ROPE,
     YARN_ROPE,
+    gemma4_ropes,
     load_target,
     partial_rope,
     plain_rope,
     save_random_target,
+    store_experts_in_mxfp4,
     target_config,
     use_old_rope_keys,
 )
-from transformers import Mistral3Config, Mistral3ForConditionalGeneration
+from transformers import Gemma4Config, Gemma4ForConditionalGeneration, Mistral3Config, Mistral3ForConditionalGeneration
 
 DOCUMENT_LENGTHS = [129, 300, 1, 64, 3, 91]
 SIZES = {"vocabulary": 1531, "hidden": 192, "intermediate": 328, "layers": 6}
 TIED = {"tie_word_embeddings": True}
+GEMMA4_SIZES = SIZES | GEMMA4 | {"heads": (4, 2, 256), "rope": gemma4_ropes(1e4, 1e6), "num_global_key_value_heads": 1}
+GEMMA4_SIZES |= {"sliding_window": 70, "layer_types": ["sliding_attention", "full_attention"] * 3}
 
 TARGETS = {
     "llama": target_config("llama", **SIZES, heads=(3, 1, 64), rope=plain_rope(1e5), **TIED),
@@ -29,6 +34,26 @@ TARGETS = {
     "qwen2_yarn": target_config("qwen2", **SIZES, heads=(2, 1, 128), rope=YARN_ROPE, **TIED),
     "qwen3": target_config("qwen3", **SIZES, heads=(4, 2, 128), rope=plain_rope(1e6), **TIED),
     "mistral": target_config("mistral", **SIZES, heads=(4, 2, 64), rope=plain_rope(1e4), sliding_window=70),
+    "ministral3": target_config(
+        "ministral3",
+        **SIZES,
+        heads=(4, 2, 128),
+        max_position_embeddings=256,
+        rope=YARN_ROPE | {"original_max_position_embeddings": 64, "llama_4_scaling_beta": 0.1},
+    ),
+    "gemma4": target_config("gemma4_text", **GEMMA4_SIZES),
+    "gemma4_unified": target_config("gemma4_unified_text", **GEMMA4_SIZES),
+    "gemma4_moe": target_config(
+        "gemma4_text", **GEMMA4_SIZES, enable_moe_block=True, num_experts=12, top_k_experts=4, moe_intermediate_size=72
+    ),
+    "gpt_oss": target_config(
+        "gpt_oss",
+        **SIZES | {"intermediate": 192},
+        heads=(8, 1, 64),
+        rope=YARN_ROPE | {"truncate": False},
+        sliding_window=70,
+        num_local_experts=6,
+    ),
     "qwen3_5": target_config(
         "qwen3_5_text", **SIZES, heads=(6, 1, 256), linear_heads=(1, 3, 128), rope=partial_rope(1e7, 0.25, [11, 11, 10])
     ),
@@ -126,6 +151,26 @@ def test_mistral3_gives_its_text_models_states(tmp_path, report):
     wrapped.model.language_model, wrapped.lm_head = source.model, source.lm_head
     case.target = tmp_path / "wrapped"
     wrapped.save_pretrained(case.target)
+    case.check(tmp_path, "cpu", "fp32", report)
+
+
+def test_gemma4_with_a_vision_tower_gives_its_text_models_states(tmp_path, report):
+    text = save_target("gemma4_moe", tmp_path / "text")
+    case = TapsCase(text, ragged_batch(DOCUMENT_LENGTHS, SIZES["vocabulary"]), [0, 3, 4])
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": SIZES["layers"]}
+    wrapped = Gemma4ForConditionalGeneration(Gemma4Config(text_config=TARGETS["gemma4_moe"], vision_config=vision))
+    wrapped.model.language_model = load_target(text).model
+    wrapped.tie_weights()
+    case.target = tmp_path / "wrapped"
+    wrapped.save_pretrained(case.target)
+    case.check(tmp_path, "cpu", "fp32", report)
+
+
+def test_gpt_oss_in_mxfp4_gives_the_states_of_the_weights_that_transformers_decodes(tmp_path, report):
+    decoded = save_target("gpt_oss", tmp_path / "decoded")
+    store_experts_in_mxfp4(decoded, tmp_path / "packed")
+    case = TapsCase(decoded, ragged_batch(DOCUMENT_LENGTHS, SIZES["vocabulary"]), [0, 3, 4])
+    case.target = tmp_path / "packed"
     case.check(tmp_path, "cpu", "fp32", report)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from chat_target import read_conversations
 from drafters import drafter_config, save_random_drafter
-from memorised_target import save_memorised_mistral
+from memorised_target import FAMILIES, save_memorised_family
 from programs import EXAMPLES, export, run, train
 from safetensors.torch import load, save_file
 from servers import LlamaServer, decode_with_vllm, llama_cpp_arguments, target_to_gguf, vllm_settings
@@ -101,12 +101,15 @@ def sliding(memorised, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def mistral(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mistral")
-    conversations = read_conversations(EXAMPLES)
-    save_memorised_mistral(folder / "target", folder / "chat.jsonl", conversations, rows=4, answer_tokens=100)
-    target_to_gguf(folder / "target", folder / "target.gguf")
-    return case_by_heart(folder, folder / "run", layers=1, block_size=12, steps=200)
+def of_family(tmp_path_factory):
+    @functools.cache
+    def make(name):
+        folder, conversations = tmp_path_factory.mktemp(name), read_conversations(EXAMPLES)
+        save_memorised_family(name, folder / "target", folder / "chat.jsonl", conversations, rows=4, answer_tokens=100)
+        target_to_gguf(folder / "target", folder / "target.gguf")
+        return case_by_heart(folder, folder / "run", layers=1, block_size=12, steps=200)
+
+    return make
 
 
 @pytest.fixture(scope="module")
@@ -147,11 +150,11 @@ def fast(real, smollm2, tmp_path_factory):
 
 
 @pytest.fixture
-def case(request):
-    return request.getfixturevalue(request.param)
+def case(request, of_family):
+    return of_family(request.param) if request.param in FAMILIES else request.getfixturevalue(request.param)
 
 
-@pytest.mark.parametrize("case", ["full", "sliding", "real", "mistral"], indirect=True)
+@pytest.mark.parametrize("case", ["full", "sliding", "real", *FAMILIES], indirect=True)
 @pytest.mark.parametrize("layout", ["hf", "speculators"])
 def test_vllm_agrees(case, layout, tmp_path, report):
     assert case.agrees_with(case.in_vllm(case.command(layout, "vLLM", tmp_path), tmp_path), report)
@@ -159,7 +162,7 @@ def test_vllm_agrees(case, layout, tmp_path, report):
 
 @pytest.mark.parametrize(
     "case",
-    ["full", "sliding", "real", "dflash2", "dspark", "dspark_from_dflash", "fast", "mistral"],
+    ["full", "sliding", "real", "dflash2", "dspark", "dspark_from_dflash", "fast", *FAMILIES],
     indirect=True,
 )
 def test_llama_cpp_agrees(case, llama_server, tmp_path, report):

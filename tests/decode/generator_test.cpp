@@ -124,8 +124,9 @@ class TinyModel {
 
 TEST(Greedy, EqualsTransformersAloneAndInABatch) {
   const auto cpu = open_cpu();
-  for (const char* name : {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text",
-                           "qwen3_5_moe", "qwen3_moe", "qwen3_moe_fused", "granitemoe", "mistral", "ministral"}) {
+  for (const char* name :
+       {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_moe",
+        "qwen3_moe_fused", "granitemoe", "mistral", "ministral", "ministral3", "gemma4", "gemma4_moe", "gpt_oss"}) {
     TinyModel model(*cpu, name);
     for (const int64_t batch : {1, 3})
       EXPECT_EQ(texts_of(model.answer(model.prompts, nullptr, {.batch = batch})), Texts(model.expected["greedy"]))
@@ -173,7 +174,7 @@ TEST(Greedy, IsTheSameWhenSequencesArePreempted) {
 }
 
 class GreedyWith : public ::testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, GreedyWith, ::testing::Values("qwen3_5", "mistral"),
+INSTANTIATE_TEST_SUITE_P(, GreedyWith, ::testing::Values("qwen3_5", "gemma4", "gpt_oss"),
                          [](const auto& run) { return run.param; });
 
 TEST_P(GreedyWith, IsTheSameWhenRunningSequencesDecodeInPrefills) {

@@ -146,9 +146,10 @@ TEST(Findings, ExplainAnswersThatDifferFromPlainDecodings) {
 }
 
 TEST(Slices, FollowReasoningAndToolCallsThroughAnAnswer) {
-  const auto parts = [](std::string_view prompt, const std::vector<std::string>& pieces) {
+  const auto parts = [](std::string_view prompt, const std::vector<std::string>& pieces,
+                        const AnswerSyntax* syntax = nullptr) {
     std::string initials;
-    for (const std::string_view part : parts_of_answer(prompt, pieces)) initials += part.front();
+    for (const std::string_view part : parts_of_answer(prompt, pieces, syntax)) initials += part.front();
     return initials;
   };
   EXPECT_EQ(parts("<think>\n", {"a", "<tool_call>", "</th", "ink>", "b", "<tool_call>", "c", "</tool_call>", "d"}),
@@ -157,6 +158,10 @@ TEST(Slices, FollowReasoningAndToolCallsThroughAnAnswer) {
   EXPECT_EQ(parts("<think>\n\n</think>\n\n", {"a", "<think>", "b"}), "aaa");
   EXPECT_EQ(parts("", {R"({"name)", R"(":)", "1}"}), "ttt");
   EXPECT_EQ(parts("\xff", {"\x80", "", "\xe2"}), "aaa");
+  EXPECT_EQ(
+      parts("", {"<|channel|>analysis", "<|message|>", "<|end|>", "<|channel|>final<|message|>", "a"}, &kHarmonySyntax),
+      "rrraa");
+  EXPECT_EQ(parts("<|channel>thought\n", {"a", "<channel|>", "b", "<|tool_call>", "\x80"}, &kGemma4Syntax), "rratt");
 
   const std::vector<Answer> answers{{.id = 0, .passes = {{0, 2, 3}, {0, 0, 1}, {0, 1, 2}}},
                                     {.id = 1, .passes = {{0, 1, 2}}}};

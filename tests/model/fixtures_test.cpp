@@ -43,8 +43,9 @@ double median_row_error(std::span<const float> actual, std::span<const float> ex
 DS_ON_EACH_BACK_END(Fixtures);
 
 TEST_P(Fixtures, TappedStatesMatchTransformers) {
-  for (const char* name : {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text",
-                           "qwen3_5_moe", "qwen3_moe", "qwen3_moe_fused", "granitemoe", "mistral", "ministral"}) {
+  for (const char* name :
+       {"llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_moe",
+        "qwen3_moe_fused", "granitemoe", "mistral", "ministral", "ministral3", "gemma4", "gemma4_moe", "gpt_oss"}) {
     const std::filesystem::path target = fixture("models") / name;
     const TensorFiles files = TensorFiles::open_file(target / "case.safetensors");
     const Batch batch = read_batch(files);
@@ -67,7 +68,7 @@ TEST_P(Fixtures, TappedStatesMatchTransformers) {
 
 TEST_P(Fixtures, ExpertsInFp8StayNearTransformers) {
   if (!device().computes_fp8()) GTEST_SKIP() << "no FP8";
-  for (const char* name : {"qwen3_5_moe", "granitemoe"}) {
+  for (const char* name : {"qwen3_5_moe", "granitemoe", "gemma4_moe", "gpt_oss"}) {
     const std::filesystem::path target = fixture("models") / name;
     const TensorFiles files = TensorFiles::open_file(target / "case.safetensors");
     const Batch batch = read_batch(files);
@@ -81,11 +82,11 @@ TEST_P(Fixtures, ExpertsInFp8StayNearTransformers) {
   }
 }
 
-// Neither the tapped states nor greedy text would show a wrong logit scale.
+// Neither the tapped states nor greedy text would show a wrong logit scale or soft cap.
 TEST(Logits, MatchTransformers) {
   const auto cpu = open_cpu();
   Log log(std::cerr);
-  for (const char* name : {"granitemoe", "qwen3_5_moe"}) {
+  for (const char* name : {"granitemoe", "qwen3_5_moe", "gemma4", "gpt_oss"}) {
     const std::filesystem::path folder = fixture("models") / name;
     const TensorFiles files = TensorFiles::open_file(folder / "case.safetensors");
     const Batch batch = read_batch(files);
@@ -96,7 +97,7 @@ TEST(Logits, MatchTransformers) {
     const Arena::Scope scope(cpu->arena());
     const Tensor states = cpu->arena().alloc(DType::kF32, batch.rows(), config.hidden);
     target.forward(batch.tokens, ForwardPass::packed(*cpu, batch), {{.final_states = true}, states});
-    const Tensor logits = target.embedding_and_head().logits(*cpu, states);
+    const Tensor logits = target.embedding_and_head().target_logits(*cpu, states);
     const auto expected = read_values<float>(files, "logits");
     EXPECT_LE(relative_error(cpu->download_floats(logits.row_range(3, 1)), std::span(expected).last(logits.cols)),
               kFp32Limit)

@@ -42,9 +42,9 @@ TEST(Mistral, TheWindowIsPartOfTheFingerprint) {
   EXPECT_NE(fingerprint(""), fingerprint(R"(, "sliding_window": 9)"));
 }
 
-TEST(Mistral, RefusesATextModelThatScalesItsQueries) {
-  const std::string json = R"({"model_type": "mistral3", "text_config": )" + mistral_config("ministral3", "") + "}";
-  EXPECT_THAT([&] { read_mistral_config(json); }, Refuses("text_config.model_type", "ministral3", "not supported"));
+TEST(Mistral, RefusesAnotherTextModel) {
+  const std::string json = R"({"model_type": "mistral3", "text_config": )" + mistral_config("mistral4", "") + "}";
+  EXPECT_THAT([&] { read_mistral_config(json); }, Refuses("text_config.model_type", "mistral4", "not supported"));
 }
 
 }  // namespace

@@ -55,6 +55,32 @@ TEST(FusedExperts, AreRefusedWhereTheyDoNotDivide) {
   EXPECT_THAT(load, Refuses("_scale_inv", "24 gate rows"));
 }
 
+TEST(InterleavedExperts, AreReadFromMxfp4AndRefusedInOtherLayouts) {
+  const std::string fused = "model.layers.1.mlp.experts.gate_up_proj";
+  constexpr int64_t kRows = 64;
+  EditedModel model("models/gpt_oss");
+  model.config["quantization_config"] = {{"quant_method", "mxfp4"}};
+  model.tensors.erase(fused);
+  // Each byte holds 1 and then −6, and row r of expert e is scaled by 2^(r − e).
+  model.tensors[fused + "_blocks"] =
+      EditedModel::raw("U8", {kExperts, kRows, 1, 16}, std::vector<uint8_t>(kExperts * kRows * 16, 0xf2));
+  std::vector<uint8_t> exponents(kExperts * kRows);
+  for (int64_t i = 0; i < std::ssize(exponents); ++i) exponents[i] = 127 + i % kRows - i / kRows;
+  model.tensors[fused + "_scales"] = EditedModel::raw("U8", {kExperts, kRows, 1}, exponents);
+  const auto load = [&] { return loaded_weights(model.save()); };
+  const auto weights = load();
+  const auto second_row = [&](const std::string& matrix) {
+    return std::span(weights.at("model.layers.1.mlp.experts." + matrix + ".weight")).subspan(kHidden, 2);
+  };
+  EXPECT_THAT(second_row("0.gate_proj"), ::testing::ElementsAre(4, -24));
+  EXPECT_THAT(second_row("2.up_proj"), ::testing::ElementsAre(2, -12));
+
+  model.tensors[fused + "_scales"].shape = {kExperts / 2, 2 * kRows, 1};
+  EXPECT_THAT(load, Refuses("_scales", "4 experts"));
+  model.tensors[fused + "_weight_scale"] = model.tensors.extract(fused + "_scales").mapped();
+  EXPECT_THAT(load, Refuses("_weight_scale", "no part of a supported format"));
+}
+
 TEST(FusedExperts, TakeAnAdapterForOneExpertOrTheRouterAndRefuseOneForAll) {
   const EditedModel model("models/granitemoe");
   const std::string moe = "model.layers.2.block_sparse_moe.";

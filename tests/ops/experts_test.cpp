@@ -50,6 +50,13 @@ TEST_P(Experts, MatchTheReferenceAtEveryLoad) {
     compare_experts(device(), {tokens, 144, 48, 7, 2, tokens % 2 == 0});
 }
 
+TEST_P(Experts, MatchTheReferenceWithEachGlu) {
+  for (const ops::Glu glu : {ops::Glu::kGeGlu, ops::Glu::kClampedSwiGlu}) {
+    for (const int64_t tokens : {1, 4, 17, 161, 700})
+      compare_experts(device(), {tokens, 144, 48, 7, 2, false, false, glu});
+  }
+}
+
 TEST_P(Experts, MatchTheReferenceAtRaggedSizes) {
   for (const int64_t tokens : {3, 301}) {
     for (const ExpertsCase& shape :

@@ -10,6 +10,7 @@ from transformers import GenerationConfig, TemperatureLogitsWarper, TopKLogitsWa
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 TARGETS = ["llama", "llama3_rope", "qwen2", "qwen2_yarn", "qwen3", "qwen3_5", "qwen3_5_text"]
 TARGETS += ["qwen3_5_moe", "qwen3_moe", "granitemoe", "qwen3_moe_fused", "mistral", "ministral"]
+TARGETS += ["ministral3", "gemma4", "gemma4_moe", "gpt_oss"]
 PROMPT_LENGTHS = [1, 2, 50, 70]
 NEW_TOKENS = 40
 SAMPLING = {"temperature": 0.7, "top_k": 3, "top_p": 0.8}

@@ -8,7 +8,7 @@ import json
 
 import torch
 from chat_target import CHATML, save_chat_tokenizer
-from targets import partial_rope, plain_rope, save_target, target_config
+from targets import GEMMA4, YARN_ROPE, gemma4_ropes, partial_rope, plain_rope, save_target, target_config
 from text_tokenizers import byte_fallback_tokenizer
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -24,6 +24,24 @@ CONFIG = target_config(
     layer_types=["linear_attention", "full_attention", "linear_attention", "full_attention", "linear_attention"],
     eos_token_id=2,
 )
+GEMMA4_LAYERS = GEMMA4 | {
+    "rope": gemma4_ropes(1e4, 1e6),
+    "global_head_dim": 128,
+    "num_global_key_value_heads": 1,
+    "sliding_window": 32,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "sliding_attention", "full_attention"],
+    "final_logit_softcapping": 30.0,
+}
+GEMMA4_EXPERTS = {"enable_moe_block": True, "num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 64}
+GPT_OSS_LAYERS = {"rope": YARN_ROPE | {"beta_fast": 32.0, "beta_slow": 1.0, "truncate": False}, "sliding_window": 32}
+# By name: the model's type, its kind of tokenizer if that has byte fallback, and its settings.
+FAMILIES = {
+    # It has no window, since llama.cpp would ignore one.
+    "mistral": ("mistral", "mistral", {"sliding_window": None, "rope": plain_rope(1e4)}),
+    "gemma4": ("gemma4_text", "gemma", GEMMA4_LAYERS),
+    "gemma4_moe": ("gemma4_text", "gemma", GEMMA4_LAYERS | GEMMA4_EXPERTS),
+    "gpt_oss": ("gpt_oss", None, GPT_OSS_LAYERS | {"num_local_experts": 4, "num_experts_per_tok": 2}),
+}
 
 
 def short_conversations(tokenizer, conversations, question_tokens, answer_tokens):
@@ -43,16 +61,20 @@ def save_memorised_target(folder, data, conversations, *, rows, answer_tokens):
     memorise(folder, data, conversations, CONFIG, tokenizer, rows, answer_tokens)
 
 
-def save_memorised_mistral(folder, data, conversations, *, rows, answer_tokens):
-    """The same for a mistral, whose tokenizer has byte fallback. It has no window, since llama.cpp would ignore one."""
-    bpe = byte_fallback_tokenizer("mistral", 300, [messages[-1]["content"] for messages in conversations[:rows]])
-    names = {"bos_token": "<s>", "eos_token": "<|im_end|>", "unk_token": "<unk>"}
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, chat_template=CHATML, **names)
-    tokenizer.save_pretrained(folder)
-    sizes = {"vocabulary": len(tokenizer), "hidden": 128, "intermediate": 128, "layers": 5, "heads": (2, 1, 64)}
-    config = target_config(
-        "mistral", **sizes, sliding_window=None, rope=plain_rope(1e4), eos_token_id=tokenizer.eos_token_id
-    )
+def save_memorised_family(name, folder, data, conversations, *, rows, answer_tokens):
+    """The same for one of FAMILIES, with a tokenizer of its own kind."""
+    model_type, tokenizer_kind, settings = FAMILIES[name]
+    if tokenizer_kind is None:
+        tokenizer = save_chat_tokenizer(folder, conversations, 504)
+    else:
+        texts = [messages[-1]["content"] for messages in conversations[:rows]]
+        bpe = byte_fallback_tokenizer(tokenizer_kind, 300, texts)
+        names = {"bos_token": "<s>", "eos_token": "<|im_end|>", "unk_token": "<unk>"}
+        tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, chat_template=CHATML, **names)
+        tokenizer.save_pretrained(folder)
+    sizes = {"hidden": 128, "intermediate": 128, "layers": 5, "heads": (2, 1, 64)}
+    sizes["vocabulary"] = 512 if tokenizer_kind is None else len(tokenizer)
+    config = target_config(model_type, **sizes, **settings, eos_token_id=tokenizer.eos_token_id)
     memorise(folder, data, conversations, config, tokenizer, rows, answer_tokens)
 
 

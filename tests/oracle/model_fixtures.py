@@ -9,9 +9,11 @@ from drafters import drafter_config, reference_gradients, save_random_drafter
 from hub_layout import save_random_hub_target
 from safetensors.torch import save_file
 from targets import (
+    GEMMA4,
     GRANITE_CONSTANTS,
     LLAMA3_ROPE,
     YARN_ROPE,
+    gemma4_ropes,
     load_target,
     partial_rope,
     plain_rope,
@@ -104,6 +106,53 @@ SLIDING = {
     ),
 }
 
+SMALL_GEMMA4 = (
+    SMALL
+    | GEMMA4
+    | {
+        "intermediate": 48,
+        "heads": (4, 2, 16),
+        "rope": gemma4_ropes(1e2, 1e3),
+        "global_head_dim": 32,
+        "num_global_key_value_heads": 1,
+        "sliding_window": 11,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "final_logit_softcapping": 4.0,
+        "tie_word_embeddings": False,  # With a tied head, a random Gemma only repeats its last token.
+        "rms_norm_eps": 1e-3,
+    }
+)
+# The texts are longer than the windows, and than the length after which Ministral 3 scales its queries.
+LATER_FAMILIES = {
+    "gemma4": target_config("gemma4_text", **SMALL_GEMMA4),
+    "gemma4_moe": target_config(
+        "gemma4_text",
+        **SMALL_GEMMA4 | {"attention_k_eq_v": False},
+        enable_moe_block=True,
+        num_experts=5,
+        top_k_experts=2,
+        moe_intermediate_size=16,
+    ),
+    # With experts as wide as the hidden size, as the real ones are, shapes cannot show a transposed matrix.
+    "gpt_oss": target_config(
+        "gpt_oss",
+        **SMALL | {"intermediate": 32},
+        heads=(4, 2, 16),
+        rope=YARN_ROPE | {"truncate": False},
+        sliding_window=11,
+        num_local_experts=4,
+        num_experts_per_tok=2,
+    ),
+    "ministral3": target_config(
+        "ministral3",
+        **SMALL,
+        heads=(2, 1, 32),
+        rope=YARN_ROPE
+        | {"original_max_position_embeddings": 16, "llama_4_scaling_beta": 0.3, "mscale": 1.0, "mscale_all_dim": 1.0},
+        max_position_embeddings=64,
+    ),
+}
+
 DRAFTERS = {
     "full": {"taps": [1, 3], "heads": (4, 2, 16), "block_size": 8, "layer_types": ["full"] * 2, "causal": False},
     # A window shorter than a bidirectional block also hides the block's own distant positions, on both sides.
@@ -140,7 +189,7 @@ def make_target(name, config, seed):
     taps = {4: [0, 2], 5: [0, 1, 3], 6: [0, 3, 4]}[config.num_hidden_layers]
     features, errors = reference_features(folder, batch, taps)
     case = {"taps": torch.tensor(taps).int(), "features": features, "bf16_error": torch.tensor(errors)}
-    if name in MIXTURES:
+    if name in MIXTURES | LATER_FAMILIES:
         case["logits"] = load_target(folder)(batch.tokens[None, :4]).logits[0]
     save_file(batch.to_tensors() | case, folder / "case.safetensors")
     print(f"{name}: BF16 errors", *(f"{error:.4f}" for error in errors))
@@ -166,7 +215,9 @@ def main():
         make_target(name, config, seed)
     for seed, (name, settings) in enumerate(DRAFTERS.items(), start=len(TARGETS)):
         make_drafter(name, settings, seed)
-    for seed, (name, config) in enumerate((MIXTURES | SLIDING).items(), start=len(TARGETS) + len(DRAFTERS)):
+    for seed, (name, config) in enumerate(
+        (MIXTURES | SLIDING | LATER_FAMILIES).items(), start=len(TARGETS) + len(DRAFTERS)
+    ):
         make_target(name, config, seed)
 
 

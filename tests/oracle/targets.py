@@ -1,9 +1,12 @@
 """Targets that transformers builds, saves and runs."""
 
 import json
+import shutil
 
 import torch
+from safetensors.torch import load, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from weights import cast_parameters, randomise, relative_error
 
 LLAMA3_ROPE = {
@@ -20,11 +23,17 @@ GRANITE_CONSTANTS = {
     "residual_multiplier": 0.7,
     "logits_scaling": 6,
 }
+GEMMA4 = {"hidden_size_per_layer_input": 0, "attention_k_eq_v": True}
 YARN_ROPE = {"rope_type": "yarn", "rope_theta": 2e4, "factor": 4.0, "original_max_position_embeddings": 512}
 
 
 def plain_rope(theta):
     return {"rope_type": "default", "rope_theta": theta}
+
+
+def gemma4_ropes(sliding_theta, full_theta):
+    full = {"rope_type": "proportional", "rope_theta": full_theta, "partial_rotary_factor": 0.25}
+    return {"sliding_attention": plain_rope(sliding_theta), "full_attention": full}
 
 
 def partial_rope(theta, factor, sections):
@@ -72,6 +81,23 @@ def save_target(folder, model, original_format=False):
     (folder / "generation_config.json").unlink()
 
 
+def store_experts_in_mxfp4(folder, out):
+    """Writes a gpt-oss with random MXFP4 experts to `out`, and gives `folder` what transformers decodes from them."""
+    shutil.copytree(folder, out)
+    decoded = load((folder / "model.safetensors").read_bytes())
+    packed, generator = dict(decoded), torch.Generator().manual_seed(0)
+    for name in [name for name in decoded if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]:
+        experts, inputs, outputs = packed.pop(name).shape
+        blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), generator=generator, dtype=torch.uint8)
+        scales = torch.randint(120, 124, blocks.shape[:-1], generator=generator, dtype=torch.uint8)
+        packed |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+        decoded[name] = convert_moe_packed_tensors(blocks, scales).cpu()
+    save_file(decoded, folder / "model.safetensors")
+    save_file(packed, out / "model.safetensors")
+    config = json.loads((out / "config.json").read_text())
+    (out / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "mxfp4"}}))
+
+
 def use_old_rope_keys(folder):
     """Rewrites config.json with `rope_theta` and `rope_scaling`, as transformers 4 saved it."""
     path = folder / "config.json"
@@ -88,6 +114,9 @@ def load_target(folder, device="cpu"):
     """The frozen text model in FP32. References come from the saved files, which also tests the file reader."""
     model, report = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"], report
+    # Gemma's sqrt(hidden) is rounded to the type that the model was loaded in.
+    if hasattr(embedding := model.get_input_embeddings(), "scalar_embed_scale"):
+        embedding.embed_scale = torch.tensor(embedding.scalar_embed_scale)
     return cast_parameters(model.to(device), torch.float32).requires_grad_(False)
 
 
@@ -110,7 +139,8 @@ def tapped_features_padded(target, batch, taps):
 
 
 def has_experts(folder):
-    return "moe" in AutoConfig.from_pretrained(folder).model_type
+    config = AutoConfig.from_pretrained(folder).get_text_config()
+    return bool(getattr(config, "num_experts", None) or getattr(config, "num_local_experts", None))
 
 
 def errors_by_tap(features, reference, tap_count, tokens_alike=False, median=False):

@@ -108,7 +108,7 @@ def main():
 
     tokenizer = AutoTokenizer.from_pretrained(folder / "llama-kind")
     sources = {name: (TRL_TEMPLATES / f"{name}.jinja").read_text(encoding="utf-8") for name in TEMPLATES}
-    for name in TEMPLATES:
+    for name in [*TEMPLATES, "gptoss", "mistral", "mistral_medium_3_5"]:
         shutil.copyfile(TRL_TEMPLATES / f"{name}.jinja", FIXTURES / f"templates/{name}.jinja")
     rendered = [{**chat, "texts": {n: render_chat(tokenizer, s, chat) for n, s in sources.items()}} for chat in CHATS]
     write_lines(folder / "chats.jsonl", rendered)

@@ -18,8 +18,12 @@ def random_tensor(name, shape, *, seed=0, device="cpu", unit_offset_norms=False)
         rates = torch.linspace(math.log(0.01), math.log(16), shape[0], device=device)
         return rates[torch.randperm(shape[0], generator=generator, device=device)].bfloat16()
 
-    if name.endswith("bias"):
+    if name.endswith("gate_up_proj_bias"):
+        mean, deviation = 0.0, 4.0  # Some of gpt-oss's activations then reach their clamps.
+    elif name.endswith("bias"):
         mean, deviation = 0.0, 0.5
+    elif name.endswith("sinks"):
+        mean, deviation = 2.0, 2.0
     elif len(shape) == 1:
         mean, deviation = (1.3 if name.endswith(("q_norm.weight", "k_norm.weight")) else 1.0), 0.25
         if unit_offset_norms and "linear_attn" not in name:
@@ -49,7 +53,8 @@ def _gain(name):
 
 @torch.no_grad()
 def randomise(model, *, seed=0, unit_offset_norms=False):
-    for name, parameter in model.named_parameters():
+    scalars = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("layer_scalar")]
+    for name, parameter in [*model.named_parameters(), *scalars]:
         parameter.copy_(random_tensor(name, parameter.shape, seed=seed, unit_offset_norms=unit_offset_norms))
     return model
 

@@ -122,6 +122,7 @@ DS_VECTORISED void attend(const ops::Attention& op, const QueryTile& tile, float
     }
   }
   for (int64_t i = 0; i < tile.size(); ++i) {
+    if (op.sinks) total[i] += std::exp(op.sinks.row<float>()[tile.head(i)] - max_value[i]);
     scale(out + i * dim, dim, 1 / total[i]);
     if (op.log_sum_exp) tile.log_sum_exp(i) = max_value[i] + std::log(total[i]);
   }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/cpu_device.h"
-#include "backend/cpu/vector_math.h"
+#include "backend/cpu/glu.h"
 #include "ops/experts.h"
 #include "ops/matmul.h"
 
@@ -15,7 +15,9 @@ namespace {
 constexpr int64_t kMaxRows = 512;
 
 void route_token(const ops::RouteTokens& op, int64_t token, float* taken) {
-  const float* logits = op.logits.row<float>(token);
+  float* logits = taken + op.logits.cols;
+  for (int64_t expert = 0; expert < op.logits.cols; ++expert)
+    logits[expert] = op.logits.row<float>(token)[expert] + (op.bias ? op.bias.row<float>()[expert] : 0);
   auto* experts = op.experts.row<int32_t>(token);
   auto* weights = op.weights.row<float>(token);
   std::fill_n(taken, op.logits.cols, 0.0F);
@@ -32,17 +34,27 @@ void route_token(const ops::RouteTokens& op, int64_t token, float* taken) {
   for (int64_t expert = 0; expert < op.logits.cols; ++expert) {
     if (!op.renormalise || taken[expert] != 0) sum += std::exp(logits[expert] - largest);
   }
-  for (int64_t choice = 0; choice < op.experts.cols; ++choice)
+  for (int64_t choice = 0; choice < op.experts.cols; ++choice) {
     weights[choice] = std::exp(logits[experts[choice]] - largest) / sum;
+    if (op.expert_scales) weights[choice] *= op.expert_scales.row<float>()[experts[choice]];
+  }
 }
 
 void route_tokens(CpuDevice& cpu, const ops::RouteTokens& op) {
-  cpu.for_each(op.logits.rows, op.logits.cols, [&](int64_t token, float* scratch) { route_token(op, token, scratch); });
+  cpu.for_each(op.logits.rows, 2 * op.logits.cols,
+               [&](int64_t token, float* scratch) { route_token(op, token, scratch); });
 }
 
-DS_VECTORISED void activate_row(float* gate_up, const Tensor& activated, int64_t row) {
+// Adds one expert's part of the biases, if there are any, to `count` values.
+void add_bias(const Tensor& biases, int64_t expert, float* values, int64_t count, float* scratch) {
+  if (!biases) return;
+  load(biases, 0, expert * count, count, scratch);
+  for (int64_t i = 0; i < count; ++i) values[i] += scratch[i];
+}
+
+DS_VECTORISED void activate_row(ops::Glu glu, float* gate_up, const Tensor& activated, int64_t row) {
   float* up = gate_up + activated.cols;
-  for (int64_t i = 0; i < activated.cols; ++i) up[i] *= silu(gate_up[i]);
+  apply_glu(glu, gate_up, up, activated.cols);
   store_row(up, activated, row);
 }
 
@@ -67,9 +79,15 @@ void run_expert(CpuDevice& cpu, const ops::RoutedExperts& op, int64_t expert, st
     if (x.scales != nullptr) x.scales[row] = op.x.scales[token];
   });
   run_matmul(cpu, {.a = x, .b = op.gate_up.row_range(expert * width, width), .out = gate_up});
-  cpu.for_each(rows, 0, [&](int64_t row, float*) { activate_row(gate_up.row<float>(row), activated, row); });
+  cpu.for_each(rows, op.gate_up_bias ? width : 0, [&](int64_t row, float* scratch) {
+    add_bias(op.gate_up_bias, expert, gate_up.row<float>(row), width, scratch);
+    activate_row(op.glu, gate_up.row<float>(row), activated, row);
+  });
   run_matmul(cpu, {.a = activated, .b = op.down.row_range(expert * hidden, hidden), .out = out});
-  cpu.for_each(count, 0, [&](int64_t row, float*) { store_row(out.row<float>(row), outputs, assignments[row]); });
+  cpu.for_each(count, op.down_bias ? hidden : 0, [&](int64_t row, float* scratch) {
+    add_bias(op.down_bias, expert, out.row<float>(row), hidden, scratch);
+    store_row(out.row<float>(row), outputs, assignments[row]);
+  });
 }
 
 DS_VECTORISED void add_token(const ops::RoutedExperts& op, const Tensor& outputs, int64_t token, float* sum) {

@@ -16,6 +16,20 @@ void rms_norm(CpuDevice& cpu, const ops::RmsNorm& op) {
   cpu.for_each(op.x.rows, op.x.cols, [&](int64_t row, float* scratch) { norm_row(op, row, scratch); });
 }
 
+DS_VECTORISED void add_norm_row(const ops::AddRmsNorm& op, int64_t row, float* x) {
+  float* sum = x + op.x.cols;
+  load_row(op.x, row, x);
+  load_row(op.out, row, sum);
+  normalise(x, op.weight.row<float>(), op.x.cols, op.epsilon);
+  const float factor = op.factor ? *op.factor.row<float>() : 1;
+  for (int64_t i = 0; i < op.x.cols; ++i) sum[i] = (sum[i] + x[i]) * factor;
+  store_row(sum, op.out, row);
+}
+
+void add_rms_norm(CpuDevice& cpu, const ops::AddRmsNorm& op) {
+  cpu.for_each(op.x.rows, 2 * op.x.cols, [&](int64_t row, float* scratch) { add_norm_row(op, row, scratch); });
+}
+
 DS_VECTORISED void norm_row_backward(const ops::RmsNormBackward& op, int64_t row, float* scratch, float* d_weight) {
   const int64_t cols = op.x.cols;
   float* x = scratch;
@@ -56,6 +70,7 @@ void gated_head_norm(CpuDevice& cpu, const ops::GatedHeadNorm& op) {
 
 void register_norm(Device& device) {
   device.register_op(rms_norm);
+  device.register_op(add_rms_norm);
   device.register_op(rms_norm_backward);
   device.register_op(gated_head_norm);
 }

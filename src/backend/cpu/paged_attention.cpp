@@ -31,8 +31,12 @@ DS_VECTORISED void attend(const ops::PagedAttention& paged, int64_t row, int64_t
     load_cached(op.k, key);
     for (int64_t head = 0; head < op.group(); ++head) scores[head * keys + key] = dot(q + head * dim, cached, dim);
   }
-  for (float* of_head = scores; of_head != scores + op.group() * keys; of_head += keys)
-    scale(of_head, keys, 1 / exp_shifted(of_head, keys, maximum(of_head, keys)));
+  for (int64_t head = 0; head < op.group(); ++head) {
+    float* of_head = scores + head * keys;
+    const float largest = maximum(of_head, keys);
+    const float sink = op.sinks ? std::exp(op.sinks.row<float>()[kv_head * op.group() + head] - largest) : 0;
+    scale(of_head, keys, 1 / (exp_shifted(of_head, keys, largest) + sink));
+  }
   std::fill_n(out, width, 0.0F);
   for (int64_t key = 0; key < keys; ++key) {
     load_cached(op.v, key);

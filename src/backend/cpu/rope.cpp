@@ -9,10 +9,13 @@ namespace {
 void rope_table(CpuDevice& cpu, const ops::RopeTable& op) {
   const int64_t half = op.frequencies.cols;
   cpu.for_each(op.out.rows, 0, [&](int64_t row, float*) {
+    const int32_t position = op.positions.row<int32_t>()[row];
+    const int32_t periods = position / op.period;
+    const float factor = op.scale * (1 + op.growth * std::log1p(static_cast<float>(periods)));
     for (int64_t i = 0; i < half; ++i) {
-      const float angle = static_cast<float>(op.positions.row<int32_t>()[row]) * op.frequencies.row<float>()[i];
-      op.out.row<float>(row)[i] = op.scale * std::cos(angle);
-      op.out.row<float>(row)[half + i] = op.scale * std::sin(angle);
+      const float angle = static_cast<float>(position) * op.frequencies.row<float>()[i];
+      op.out.row<float>(row)[i] = factor * std::cos(angle);
+      op.out.row<float>(row)[half + i] = factor * std::sin(angle);
     }
   });
 }
@@ -43,6 +46,17 @@ void head_norm_rope(CpuDevice& cpu, const ops::HeadNormRope& op) {
   cpu.for_each(op.x.rows, op.x.cols, [&](int64_t row, float* scratch) { forward_row(op, row, scratch); });
 }
 
+DS_VECTORISED void normalise_heads(const ops::HeadNorm& op, int64_t row, float* x) {
+  load_row(op.x, row, x);
+  for (int64_t col = 0; col < op.x.cols; col += op.head_dim)
+    scale(x + col, op.head_dim, inverse_rms(x + col, op.head_dim, op.epsilon));
+  store_row(x, op.x.without_scales(), row);
+}
+
+void head_norm(CpuDevice& cpu, const ops::HeadNorm& op) {
+  cpu.for_each(op.x.rows, op.x.cols, [&](int64_t row, float* scratch) { normalise_heads(op, row, scratch); });
+}
+
 DS_VECTORISED void backward_row(const ops::HeadNormRopeBackward& op, int64_t row, float* scratch, float* d_weight) {
   float* x = scratch;
   float* gradient = scratch + op.x.cols;
@@ -64,6 +78,7 @@ void head_norm_rope_backward(CpuDevice& cpu, const ops::HeadNormRopeBackward& op
 
 void register_rope(Device& device) {
   device.register_op(rope_table);
+  device.register_op(head_norm);
   device.register_op(head_norm_rope);
   device.register_op(head_norm_rope_backward);
 }

@@ -64,12 +64,21 @@ void scale_rows(CpuDevice& cpu, const ops::Scale& op) {
   });
 }
 
+void soft_cap(CpuDevice& cpu, const ops::SoftCap& op) {
+  cpu.for_each(op.x.rows, op.x.cols, [&](int64_t row, float* values) {
+    load_row(op.x, row, values);
+    for (int64_t i = 0; i < op.x.cols; ++i) values[i] = op.cap * std::tanh(values[i] / op.cap);
+    store_row(values, op.x, row);
+  });
+}
+
 }  // namespace
 
 void register_rows(Device& device) {
   device.register_op(scale_rows);
   device.register_op(gather_rows);
   device.register_op(scatter_rows);
+  device.register_op(soft_cap);
   device.register_op(fill);
   device.register_op(add_noise);
 }

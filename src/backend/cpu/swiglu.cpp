@@ -1,7 +1,7 @@
 #include "ops/swiglu.h"
 
 #include "backend/cpu/cpu_device.h"
-#include "backend/cpu/vector_math.h"
+#include "backend/cpu/glu.h"
 
 namespace draftsmith::cpu {
 namespace {
@@ -10,7 +10,7 @@ DS_VECTORISED void forward_row(const ops::SwiGlu& op, int64_t row, float* gate) 
   const int64_t cols = op.out.cols;
   float* up = gate + cols;
   load_row(op.gate_up, row, gate);
-  for (int64_t i = 0; i < cols; ++i) up[i] *= silu(gate[i]);
+  apply_glu(op.glu, gate, up, cols);
   store_row(up, op.out, row);
 }
 

@@ -1,4 +1,4 @@
-#include "backend/cuda/device/attention.cuh"
+#include "backend/cuda/device/wide_attention.cuh"
 
 namespace draftsmith::cuda {
 namespace {
@@ -56,6 +56,7 @@ void launch_forward(CudaDevice& gpu, const ops::Attention& op) {
 
 // A head narrower than the kernel's width is padded with zeros.
 void portable_attention(CudaDevice& gpu, const ops::Attention& op) {
+  if (has_wide_heads(op)) return launch_wide_attention<kPortableWideKeys>(gpu, op);
   CudaDevice::require_at_most(256, op.head_dim, "an attention head's width");
   (op.head_dim <= 64    ? launch_forward<64, 2>
    : op.head_dim <= 128 ? launch_forward<128, 2>

@@ -20,7 +20,7 @@ __device__ uint4 load_with_neighbours(const std::byte* from) {
 
 // A thread block reads 32 rows of one assignment's expert straight into registers, and its warps split the depth. It
 // serves every token that chose this expert, and the thread blocks of their later assignments leave at once.
-template <bool kGated, bool kFp8>
+template <bool kGated, bool kFp8, ops::Glu kGlu>
 __global__ void __launch_bounds__(32 * kWarps)
     expert_decode_kernel(ExpertView view, const int32_t* experts, int top_k) {
   __shared__ int assignment_of_token[kColumns];
@@ -92,11 +92,12 @@ __global__ void __launch_bounds__(32 * kWarps)
   for (int s = 0; s < 2; ++s) {
     for (int warp = 0; warp < kWarps; ++warp) sums[s] += partial_sums[warp][16 * s + row][token];
     if constexpr (kFp8) sums[s] *= view.weight_scales[weight_row(s, row)] * view.x_scales[x_row(token)];
+    if constexpr (kGlu == ops::Glu::kClampedSwiGlu) sums[s] += __bfloat162float(view.bias[weight_row(s, row)]);
   }
   const auto write = [&](int feature, float value) {
     if (feature < view.features) view.out[assignment_of_token[token]][feature] = __float2bfloat16(value);
   };
-  write(first_feature + row, kGated ? silu(sums[0]) * sums[1] : sums[0]);
+  write(first_feature + row, kGated ? glu<kGlu>(sums[0], sums[1]) : sums[0]);
   if constexpr (!kGated) write(first_feature + 16 + row, sums[1]);
 }
 

@@ -95,9 +95,9 @@ class StageLoader {
   int x_rows_[4];
 };
 
-template <bool kGated, bool kFp8>
+template <bool kGated, bool kFp8, ops::Glu kGlu>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks) expert_matmul_kernel(ExpertView view) {
-  using Output = ExpertOutput<kGated, kFp8, 64>;
+  using Output = ExpertOutput<kGated, kFp8, kGlu, 64>;
   const auto stage_of = [](int index) { return Operand{dynamic_shared_memory()} + 2 * (index % kStages); };
   ExpertWork<kFeatures<kGated>> work(view);
   StageLoader<kGated> loader(view, work);

@@ -138,8 +138,11 @@ struct WeightedSum {
   float scale;
   int cols;
   Rows<bf16> out;
+  const int32_t* experts;
+  Rows<const bf16> bias;  // by expert
 };
 
+template <bool kHasBias>
 __global__ void __launch_bounds__(256) weighted_sum_kernel(WeightedSum p) {
   const int64_t token = blockIdx.x;
   for (int col = threadIdx.x * 8; col < p.cols; col += blockDim.x * 8) {
@@ -154,6 +157,10 @@ __global__ void __launch_bounds__(256) weighted_sum_kernel(WeightedSum p) {
           load8(p.outputs[p.row_of_assignment != nullptr ? p.row_of_assignment[assignment] : assignment] + col);
       const float weight = p.weights[assignment];
       sum = make_float8([&](int i) { return sum[i] + weight * output[i]; });
+      if constexpr (kHasBias) {
+        const Float8 bias = load8(p.bias[p.experts[assignment]] + col);
+        sum = make_float8([&](int i) { return sum[i] + weight * bias[i]; });
+      }
     }
     store8(p.out[token] + col, make_float8([&](int i) { return residual[i] + p.scale * (sum[i] + gate * shared[i]); }));
   }
@@ -176,7 +183,9 @@ void run_routed_experts(CudaDevice& gpu, const ops::RoutedExperts& op, const Exp
                               weights,
                               arena.alloc(DType::kBF16, op.assignments(), features),
                               sorted.tiles,
-                              sorted.tile_count};
+                              sorted.tile_count,
+                              op.glu,
+                              gated ? op.gate_up_bias : Tensor{}};
     if (is_decoding) {
       decode_expert_matmul(gpu, matmul, op.experts);
     } else {
@@ -192,10 +201,19 @@ void run_routed_experts(CudaDevice& gpu, const ops::RoutedExperts& op, const Exp
     activated = rounded;
   }
   const Tensor outputs = multiply(false, activated, op.down, op.out.cols);
-  gpu.launch(
-      weighted_sum_kernel, {static_cast<unsigned>(op.out.rows), std::min<int>(256, round_up(op.out.cols / 8, 32))},
-      {outputs, sorted.row_of_assignment.row<int32_t>(), op.weights.row<float>(), static_cast<int>(op.experts.cols),
-       op.shared, op.shared_gate, op.scale, static_cast<int>(op.out.cols), op.out});
+  gpu.launch(op.down_bias ? weighted_sum_kernel<true> : weighted_sum_kernel<false>,
+             {static_cast<unsigned>(op.out.rows), std::min<int>(256, round_up(op.out.cols / 8, 32))},
+             {outputs,
+              sorted.row_of_assignment.row<int32_t>(),
+              op.weights.row<float>(),
+              static_cast<int>(op.experts.cols),
+              op.shared,
+              op.shared_gate,
+              op.scale,
+              static_cast<int>(op.out.cols),
+              op.out,
+              op.experts.row<int32_t>(),
+              {op.down_bias.row<const bf16>(), op.out.cols}});
 }
 
 void register_experts(Device& device) { device.register_op(routed_experts); }

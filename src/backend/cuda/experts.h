@@ -15,13 +15,15 @@ struct alignas(16) ExpertTile {
 // Describes one of the two matmuls of ops::RoutedExperts, for all experts at once. An expert that no token chose has no
 // tile, so its weights are not read.
 struct ExpertMatmul {
-  bool gated;  // the first matmul, which also applies SwiGLU
+  bool gated;  // the first matmul, which also applies the GLU
   Tensor x;
   Tensor x_rows;  // optional, I32: for each row of `out`, the row of x that it reads
   Tensor weights;
   Tensor out;         // BF16 [assignments, features]
   Tensor tiles;       // ExpertTile as I32 [at least the number of tiles, 4]
   Tensor tile_count;  // I32 [1, 1]; it stays on the device, so that nothing waits for the host
+  ops::Glu glu;
+  Tensor bias;  // BF16, for the first matmul of the clamped SwiGLU
 };
 
 // A kernel for ExpertMatmul, and the most rows that its tiles may have, which is a multiple of 16.

@@ -53,6 +53,24 @@ void rms_norm(CudaDevice& gpu, const ops::RmsNorm& op) {
   write_rows(gpu, NormProducer{op.x, op.weight.row<float>(), op.epsilon}, op.out);
 }
 
+struct AddNormProducer {
+  NormProducer norm;
+  Rows<const bf16> addend;
+  const float* factor;
+
+  __device__ void start(int64_t row, int cols) { norm.start(row, cols); }
+  __device__ Float8 at(int64_t row, int col) const {
+    const Float8 added = load8(addend[row] + col);
+    const Float8 values = norm.at(row, col);
+    const float multiplier = factor != nullptr ? *factor : 1;
+    return make_float8([&](int i) { return (added[i] + values[i]) * multiplier; });
+  }
+};
+
+void add_rms_norm(CudaDevice& gpu, const ops::AddRmsNorm& op) {
+  write_rows(gpu, AddNormProducer{{op.x, op.weight.row<float>(), op.epsilon}, op.out, op.factor.row<float>()}, op.out);
+}
+
 template <bool kScaled>
 struct GatedNormProducer {
   Rows<const bf16> x;
@@ -154,6 +172,7 @@ void rms_norm_backward(CudaDevice& gpu, const ops::RmsNormBackward& op) {
 
 void register_norm(Device& device) {
   device.register_op(rms_norm);
+  device.register_op(add_rms_norm);
   device.register_op(rms_norm_backward);
   device.register_op(gated_head_norm);
 }

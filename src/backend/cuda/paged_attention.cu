@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "backend/cuda/device/attention.cuh"
+#include "backend/cuda/device/wide_attention.cuh"
 #include "ops/cached.h"
 
 // A small batch has too few queries to fill the GPU. As in Flash-Decoding (Dao et al., 2023,
@@ -52,7 +52,23 @@ class SequenceQueries {
   int first_row_, kv_head_, first_, size_;
 };
 
-// Attends to part blockIdx.y of the pages. Each part's output lies `view.rows` rows after the previous part's.
+// Each part's output lies `view.rows` rows after the previous part's.
+__device__ void move_outputs_to_own_part(AttentionView& view) {
+  if (gridDim.y == 1) return;
+  view.out.data = view.out[int64_t{blockIdx.y} * view.rows];
+  view.log_sum_exp.data = view.log_sum_exp[int64_t{blockIdx.y} * view.rows];
+}
+
+// `seen` has the keys of a lane's two queries.
+template <int kCols>
+__device__ void hide_unseen(Strip<kCols>& scores, int first_key, const int2 (&seen)[2]) {
+  scores.for_each([&](float& score, int group, int element) {
+    const int key = first_key + Strip<kCols>::col(group, element);
+    if (key < seen[element / 2].x || key >= seen[element / 2].y) score = -INFINITY;
+  });
+}
+
+// Attends to part blockIdx.y of the pages.
 template <int kDim>
 __global__ void __launch_bounds__(kThreads) part_kernel(AttentionView view, Paging paging) {
   const Tile<kQueries, kDim> q{dynamic_shared_memory()};
@@ -89,20 +105,37 @@ __global__ void __launch_bounds__(kThreads) part_kernel(AttentionView view, Pagi
     asm volatile("cp.async.commit_group; cp.async.wait_group 1;" ::: "memory");
     __syncthreads();
     if (!has_queries) continue;
-    scores[0].for_each([&](float& score, int group, int element) {
-      const int key = page * kKeys + Strip<kKeys>::col(group, element);
-      if (key < seen[element / 2].x || key >= seen[element / 2].y) score = -INFINITY;
-    });
+    hide_unseen(scores[0], page * kKeys, seen);
     softmax.weigh(scores[0], view.scale);
     softmax.rescale(out[0]);
     add_matmul(out, scores, v);
   }
   wait_for_block_copies();
-  if (gridDim.y > 1) {
-    view.out.data = view.out[int64_t{blockIdx.y} * view.rows];
-    view.log_sum_exp.data = view.log_sum_exp[int64_t{blockIdx.y} * view.rows];
-  }
+  move_outputs_to_own_part(view);
   if (has_queries) softmax.finish(out[0], view, queries, first_query, q);
+}
+
+using Wide = WideAttention<kPortableWideKeys>;
+
+// Works as part_kernel does, on tiles that are a fraction of a page.
+__global__ void __launch_bounds__(Wide::kThreads) wide_part_kernel(AttentionView view, Paging paging) {
+  constexpr int kTileKeys = kPortableWideKeys;
+  static_assert(kKeys % kTileKeys == 0 && Wide::kQueries == kQueries);
+  move_outputs_to_own_part(view);
+  const SequenceQueries queries(view, paging);
+  const int2 keys = queries.seen_by_any();
+  const int tiles = (keys.y + kTileKeys - 1) / kTileKeys - keys.x / kTileKeys;
+  const int2 seen[2] = {queries.seen(Wide::first_query() + Strip<kTileKeys>::row(0)),
+                        queries.seen(Wide::first_query() + Strip<kTileKeys>::row(2))};
+  Wide::run(
+      view, queries, keys.x / kTileKeys + tiles * blockIdx.y / gridDim.y,
+      keys.x / kTileKeys + tiles * (blockIdx.y + 1) / gridDim.y,
+      [&](int tile) {
+        const int position = tile * kTileKeys;
+        const int64_t page = paging.page_table[blockIdx.z][position / kKeys];
+        return Wide::Keys{page * kKeys + position % kKeys, keys.y - position};
+      },
+      [&](Strip<kTileKeys>& scores, int tile) { hide_unseen(scores, tile * kTileKeys, seen); });
 }
 
 // A thread merges eight values of one head. A part that saw no key has a log-sum-exp of −∞ and no valid output.
@@ -111,8 +144,9 @@ __global__ void __launch_bounds__(64)
   const int row = blockIdx.x;
   const int col = (blockIdx.y * blockDim.x + threadIdx.x) * 8;
   if (col >= heads * view.head_dim) return;
-  float max_value = -1e30F;
-  float total = 0;
+  // A sink is like a part whose output is zero.
+  float max_value = view.sinks != nullptr ? view.sinks[col / view.head_dim] : -1e30F;
+  float total = view.sinks != nullptr ? 1 : 0;
   Float8 sum{};
 #pragma unroll 8
   for (int part = 0; part < parts; ++part) {
@@ -128,8 +162,8 @@ __global__ void __launch_bounds__(64)
   store8(view.out[row] + col, make_float8([&](int i) { return sum[i] / total * (view.gate ? sigmoid(gates[i]) : 1); }));
 }
 
-template <int kDim>
-void launch_parts(CudaDevice& gpu, const ops::PagedAttention& paged) {
+void launch_parts(CudaDevice& gpu, const ops::PagedAttention& paged, void (*kernel)(AttentionView, Paging), int threads,
+                  int shared_bytes) {
   constexpr int64_t kMaxParts = 64;
   const ops::Attention& whole = paged.attention;
   const int64_t tiles = ceil_div(paged.rows_per_sequence() * whole.group(), kQueries) * whole.kv_heads();
@@ -142,22 +176,27 @@ void launch_parts(CudaDevice& gpu, const ops::PagedAttention& paged) {
   ops::Attention part = whole;
   if (parts > 1) {
     const int64_t rows = parts * whole.q.rows;
-    part.gate = {};
+    part.gate = part.sinks = {};
     part.out = outputs.col_range(0, rows * whole.q.cols).reshaped(rows, whole.q.cols);
     part.log_sum_exp = log_sums.col_range(0, rows * whole.heads()).reshaped(rows, whole.heads());
   }
-  gpu.launch(part_kernel<kDim>,
-             {dim3(tiles, parts, paged.page_table.rows), kThreads, (kQueries + 2 * kKeys) * kDim * 2}, part,
+  gpu.launch(kernel, {dim3(tiles, parts, paged.page_table.rows), threads, shared_bytes}, part,
              {paged.page_table, static_cast<int>(paged.rows_per_sequence()), static_cast<int>(whole.kv_heads())});
   if (parts == 1) return;
   gpu.launch(merge_kernel, {dim3(whole.q.rows, blocks_for(whole.q.cols, 8 * 64)), 64}, whole, whole.heads(), parts,
              part.out, part.log_sum_exp);
 }
 
+template <int kDim>
+void launch_for(CudaDevice& gpu, const ops::PagedAttention& op) {
+  launch_parts(gpu, op, part_kernel<kDim>, kThreads, (kQueries + 2 * kKeys) * kDim * 2);
+}
+
 void paged_attention(CudaDevice& gpu, const ops::PagedAttention& op) {
+  if (has_wide_heads(op.attention)) return launch_parts(gpu, op, wide_part_kernel, Wide::kThreads, Wide::kSharedBytes);
   const int64_t head_dim = op.attention.head_dim;
   CudaDevice::require_at_most(256, head_dim, "an attention head's width");
-  (head_dim <= 64 ? launch_parts<64> : head_dim <= 128 ? launch_parts<128> : launch_parts<256>)(gpu, op);
+  (head_dim <= 64 ? launch_for<64> : head_dim <= 128 ? launch_for<128> : launch_for<256>)(gpu, op);
 }
 
 }  // namespace

@@ -9,21 +9,22 @@ namespace {
 
 constexpr int kThreads = 256;
 
-__global__ void __launch_bounds__(256)
-    table_kernel(const int32_t* positions, const float* frequencies, int rows, int half, float scale, Rows<float> out) {
+__global__ void __launch_bounds__(256) table_kernel(const int32_t* positions, const float* frequencies, int rows,
+                                                    int half, float scale, float growth, int period, Rows<float> out) {
   const int64_t row = global_thread() / half;
   const int pair = global_thread() % half;
   if (row >= rows) return;
   float sin;
   float cos;
   sincosf(static_cast<float>(positions[row]) * frequencies[pair], &sin, &cos);
+  if (growth != 0) scale *= 1 + growth * log1pf(static_cast<float>(positions[row] / period));
   out[row][pair] = scale * cos;
   out[row][half + pair] = scale * sin;
 }
 
 void rope_table(CudaDevice& gpu, const ops::RopeTable& op) {
   gpu.launch(table_kernel, {blocks_for(op.out.size() / 2)}, op.positions.row<int32_t>(), op.frequencies.row<float>(),
-             op.out.rows, op.frequencies.cols, op.scale, op.out);
+             op.out.rows, op.frequencies.cols, op.scale, op.growth, op.period, op.out);
 }
 
 // `lanes` neighbouring threads share a head.
@@ -37,7 +38,8 @@ struct Heads {
   int half_rotated;
   int lanes;
 
-  Heads(const Tensor& input, int64_t head_dim, const Tensor& norm_weight, float norm_epsilon, const Tensor& rope_table)
+  Heads(const Tensor& input, int64_t head_dim, const Tensor& norm_weight, float norm_epsilon, const Tensor& rope_table,
+        int per_lane = 8)
       : weight(norm_weight.row<float>()),
         table(rope_table),
         epsilon(norm_epsilon),
@@ -45,7 +47,7 @@ struct Heads {
         per_row(input.cols / head_dim),
         dim(head_dim),
         half_rotated(rope_table.cols / 2),
-        lanes(lanes_for_head(head_dim)) {}
+        lanes(lanes_for_head(head_dim * 8 / per_lane)) {}
 
   __host__ __device__ int per_block() const { return kThreads / lanes; }
   __device__ int first_dim() const { return (threadIdx.x & (lanes - 1)) * 8; }
@@ -108,7 +110,53 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(Heads heads, ScaledRo
   if (place.active) store8(out[place.row] + place.col, x);
 }
 
+// A lane holds eight values from each half of a head, which are the pairs that RoPE rotates. A warp so covers a head of
+// 512. The table is optional here, and covers the whole head.
+template <bool kScaled>
+__global__ void __launch_bounds__(kThreads)
+    halves_kernel(Heads heads, bool normalises, ScaledRows<kScaled> input, Rows<bf16> out) {
+  const int head = blockIdx.x * heads.per_block() + threadIdx.x / heads.lanes;
+  const int half = heads.dim / 2;
+  const int dim = heads.first_dim();
+  const bool active = head < heads.count && dim < half;
+  const int row = head / heads.per_row;
+  const int col = head % heads.per_row * heads.dim + dim;
+  Float8 low = active ? input.load(row, col) : Float8{};
+  Float8 high = active ? input.load(row, col + half) : Float8{};
+  const float factor = normalises ? rsqrtf(heads.mean(dot(low, low) + dot(high, high)) + heads.epsilon) : 1;
+  if (!active) return;
+  const auto normalise = [&](Float8& x, int first) {
+    const Float8 weight = heads.weight != nullptr ? load8(heads.weight + first) : make_float8([](int) { return 1.0F; });
+    x = make_float8([&](int i) { return x[i] * factor * weight[i]; });
+  };
+  normalise(low, dim);
+  normalise(high, half + dim);
+  if (heads.table) {
+    const Float8 cos = load8(heads.table[row] + dim);
+    const Float8 sin = load8(heads.table[row] + half + dim);
+    const Float8 rotated_low = make_float8([&](int i) { return low[i] * cos[i] - high[i] * sin[i]; });
+    high = make_float8([&](int i) { return high[i] * cos[i] + low[i] * sin[i]; });
+    low = rotated_low;
+  }
+  store8(out[row] + col, low);
+  store8(out[row] + col + half, high);
+}
+
+void run_by_halves(CudaDevice& gpu, const ops::HeadNormRope& op, bool normalises) {
+  CudaDevice::require_at_most(512, op.head_dim, "a head's width");
+  const Heads heads(op.x, op.head_dim, op.weight, op.epsilon, op.table, 16);
+  const auto launch = [&](auto kernel) {
+    gpu.launch(kernel, {blocks_for(heads.count, heads.per_block()), kThreads}, heads, normalises, op.x, op.out);
+  };
+  op.x.has_deferred_scales() ? launch(halves_kernel<true>) : launch(halves_kernel<false>);
+}
+
+void head_norm(CudaDevice& gpu, const ops::HeadNorm& op) {
+  run_by_halves(gpu, {.x = op.x, .head_dim = op.head_dim, .epsilon = op.epsilon, .out = op.x.without_scales()}, true);
+}
+
 void head_norm_rope(CudaDevice& gpu, const ops::HeadNormRope& op) {
+  if (op.head_dim == 512 && op.table.cols == 512) return run_by_halves(gpu, op, static_cast<bool>(op.weight));
   const Heads heads(op.x, op.head_dim, op.weight, op.epsilon, op.table);
   const auto launch = [&](auto kernel) {
     gpu.launch(kernel, {blocks_for(heads.count, heads.per_block()), kThreads}, heads, op.x, op.out);
@@ -153,6 +201,7 @@ void head_norm_rope_backward(CudaDevice& gpu, const ops::HeadNormRopeBackward& o
 
 void register_rope(Device& device) {
   device.register_op(rope_table);
+  device.register_op(head_norm);
   device.register_op(head_norm_rope);
   device.register_op(head_norm_rope_backward);
 }

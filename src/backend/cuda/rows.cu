@@ -56,6 +56,18 @@ void scale(CudaDevice& gpu, const ops::Scale& op) {
   op.x.has_deferred_scales() ? launch(scale_kernel<true>) : launch(scale_kernel<false>);
 }
 
+__global__ void __launch_bounds__(256) soft_cap_kernel(Rows<bf16> x, int cols, float cap) {
+  const int col = (blockIdx.y * blockDim.x + threadIdx.x) * 8;
+  if (col >= cols) return;
+  const Float8 values = load8(x[blockIdx.x] + col);
+  const float inverse = 1 / cap;
+  store8(x[blockIdx.x] + col, make_float8([&](int i) { return cap * tanhf(values[i] * inverse); }));
+}
+
+void soft_cap(CudaDevice& gpu, const ops::SoftCap& op) {
+  gpu.launch(soft_cap_kernel, {dim3(op.x.rows, blocks_for(op.x.cols, 8 * 256))}, op.x, op.x.cols, op.cap);
+}
+
 template <typename T>
 __global__ void __launch_bounds__(256) fill_kernel(T* out, int64_t size, float mean, float deviation, uint64_t key) {
   const int64_t i = global_thread();
@@ -96,6 +108,7 @@ void register_rows(Device& device) {
   device.register_op(gather_rows);
   device.register_op(scatter_rows);
   device.register_op(scale);
+  device.register_op(soft_cap);
   device.register_op(fill);
   device.register_op(add_noise);
 }

@@ -1,3 +1,4 @@
+#include "backend/cuda/device/glu.cuh"
 #include "backend/cuda/device/row_output.cuh"
 #include "backend/cuda/device/scaled_rows.cuh"
 #include "ops/swiglu.h"
@@ -5,8 +6,8 @@
 namespace draftsmith::cuda {
 namespace {
 
-template <bool kScaled>
-struct SwiGluProducer {
+template <ops::Glu kGlu, bool kScaled>
+struct GluProducer {
   ScaledRows<kScaled> gate;
   ScaledRows<kScaled> up;
 
@@ -14,14 +15,19 @@ struct SwiGluProducer {
   __device__ Float8 at(int64_t row, int col) const {
     const Float8 gates = gate.load(row, col);
     const Float8 ups = up.load(row, col);
-    return make_float8([&](int i) { return silu(gates[i]) * ups[i]; });
+    return make_float8([&](int i) { return glu<kGlu>(gates[i], ups[i]); });
   }
 };
 
-void swiglu(CudaDevice& gpu, const ops::SwiGlu& op) {
+template <ops::Glu kGlu>
+void write_glu(CudaDevice& gpu, const ops::SwiGlu& op) {
   const Tensor up = op.gate_up.col_range(op.out.cols, op.out.cols);
-  if (up.has_deferred_scales()) return write_rows(gpu, SwiGluProducer<true>{op.gate_up, up}, op.out);
-  write_rows(gpu, SwiGluProducer<false>{op.gate_up, up}, op.out);
+  if (up.has_deferred_scales()) return write_rows(gpu, GluProducer<kGlu, true>{op.gate_up, up}, op.out);
+  write_rows(gpu, GluProducer<kGlu, false>{op.gate_up, up}, op.out);
+}
+
+void swiglu(CudaDevice& gpu, const ops::SwiGlu& op) {
+  (op.glu == ops::Glu::kGeGlu ? write_glu<ops::Glu::kGeGlu> : write_glu<ops::Glu::kSwiGlu>)(gpu, op);
 }
 
 template <bool kScaled>

@@ -143,6 +143,12 @@ DrafterConfig read_drafter_config(const std::filesystem::path& folder, const Tar
                      "use a drafter with the full vocabulary");
     }
   }
+  if (target.drafter.must_state_embedding_scale && top.has("dflash_config") &&
+      !keys.dflash.has("input_embedding_scale")) {
+    keys.dflash.refuse("input_embedding_scale",
+                       "and a drafter for this family may have been trained on the scaled embedding",
+                       "if this one was trained on the unscaled rows, set the key to 1; otherwise train a new drafter");
+  }
   DrafterConfig config{.vocabulary = file.size("vocab_size"),
                        .hidden = file.size("hidden_size"),
                        .intermediate = file.width("intermediate_size"),

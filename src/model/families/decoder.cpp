@@ -8,7 +8,6 @@ namespace draftsmith {
 namespace {
 
 constexpr int64_t kMaxLayers = 1024;
-constexpr std::string_view kUseUsualLayers = "use a model with the usual layers of its family";
 
 }  // namespace
 
@@ -51,6 +50,15 @@ std::vector<std::string> read_layer_types(const ConfigReader& config, const std:
                     kUseUsualLayers);
   }
   return types;
+}
+
+std::vector<int64_t> read_windows(const ConfigReader& config, int64_t period) {
+  std::vector<int64_t> windows;
+  for (const std::string& type : read_layer_types(config, {"sliding_attention"})) {
+    const bool is_full = config.has("layer_types") ? type == "full_attention" : (std::ssize(windows) + 1) % period == 0;
+    windows.push_back(is_full ? 0 : config.size("sliding_window"));
+  }
+  return windows;
 }
 
 std::vector<LayerSpec> dense_layers(const TargetConfig& target, size_t count, const AttentionSpec& attention) {

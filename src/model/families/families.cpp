@@ -26,6 +26,10 @@ constexpr std::array kFamilies{
     Family{"mistral", read_mistral},
     Family{"ministral", read_mistral},
     Family{"mistral3", read_mistral3},
+    Family{"ministral3", read_ministral3},
+    Family{"gemma4", read_gemma4, "gemma4_text"},
+    Family{"gemma4_unified", read_gemma4_unified, "gemma4_unified_text"},
+    Family{"gpt_oss", read_gpt_oss},
     Family{"granitemoe", read_granitemoe},
 };
 
@@ -89,7 +93,7 @@ TargetConfig TargetConfig::read_without_layers(const std::filesystem::path& fold
 
 const ExpertsSpec* TargetConfig::experts() const {
   for (const LayerSpec& layer : layers) {
-    if (const auto* spec = std::get_if<ExpertsSpec>(&layer.mlp)) return spec;
+    if (const ExpertsSpec* spec = layer.experts()) return spec;
   }
   return nullptr;
 }

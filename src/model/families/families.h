@@ -9,8 +9,12 @@ namespace draftsmith {
 
 // Each family is one file in this folder and one row in families.cpp. Its function is given the text model's part of
 // config.json.
+TargetConfig read_gemma4(const ConfigReader& config);
+TargetConfig read_gemma4_unified(const ConfigReader& config);
+TargetConfig read_gpt_oss(const ConfigReader& config);
 TargetConfig read_granitemoe(const ConfigReader& config);
 TargetConfig read_llama(const ConfigReader& config);
+TargetConfig read_ministral3(const ConfigReader& config);
 TargetConfig read_mistral(const ConfigReader& config);
 TargetConfig read_mistral3(const ConfigReader& config);
 TargetConfig read_qwen2(const ConfigReader& config);
@@ -31,11 +35,15 @@ std::string commands_for_unknown_family(const ConfigReader& file);
 // size.
 TargetConfig read_decoder(const ConfigReader& config, double default_rotated_share = 1,
                           std::string_view intermediate_key = "intermediate_size");
+inline constexpr std::string_view kUseUsualLayers = "use a model with the usual layers of its family";
 // Refuses attention_bias and mlp_bias.
 void refuse_biases(const ConfigReader& config);
 // Returns one type for each layer: "full_attention" or one of `other_types`. Where the config lists none, every layer
 // has full attention.
 std::vector<std::string> read_layer_types(const ConfigReader& config, const std::vector<std::string>& other_types = {});
+// Returns each layer's window, or 0 for full attention. Where the config lists no types, every `period`th layer is
+// full.
+std::vector<int64_t> read_windows(const ConfigReader& config, int64_t period);
 // Returns `count` layers that each have this attention and a dense MLP of the nominal size.
 std::vector<LayerSpec> dense_layers(const TargetConfig& target, size_t count, const AttentionSpec& attention);
 // Gives the drafter an MLP of three times the hidden size, as z-lab's drafters for mixtures of experts have. Such a

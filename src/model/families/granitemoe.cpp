@@ -14,7 +14,7 @@ TargetConfig read_granitemoe(const ConfigReader& config) {
                                 .rope = target.nominal.rope,
                                 .softmax_scale = constant("attention_multiplier")};
   ExpertsSpec experts = ExpertsSpec::read(config, "intermediate_size");
-  experts.module = "block_sparse_moe";
+  experts.prefix = "block_sparse_moe.";
   experts.router = "router";
   target.layers.assign(read_layer_types(config).size(), {attention, experts});
 

@@ -26,11 +26,32 @@ TargetConfig read_mistral(const ConfigReader& config) {
   return target;
 }
 
-// Mistral Small 3 wraps a text model with a vision tower. Ministral 3 does too, but scales its queries by position.
+// Ministral 3 scales its queries by their position, and has no window unless its config gives one.
+TargetConfig read_ministral3(const ConfigReader& config) {
+  TargetConfig target = read_decoder(config);
+  const ConfigReader scaling = Rope::parameters_in(config);
+  Rope of_queries = target.nominal.rope;
+  if (2 * std::ssize(of_queries.frequencies) != target.nominal.attention.head_dim)
+    config.refuse("partial_rotary_factor", "which is not supported", kUseUsualLayers);
+  of_queries.period = static_cast<int32_t>(scaling.size("original_max_position_embeddings"));
+  if (scaling.is_set("llama_4_scaling_beta"))
+    of_queries.growth = static_cast<float>(scaling.positive("llama_4_scaling_beta"));
+  target.layers = dense_layers(target, read_layer_types(config).size(),
+                               {.shape = target.nominal.attention,
+                                .rope = target.nominal.rope,
+                                .window = config.has("sliding_window") ? config.size("sliding_window") : 0,
+                                .query_rope = of_queries});
+  target.needs_untested_kernels = true;
+  return target;
+}
+
+// Mistral Small 3 and Ministral 3 wrap a text model with a vision tower.
 TargetConfig read_mistral3(const ConfigReader& config) {
-  if (const std::string type = config.text("model_type", "mistral"); type != "mistral" && type != "ministral")
-    config.refuse("model_type", "which is not supported", "use a model whose text model is mistral or ministral");
-  TargetConfig target = read_mistral(config);
+  const std::string type = config.text("model_type", "mistral");
+  if (type != "mistral" && type != "ministral" && type != "ministral3")
+    config.refuse("model_type", "which is not supported",
+                  "use a model whose text model is mistral, ministral or ministral3");
+  TargetConfig target = type == "ministral3" ? read_ministral3(config) : read_mistral(config);
   target.first_server_releases = {{"SGLang", ""}, {"llama.cpp", ""}};
   return target;
 }

@@ -31,6 +31,19 @@ constexpr std::array kPresets{
       "num_hidden_layers": 48, "full_attention_interval": 4, "max_position_embeddings": 262144, "rope_theta": 1e7,
       "num_attention_heads": 32, "num_key_value_heads": 2, "head_dim": 256, "linear_num_key_heads": 16,
       "linear_key_head_dim": 128, "linear_num_value_heads": 64, "linear_value_head_dim": 128})"},
+    Preset{"gemma-4-31b", R"({
+      "model_type": "gemma4_text", "vocab_size": 262144, "hidden_size": 5376, "intermediate_size": 21504,
+      "num_hidden_layers": 60, "sliding_window": 1024, "max_position_embeddings": 262144, "attention_k_eq_v": true,
+      "num_attention_heads": 32, "num_key_value_heads": 16, "head_dim": 256, "num_global_key_value_heads": 4,
+      "global_head_dim": 512, "hidden_size_per_layer_input": 0, "final_logit_softcapping": 30, "rope_parameters": {
+      "full_attention": {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.25},
+      "sliding_attention": {"rope_theta": 1e4}}})"},
+    Preset{"gpt-oss-20b", R"({
+      "model_type": "gpt_oss", "vocab_size": 201088, "hidden_size": 2880, "intermediate_size": 2880,
+      "num_local_experts": 32, "num_experts_per_tok": 4, "num_hidden_layers": 24, "sliding_window": 128,
+      "num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 64, "max_position_embeddings": 131072,
+      "rope_parameters": {"rope_type": "yarn", "rope_theta": 1.5e5, "factor": 32, "truncate": false,
+      "original_max_position_embeddings": 4096}})"},
 };
 
 }  // namespace

@@ -138,17 +138,18 @@ void read_auto_round(const ConfigReader& config, Quantisation& quantisation) {
   }
 }
 
+// This is gpt-oss's own method, which has no settings.
+void read_mxfp4(const ConfigReader&, Quantisation&) {}
+
 struct QuantMethod {
   std::string_view name;
   void (*read)(const ConfigReader& config, Quantisation& quantisation);
 };
-constexpr std::array kQuantMethods{QuantMethod{"fp8", read_fp8},
-                                   QuantMethod{"compressed-tensors", read_compressed_tensors},
-                                   QuantMethod{"modelopt", read_modelopt},
-                                   QuantMethod{"modelopt_fp4", read_modelopt},
-                                   QuantMethod{"awq", read_awq},
-                                   QuantMethod{"gptq", read_gptq},
-                                   QuantMethod{"auto-round", read_auto_round}};
+constexpr std::array kQuantMethods{
+    QuantMethod{"fp8", read_fp8},           QuantMethod{"compressed-tensors", read_compressed_tensors},
+    QuantMethod{"modelopt", read_modelopt}, QuantMethod{"modelopt_fp4", read_modelopt},
+    QuantMethod{"mxfp4", read_mxfp4},       QuantMethod{"awq", read_awq},
+    QuantMethod{"gptq", read_gptq},         QuantMethod{"auto-round", read_auto_round}};
 
 // `usual_method` applies if the config has no quant_method.
 Quantisation read_method(const ConfigReader& config, const std::string& usual_method) {

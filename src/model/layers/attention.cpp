@@ -1,4 +1,5 @@
 #include "model/layers/attention.h"
+#include "ops/norm.h"
 #include "ops/quantise.h"
 #include "ops/rope.h"
 
@@ -17,6 +18,9 @@ class AttentionSublayer final : public Sublayer {
       q_norm_ = weights.norm(spec.module + ".q_norm", shape.head_dim);
       k_norm_ = weights.norm(spec.module + ".k_norm", shape.head_dim);
     }
+    if (spec.output_bias) o_bias_ = weights.biases({{spec.module + ".o_proj.bias", weights.hidden()}});
+    if (spec.has_sinks) sinks_ = weights.parameter(spec.module + ".sinks", {shape.heads}, 0, 1);
+    if (!spec.output_norm.empty()) output_norm_ = weights.norm(spec.output_norm, weights.hidden());
   }
 
   void forward(const Tensor& x, const LayerContext& context) const override {
@@ -29,18 +33,22 @@ class AttentionSublayer final : public Sublayer {
     const Tensor k = projected.col_range(q.cols, shape.kv_width());
     const Tensor v = projected.col_range(q.cols + k.cols, k.cols);
     const Tensor gate = spec_.output_gate ? projected.col_range(q.cols + 2 * k.cols, q.cols) : Tensor{};
-    // RoPE applies the deferred scales of q and k.
-    ops::with_scales_applied(device, unscaled.col_range(q.cols + k.cols, v.cols + gate.cols));
-    const Tensor rope_table = context.rope_table(spec_.rope);
-    for (const auto& [heads, norm] :
-         {std::pair(unscaled.col_range(0, q.cols), q_norm_), std::pair(unscaled.col_range(q.cols, k.cols), k_norm_)}) {
+    // RoPE applies the deferred scales of q and k, and a norm those of v.
+    if (const Tensor rest = unscaled.col_range(q.cols + k.cols, v.cols + gate.cols); spec_.v_norm) {
+      device.run(ops::HeadNorm{rest, shape.head_dim, context.epsilon});
+    } else {
+      ops::with_scales_applied(device, rest);
+    }
+    const auto rotate = [&](const Tensor& heads, const Tensor& norm, const Rope& rope) {
       device.run(ops::HeadNormRope{.x = heads,
                                    .head_dim = shape.head_dim,
                                    .weight = norm,
                                    .epsilon = context.epsilon,
-                                   .table = rope_table,
+                                   .table = context.rope_table(rope),
                                    .out = heads.without_scales()});
-    }
+    };
+    rotate(unscaled.col_range(0, q.cols), q_norm_, spec_.rope_of_queries());
+    rotate(unscaled.col_range(q.cols, k.cols), k_norm_, spec_.rope);
     const Tensor& pages = context.cache.keys_and_values;
     if (pages) pass.append_kv(device, projected.col_range(q.cols, 2 * k.cols), pages);
     if (context.fills_cache_only) return;
@@ -53,16 +61,20 @@ class AttentionSublayer final : public Sublayer {
                  .head_dim = shape.head_dim,
                  .gate = gate,
                  .out = out,
-                 .scale = spec_.softmax_scale},
+                 .scale = spec_.softmax_scale,
+                 .sinks = sinks_},
                 pages, spec_.window);
-    context.add_projection(x, out, o_);
+    if (!output_norm_) return context.add_projection(x, out, o_, o_bias_);
+    device.run(ops::AddRmsNorm{
+        .x = context.project(x.dtype, out, o_), .weight = output_norm_, .epsilon = context.epsilon, .out = x});
   }
 
  private:
+  // A k_proj that also makes v is held twice, so that one matmul leaves k and v side by side, as the KV cache has them.
   std::vector<WeightBuilder::Rows> qkv_parts(const std::string& kind) const {
     return {{spec_.module + ".q_proj." + kind, spec_.shape.q_width()},
             {spec_.module + ".k_proj." + kind, spec_.shape.kv_width()},
-            {spec_.module + ".v_proj." + kind, spec_.shape.kv_width()}};
+            {spec_.module + (spec_.v_from_k_proj ? ".k_proj." : ".v_proj.") + kind, spec_.shape.kv_width()}};
   }
 
   // The stored q_proj holds [query | gate] for each head. They are separated as they load, so that q and the gate are
@@ -90,11 +102,15 @@ class AttentionSublayer final : public Sublayer {
   Tensor qkv_bias_;
   Tensor q_norm_;
   Tensor k_norm_;
+  Tensor o_bias_;
+  Tensor sinks_;
+  Tensor output_norm_;
 };
 
 }  // namespace
 
 std::unique_ptr<Sublayer> AttentionSpec::allocate(WeightBuilder& weights) const {
+  DS_CHECK(!(v_norm && output_gate) && (output_norm.empty() || !output_bias));
   return std::make_unique<AttentionSublayer>(*this, weights);
 }
 

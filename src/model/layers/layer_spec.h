@@ -6,6 +6,7 @@
 #include "model/layers/delta_net.h"
 #include "model/layers/dense_mlp.h"
 #include "model/layers/experts.h"
+#include "model/layers/gemma4_mlp.h"
 
 namespace draftsmith {
 
@@ -17,7 +18,13 @@ namespace draftsmith {
 //   recurrent state.
 struct LayerSpec {
   std::variant<AttentionSpec, DeltaNetSpec> mixer;
-  std::variant<DenseMlpSpec, ExpertsSpec> mlp;
+  std::variant<DenseMlpSpec, ExpertsSpec, Gemma4MlpSpec> mlp;
+
+  // Returns null for a dense layer.
+  const ExpertsSpec* experts() const {
+    if (const auto* gemma = std::get_if<Gemma4MlpSpec>(&mlp)) return gemma->experts ? &*gemma->experts : nullptr;
+    return std::get_if<ExpertsSpec>(&mlp);
+  }
 };
 
 }  // namespace draftsmith

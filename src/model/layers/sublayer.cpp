@@ -45,9 +45,17 @@ Tensor LayerContext::as_input(const Tensor& input, const ops::Weight& weight) co
   return weight.format->input == DType::kFP8 ? ops::quantised(device, input) : input;
 }
 
-void LayerContext::add_projection(const Tensor& x, const Tensor& input, const ops::Weight& weight) const {
-  ops::Linear{.x = as_input(input, weight), .weight = weight, .addend = x, .out = x, .scale = residual_scale}.run(
-      device);
+Tensor LayerContext::project(DType dtype, const Tensor& input, const ops::Weight& weight) const {
+  const Tensor out = device.arena().alloc(dtype, input.rows, weight.rows);
+  ops::Linear{.x = as_input(input, weight), .weight = weight, .out = out}.run(device);
+  return out;
+}
+
+void LayerContext::add_projection(const Tensor& x, const Tensor& input, const ops::Weight& weight,
+                                  const Tensor& bias) const {
+  ops::Linear{
+      .x = as_input(input, weight), .weight = weight, .bias = bias, .addend = x, .out = x, .scale = residual_scale}
+      .run(device);
 }
 
 }  // namespace draftsmith

@@ -33,8 +33,10 @@ struct LayerContext {
   Tensor alloc_input(const ops::Weight& weight) const;
   // Returns `input` in that type, quantising it into the arena if need be.
   Tensor as_input(const Tensor& input, const ops::Weight& weight) const;
-  // x += residual_scale · input · weightᵀ
-  void add_projection(const Tensor& x, const Tensor& input, const ops::Weight& weight) const;
+  // Returns input · weightᵀ, in the arena.
+  Tensor project(DType dtype, const Tensor& input, const ops::Weight& weight) const;
+  // x += residual_scale · input · weightᵀ + bias
+  void add_projection(const Tensor& x, const Tensor& input, const ops::Weight& weight, const Tensor& bias = {}) const;
 };
 
 // A sublayer is half of a decoder layer: a mixer, such as attention, or an MLP. It holds its weights and input norm.

@@ -27,6 +27,8 @@ struct DrafterDefaults {
   int64_t intermediate = 0;
   double rope_theta = 0;
   std::optional<int32_t> mask_token;  // the id that the published drafters of this family use
+  // This is set where published drafters were trained on the scaled embedding, and their configs do not say so.
+  bool must_state_embedding_scale = false;
 };
 
 // Holds the constants by which some families multiply parts of the forward pass.
@@ -34,6 +36,7 @@ struct TargetScales {
   float embedding = 1;
   float residual = 1;  // for each sublayer's output
   float logits = 1;
+  float logit_cap = 0;  // 0 stands for no soft cap
 };
 
 // Describes a target model as plain data. A file in model/families builds it from config.json.
@@ -54,6 +57,7 @@ struct TargetConfig {
   // known if they are the LM head of an RMSNorm.
   bool has_known_layers = true;
   bool has_known_logits = true;
+  bool needs_untested_kernels = false;  // The family uses GPU kernels that have never been run.
   Quantisation quantisation;
   // Holds, by server, the first release that gives a drafter this family's hidden states, where that is later than
   // every drafter needs. An empty text means that none does.

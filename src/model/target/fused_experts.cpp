@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "model/formats/stored_weight.h"
 #include "model/target/fused_experts.h"
+#include "model/target/interleaved_experts.h"
 
 namespace draftsmith {
 namespace {
@@ -58,7 +59,7 @@ StoredTensor half_of(const StoredTensor& own, int64_t half, const StoredTensor& 
 }
 
 void split_layer(TensorFiles& files, const std::string& layer, const ExpertsSpec& spec) {
-  const std::string module = layer + spec.module + ".";
+  const std::string module = layer + spec.prefix;
   const auto add = [&](const std::string& name, StoredTensor tensor) {
     tensor.name = name;
     files.replace(name, tensor);
@@ -94,8 +95,9 @@ bool is_for_fused_experts(std::string_view tensor) {
 
 void split_fused_experts(TensorFiles& files, const std::string& prefix, std::span<const LayerSpec> layers) {
   for (size_t layer = 0; layer < layers.size(); ++layer) {
-    if (const auto* spec = std::get_if<ExpertsSpec>(&layers[layer].mlp))
-      split_layer(files, std::format("{}layers.{}.", prefix, layer), *spec);
+    if (const ExpertsSpec* spec = layers[layer].experts())
+      (spec->is_stored_interleaved ? split_interleaved_experts : split_layer)(
+          files, std::format("{}layers.{}.", prefix, layer), *spec);
   }
 }
 

@@ -54,6 +54,11 @@ void Target::fill_weights(const std::function<void(const WeightTable&, int64_t f
 }
 
 void Target::load(const TargetCheckpoint& checkpoint, Log& log) {
+  if (device_.is_gpu() && config_.needs_untested_kernels) {
+    log.warn(
+        std::format("the GPU kernels for {} have not been run before this release; check them with `draftsmith doctor`",
+                    config_.model_type));
+  }
   fill_weights([&](const WeightTable& table, int64_t) { checkpoint.load(device_, table, log); }, &log);
 }
 
@@ -129,9 +134,11 @@ std::vector<LayerContext::RopeTable> Target::make_rope_tables(const ForwardPass&
   std::vector<LayerContext::RopeTable> tables;
   for (const LayerSpec& layer : config_.layers) {
     const auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
-    const auto is_its_own = [&](const LayerContext::RopeTable& made) { return *made.rope == attention->rope; };
-    if (attention != nullptr && std::ranges::none_of(tables, is_its_own))
-      tables.push_back({&attention->rope, attention->rope.table(device_, pass.positions)});
+    if (attention == nullptr) continue;
+    for (const Rope* rope : {&attention->rope, &attention->rope_of_queries()}) {
+      if (std::ranges::none_of(tables, [&](const LayerContext::RopeTable& made) { return *made.rope == *rope; }))
+        tables.push_back({rope, rope->table(device_, pass.positions)});
+    }
   }
   return tables;
 }

@@ -40,7 +40,8 @@ TargetWeights TargetWeights::allocate_in(const TargetConfig& config, int64_t lay
     weights.layer_starts.push_back(std::ssize(weights.table));
   }
   weights.embedding_and_head = {embedding,
-                                config.tied_head ? embedding : builder.unquantised({{kHeadName, config.vocabulary}})};
+                                config.tied_head ? embedding : builder.unquantised({{kHeadName, config.vocabulary}}),
+                                config.scales.logit_cap};
   // The logit scale goes into the final norm and not into the LM head, which the drafter borrows.
   weights.final_norm = builder.norm("norm", config.hidden, config.scales.logits);
   return weights;

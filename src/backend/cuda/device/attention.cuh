@@ -10,6 +10,9 @@
 // Queries are numbered row by row, so that a tile of them spans few rows and sees nearly the same keys.
 namespace draftsmith::cuda {
 
+// Only the kernels for heads up to this width take sinks, since the wider ones have no register to spare.
+constexpr int kMaxDimWithSinks = 64;
+
 struct AttentionView {
   Rows<const bf16> q;
   Rows<const bf16> k;
@@ -24,6 +27,7 @@ struct AttentionView {
   int head_dim;
   uint64_t group_reciprocal;
   float scale;
+  const float* sinks;
 
   AttentionView(const ops::Attention& op)
       : q(op.q),
@@ -38,7 +42,9 @@ struct AttentionView {
         group(op.group()),
         head_dim(op.head_dim),
         group_reciprocal(ceil_div(int64_t{1} << 38, op.group())),
-        scale(op.softmax_scale()) {
+        scale(op.softmax_scale()),
+        sinks(op.sinks.row<float>()) {
+    if (op.sinks) CudaDevice::require_at_most(kMaxDimWithSinks, op.head_dim, "the width of a head with a sink");
     DS_CHECK(op.q.rows * op.group() < int64_t{1} << 26);
   }
 
@@ -173,8 +179,10 @@ class OnlineSoftmax {
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float total = reduce_lanes(total_[half], 4, Sum());
+      float total = reduce_lanes(total_[half], 4, Sum());
       const int query = first_query + out.row(2 * half);
+      if (kDim <= kMaxDimWithSinks && view.sinks != nullptr)
+        total += __expf(view.sinks[queries.head(query)] - max_[half] * view.scale);
       if (view.log_sum_exp && lane_index() % 4 == 0 && query < queries.size()) {
         view.log_sum_exp[queries.row(query)][queries.head(query)] = max_[half] * view.scale + __logf(total);
       }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cuda/device/glu.cuh"
 #include "backend/cuda/device/mma.cuh"
 #include "backend/cuda/device/tile.cuh"
 #include "backend/cuda/device/vector.cuh"
@@ -23,6 +24,7 @@ struct ExpertView {
   Rows<bf16> out;
   const ExpertTile* tiles;
   const int32_t* tile_count;
+  const bf16* bias;
 
   explicit ExpertView(const ExpertMatmul& op)
       : x(op.x.data),
@@ -36,7 +38,8 @@ struct ExpertView {
         features(static_cast<int>(op.out.cols)),
         out(op.out),
         tiles(op.tiles.row<ExpertTile>()),
-        tile_count(op.tile_count.row<int32_t>()) {}
+        tile_count(op.tile_count.row<int32_t>()),
+        bias(op.bias.row<bf16>()) {}
 
   __device__ int x_row(int row) const { return x_rows != nullptr ? x_rows[row] : row; }
   // A feature past the end reads the last one's row. In a gated matmul, `half` is 0 for the gate and 1 for up.
@@ -68,10 +71,14 @@ class ExpertWork {
   int index_;
 };
 
-// Expands to the instance of a kernel template<bool kGated, bool kFp8> that an ExpertMatmul needs.
-#define DS_EXPERT_KERNEL(kernel, op)                                                     \
-  ((op).x.dtype == DType::kFP8 ? ((op).gated ? kernel<true, true> : kernel<false, true>) \
-                               : ((op).gated ? kernel<true, false> : kernel<false, false>))
+// Expands to the instance of a kernel template<bool kGated, bool kFp8, ops::Glu kGlu> that an ExpertMatmul needs.
+#define DS_EXPERT_KERNEL(kernel, op) \
+  ((op).x.dtype == DType::kFP8 ? DS_EXPERT_KERNEL_IN(kernel, op, true) : DS_EXPERT_KERNEL_IN(kernel, op, false))
+#define DS_EXPERT_KERNEL_IN(kernel, op, fp8)                               \
+  (!(op).gated                     ? kernel<false, fp8, ops::Glu::kSwiGlu> \
+   : (op).glu == ops::Glu::kSwiGlu ? kernel<true, fp8, ops::Glu::kSwiGlu>  \
+   : (op).glu == ops::Glu::kGeGlu  ? kernel<true, fp8, ops::Glu::kGeGlu>   \
+                                   : kernel<true, fp8, ops::Glu::kClampedSwiGlu>)
 
 // Adds a matmul of 16 features by 8 tokens over 32 bytes of depth.
 template <bool kFp8>
@@ -92,17 +99,24 @@ __device__ void multiply_add_tokens(float (&sums)[4], const Fragment& a, uint32_
 #undef DS_MMA
 }
 
-// Scales a warp's two strips of features by tokens, applies SwiGLU if kGated, and writes them as tokens by features. If
-// kGated, the strips are the gate and up rows of the same 16 features. Otherwise they alternate in eights over 32.
-template <bool kGated, bool kFp8, int kTokens>
+// Scales a warp's two strips of features by tokens, applies the GLU if kGated, and writes them as tokens by features.
+// If kGated, the strips are the gate and up rows of the same 16 features. Otherwise they alternate in eights over 32.
+template <bool kGated, bool kFp8, ops::Glu kGlu, int kTokens>
 class ExpertOutput {
  public:
   static constexpr int kFeatures = kGated ? 16 : 32;
   static constexpr int kStagingBytes = 32 * kFeatures * sizeof(bf16);
 
-  // The scales are loaded here, so that they arrive while the matmul runs.
+  // The scales and biases are loaded here, so that they arrive while the matmul runs.
   __device__ ExpertOutput(const ExpertView& view, const ExpertTile& tile, int feature)
       : tile_(tile), feature_(feature) {
+    if constexpr (kHasBias) {
+#pragma unroll
+      for (int strip = 0; strip < 2; ++strip) {
+        const auto bias = [&](int row) { return view.bias[view.weight_row<true>(tile.expert, strip, feature + row)]; };
+        biases_[strip] = {bias(lane_index() / 4), bias(lane_index() / 4 + 8)};
+      }
+    }
     if constexpr (kFp8) {
 #pragma unroll
       for (int batch = 0; batch < kTokens / 32; ++batch) {
@@ -155,6 +169,8 @@ class ExpertOutput {
   }
 
  private:
+  static constexpr bool kHasBias = kGlu == ops::Glu::kClampedSwiGlu;
+
   // Returns this lane's two tokens of a group, for its feature among the eight of `part`.
   __device__ uint32_t finish_pair(const Strip<kTokens> (&strips)[2], int group, int part) const {
     float results[2];
@@ -164,9 +180,10 @@ class ExpertOutput {
           kFp8 ? __shfl_sync(kWholeWarp, token_scales_[group / 4], Strip<32>::col(group % 4, i)) : 1;
       const auto scaled = [&](int strip, int half) {
         const float sum = strips[strip].sums[group][2 * half + i];
-        return kFp8 ? sum * weight_scales_[strip][half] * token_scale : sum;
+        const float product = kFp8 ? sum * weight_scales_[strip][half] * token_scale : sum;
+        return kHasBias ? product + __bfloat162float(half == 0 ? biases_[strip].x : biases_[strip].y) : product;
       };
-      results[i] = kGated ? silu(scaled(0, part)) * scaled(1, part) : scaled(part % 2, part / 2);
+      results[i] = kGated ? glu<kGlu>(scaled(0, part), scaled(1, part)) : scaled(part % 2, part / 2);
     }
     return pack(results[0], results[1]);
   }
@@ -175,6 +192,7 @@ class ExpertOutput {
   int feature_;
   float token_scales_[kTokens / 32];  // lane j has token j of each 32
   float weight_scales_[2][2];
+  __nv_bfloat162 biases_[2];
 };
 
 }  // namespace draftsmith::cuda

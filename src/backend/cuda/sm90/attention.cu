@@ -1,3 +1,4 @@
+#include "backend/cuda/device/wide_attention.cuh"
 #include "backend/cuda/sm90/queries.cuh"
 #include "backend/cuda/sm90/wgmma.cuh"
 
@@ -67,6 +68,7 @@ void launch_forward(CudaDevice& gpu, const ops::Attention& op) {
 }
 
 void attention(CudaDevice& gpu, const ops::Attention& op) {
+  if (has_wide_heads(op)) return launch_wide_attention<64>(gpu, op);
   (op.head_dim == 256   ? launch_forward<256, 80>
    : op.head_dim == 128 ? launch_forward<128, 128>
                         : portable_attention)(gpu, op);

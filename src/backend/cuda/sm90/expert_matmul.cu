@@ -106,7 +106,7 @@ __device__ void multiply_tile(Strip<kMaxTileRows> (&strips)[2], const Stages& st
   ring.release(item - 1);
 }
 
-template <bool kGated, bool kFp8>
+template <bool kGated, bool kFp8, ops::Glu kGlu>
 __global__ void __launch_bounds__(kThreads, 1)
     expert_matmul_kernel(const __grid_constant__ ExpertView view, const __grid_constant__ CUtensorMap weight_map) {
   const Stages stages{dynamic_shared_memory()};
@@ -117,7 +117,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     produce<kGated>(view, weight_map, stages);
   } else {
     take_registers<kProducerRegisters>();
-    using Output = ExpertOutput<kGated, kFp8, kMaxTileRows>;
+    using Output = ExpertOutput<kGated, kFp8, kGlu, kMaxTileRows>;
     const int blocks = (view.depth + 127) / 128;
     Strip<kMaxTileRows> strips[2] = {};
     unsigned item = 0;
