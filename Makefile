@@ -34,17 +34,20 @@ IN_LINT := scripts/in-env lint
 IN_ORACLE := scripts/in-env oracle
 NATIVE_SOURCES = $(shell find src tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: build install package test sanitize fuzz demo lint format conformance clean help configure
+.PHONY: build install package wheel test sanitize fuzz demo lint format conformance clean help configure
 .NOTPARALLEL:
 
 build: configure ## Build build/bin/draftsmith
 	$(IN_ENV) cmake --build $(BUILD) --parallel $(JOBS) --target draftsmith
 
 install: build ## Install into PREFIX, with the libraries that it needs
-	$(IN_ENV) cmake --install $(BUILD) --prefix "$(PREFIX)"
+	DRAFTSMITH_FOR_WHEEL=$(FOR_WHEEL) $(IN_ENV) cmake --install $(BUILD) --prefix "$(PREFIX)"
 
 package: build ## Make an archive in build/ that runs where it is unpacked
 	$(IN_ENV) cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)
+
+wheel: ## Make a wheel for pip in dist/
+	scripts/in-env wheel hatchling build --target wheel
 
 # Tests share the cores, so their idle OpenMP threads must sleep and not spin.
 test: configure ## Build everything and run the tests
@@ -80,9 +83,9 @@ fuzz: ## Run libFuzzer on each of PARSERS for FUZZ_SECONDS, under AddressSanitiz
 	  xargs -P $(JOBS) -I @ sh -c 'bin/fuzz_@ -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=@- @ 2>@.log; \
 	    status=$$?; tail -n 1 @.log; exit $$status'
 
-demo: build ## Train a drafter for SmolLM2-135M-Instruct into runs/demo, replacing it
+demo: build ## Make a drafter for SmolLM2-135M-Instruct into runs/demo, replacing it
 	rm -rf runs/demo
-	$(BUILD)/bin/draftsmith train --config examples/demo.toml --out runs/demo
+	$(BUILD)/bin/draftsmith distill --config examples/demo.toml --out runs/demo
 
 lint: configure ## Check formatting, the layers and that each file compiles alone, and run ruff, mypy and clang-tidy
 	@echo clang-format --dry-run

@@ -5,7 +5,15 @@ import inspect
 from typing import Any
 
 import torch
-from transformers import AutoModel, Gemma4TextConfig, GptOssConfig, LlamaConfig, PreTrainedConfig, Qwen3_5MoeTextConfig, Qwen3_5TextConfig
+from transformers import (
+    AutoModel,
+    Gemma4TextConfig,
+    GptOssConfig,
+    LlamaConfig,
+    PreTrainedConfig,
+    Qwen3_5MoeTextConfig,
+    Qwen3_5TextConfig,
+)
 from transformers.models.qwen3_5 import modeling_qwen3_5
 from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 from workload import Workload

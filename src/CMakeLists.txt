@@ -26,7 +26,7 @@ add_layer(ds_machine "backend;dist;doctor" ds_cpu)
 add_layer(ds_model model ds_ops ds_data)
 add_layer(ds_serving "decode;regenerate;export" ds_model ds_machine)
 add_layer(ds_training "features;train;job;plan;checkpoint;report;eval;run;extract" ds_serving)
-add_layer(ds_cli "commands;bench;cli" ds_training CLI11::CLI11)
+add_layer(ds_cli "commands;distill;bench;cli" ds_training CLI11::CLI11)
 target_compile_definitions(ds_cli PRIVATE DRAFTSMITH_VERSION="${PROJECT_VERSION}")
 # These spend their time in the layers below, and compile much sooner so.
 set(DRAFTSMITH_COLD_OPTIMISATION -O1 CACHE STRING "For the layers that do no arithmetic")

@@ -14,7 +14,8 @@ int main(int argc, char** argv) {
   for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; ++descriptor) {
     if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
-  Log log(std::cerr, isatty(STDERR_FILENO) != 0);
+  using enum Log::Style;
+  Log log(std::cerr, variable({"DRAFTSMITH_LOG"}) == "json" ? kJson : isatty(STDERR_FILENO) != 0 ? kTerminal : kPlain);
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   const bool colour =
       variable({"NO_COLOR"}).empty() && (isatty(STDOUT_FILENO) != 0 || !variable({"FORCE_COLOR"}).empty());

@@ -62,7 +62,7 @@ add_library(mock_driver SHARED tools/mock_driver.cpp)
 set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 VERSION 550.54.15
                                              LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/mock)
 add_dependencies(ds_program_support draftsmith mock_driver)
-add_suite(command_tests "data;train;plan;checkpoint;report;run;extract;decode;eval;regenerate;export;dist;doctor;cli" ds_program_support)
+add_suite(command_tests "data;train;plan;checkpoint;report;run;extract;decode;eval;regenerate;export;distill;dist;doctor;cli" ds_program_support)
 
 add_executable(model_probe tools/model_probe.cpp)
 target_link_libraries(model_probe PRIVATE ds_model_support)

@@ -19,7 +19,8 @@ constexpr Usage kBenchUsage{
     R"(  draftsmith bench step --precision fp8 --profile
   draftsmith bench kernels --kernels portable
   draftsmith bench decode --context 4096 --batch 64
-)"};
+)",
+    "subject preset target precision"};
 
 void add_profile(Json& result, std::span<const OperationTime> profile) {
   for (const OperationTime& operation : profile) {

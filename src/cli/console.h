@@ -24,6 +24,7 @@ struct Console : CommandContext {
 // Runs the command line and returns the exit status. `arguments` leaves out the program's name.
 int run_program(Arguments arguments, const Console& console);
 
+int run_distill(Arguments arguments, const Console& console);
 int run_train(Arguments arguments, const Console& console);
 int run_prepare(Arguments arguments, const Console& console);
 int run_extract(Arguments arguments, const Console& console);

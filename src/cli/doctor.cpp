@@ -20,7 +20,7 @@ constexpr Usage kDoctorUsage{"doctor",
                              R"(  draftsmith doctor
   draftsmith doctor --device cuda:1 --out /scratch/runs --json
 )",
-                             Usage::Config::kNone};
+                             "device out", Usage::Config::kNone};
 
 Findings examine_device(MachineSettings machine, bool has_gpu, const Console& console) try {
   // Falling back to the CPU would hide the fault that this command is there to find.

@@ -16,7 +16,8 @@ constexpr Usage kEvalUsage{
       --temperature 0.7 --draft-tokens 3 7 15 --concurrency 1 8 32 --report eval.html
   Measure a running server:
     draftsmith eval --endpoint http://127.0.0.1:8000/v1 --data test.jsonl
-)"};
+)",
+    "target drafter data draft-tokens concurrency temperature report endpoint"};
 
 }  // namespace
 

@@ -12,7 +12,7 @@ constexpr Usage kExportUsage{"export", "Write a drafter in the format that a ser
                              R"(  draftsmith export --drafter run/drafter --format gguf --out drafter.gguf
   draftsmith export --drafter z-lab/Qwen3-4B-DFlash-b16 --target Qwen/Qwen3-4B --format speculators --out drafter
 )",
-                             Usage::Config::kNone};
+                             "drafter format out target", Usage::Config::kNone};
 
 }  // namespace
 
@@ -23,12 +23,16 @@ int run_export(Arguments arguments, const Console& console) {
   if (!output || console.launch.rank > 0) return 0;
   const Exported exported = export_for_serving(settings, console.hub, console.log);
   console.log.info(std::format("wrote {} and its card, {}", settings.out.string(), exported.card.string()));
+  console.log.info("to publish it: " + upload_command(settings));
   if (!output->json) {
     console.print(as_script(exported.commands));
     return 0;
   }
-  Json summary = {
-      {"format", settings.format}, {"out", settings.out}, {"card", exported.card}, {"target", exported.target}};
+  Json summary = {{"format", settings.format},
+                  {"out", settings.out},
+                  {"card", exported.card},
+                  {"target", exported.target},
+                  {"upload_command", upload_command(settings)}};
   for (const ServingCommand& serving : exported.commands) {
     if (!serving.command.empty()) summary["commands"][serving.server] = serving.command;
   }

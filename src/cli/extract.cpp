@@ -14,7 +14,7 @@ constexpr Usage kExtractUsage{"extract", "Store the target's hidden states on co
   The first of four hosts:
     draftsmith extract --target Qwen/Qwen3.6-27B --data chat.jsonl --out /shared/features --dtype fp8 --shard 0/4
 )",
-                              Usage::Config::kSharedWithTrain};
+                              "target data out devices dtype dry-run", Usage::Config::kSharedWithTrain};
 
 }  // namespace
 

@@ -7,6 +7,8 @@
 #include <sstream>
 #include <utility>
 
+#include "core/error.h"
+
 namespace draftsmith::cli {
 namespace {
 
@@ -76,22 +78,58 @@ size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
+std::string help_lines(const Setting& setting) {
+  const std::string value = std::visit([&]<typename T>(T*) { return placeholder_of<T>(setting); }, setting.field);
+  const bool is_positional = setting.syntax == Setting::Syntax::kPositional;
+  return help_lines(is_positional ? setting.flag : std::format("--{} {}", setting.flag, value),
+                    description_of(setting));
+}
+
+std::string help_head(const Usage& usage, const SettingTable& table) {
+  std::string positionals;
+  for (const Setting& setting : table.rows()) {
+    if (setting.syntax == Setting::Syntax::kPositional) positionals += ' ' + join(setting.choices, "|");
+  }
+  return std::format("{}\n\nUsage: draftsmith {}{} [FLAGS]\nDefaults stand in brackets.\n", usage.summary,
+                     usage.command, positionals);
+}
+
 }  // namespace
 
-std::string help_text(const Usage& usage, const SettingTable& table) {
-  std::string positionals;
+std::string short_help(const Usage& usage, const SettingTable& table) {
+  std::string lines;
+  std::istringstream flags{std::string(usage.main_flags)};
+  for (std::string flag; flags >> flag;) {
+    const auto setting = std::ranges::find(table.rows(), flag, &Setting::flag);
+    DS_CHECK(setting != table.rows().end());
+    lines += help_lines(*setting);
+  }
+  return std::format("{}\nMain flags:\n{}\nExamples:\n{}\n`draftsmith {} --help-all` lists every flag.\n",
+                     help_head(usage, table), lines, usage.examples, usage.command);
+}
+
+std::string full_help(const Usage& usage, const SettingTable& table) {
   std::string groups;
   std::string_view group;
   for (const Setting& setting : table.rows()) {
     if (std::exchange(group, setting.group) != setting.group) groups += std::format("\n{}:\n", group);
-    const std::string value = std::visit([&]<typename T>(T*) { return placeholder_of<T>(setting); }, setting.field);
-    const bool is_positional = setting.syntax == Setting::Syntax::kPositional;
-    if (is_positional) positionals += ' ' + join(setting.choices, "|");
-    groups +=
-        help_lines(is_positional ? setting.flag : std::format("--{} {}", setting.flag, value), description_of(setting));
+    groups += help_lines(setting);
   }
-  return std::format("{}\n\nUsage: draftsmith {}{} [FLAGS]\nDefaults stand in brackets.\n{}\nExamples:\n{}",
-                     usage.summary, usage.command, positionals, groups, usage.examples);
+  return std::format("{}{}\nExamples:\n{}", help_head(usage, table), groups, usage.examples);
+}
+
+Json help_json(const Usage& usage, const SettingTable& table) {
+  Json flags = Json::array();
+  for (const Setting& setting : table.rows()) {
+    flags.push_back({{"flag", setting.flag},
+                     {"value", std::visit([&]<typename T>(T*) { return placeholder_of<T>(setting); }, setting.field)},
+                     {"repeats", setting.syntax == Setting::Syntax::kOnePerFlag},
+                     {"positional", setting.syntax == Setting::Syntax::kPositional},
+                     {"choices", setting.choices},
+                     {"takes_auto", setting.takes_auto},
+                     {"help", description_of(setting)}});
+  }
+  return {{"command", usage.command}, {"summary", usage.summary}, {"flags", flags}};
 }
 
 std::string nearest_flag(std::string name, const SettingTable& table) {

@@ -7,8 +7,11 @@
 
 namespace draftsmith::cli {
 
-// Returns a command's help. The table's fields must still hold their defaults.
-std::string help_text(const Usage& usage, const SettingTable& table);
+// These three return a command's help. The table's fields must still hold their defaults.
+std::string short_help(const Usage& usage, const SettingTable& table);
+std::string full_help(const Usage& usage, const SettingTable& table);
+// The Python package's functions are generated from this.
+Json help_json(const Usage& usage, const SettingTable& table);
 
 // Returns the flag, without dashes, that the user most likely meant by `name`, or an empty string if none is near.
 std::string nearest_flag(std::string name, const SettingTable& table);

@@ -4,11 +4,13 @@
 #include <CLI/CLI.hpp>
 #include <format>
 #include <mutex>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "cli/help.h"
 #include "cli/values.h"
 #include "core/error.h"
+#include "io/files.h"
 #include "io/saved_text.h"
 
 namespace draftsmith::cli {
@@ -97,7 +99,9 @@ class Parser {
       app_.config_formatter(
           std::make_shared<ConfigFile>(*app_.set_config("--config"), std::bind_front(&Parser::inspect_config, this)));
     }
-    offered_.add("help", &wants_help_, "Print this, and stop");
+    offered_.add("help", &wants_help_, "Print the main flags, and stop");
+    offered_.add("help-all", &wants_help_, "Print every flag, and stop");
+    app_.set_help_all_flag("--help-all");
     app_.add_flag("--json", output_.json);
     for (Setting& setting : table.rows()) {
       CLI::Option* option = options_.emplace_back(&setting, bind_field(app_, setting)).second;
@@ -111,11 +115,16 @@ class Parser {
   }
 
   std::optional<Output> run(Arguments arguments, std::ostream& out) {
-    const std::string help = help_text(usage_, offered_);
+    const bool as_json = std::ranges::count(arguments, "--json") > 0;
+    const std::string help = short_help(usage_, offered_);
+    const std::string all_help = as_json ? json_text(help_json(usage_, offered_)) + '\n' : full_help(usage_, offered_);
     try {
       app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
     } catch (const CLI::CallForHelp&) {
       out << help;
+      return std::nullopt;
+    } catch (const CLI::CallForAllHelp&) {
+      out << all_help;
       return std::nullopt;
     } catch (const CLI::ParseError& error) {
       // A mistyped flag is named first, since it is the likely cause of any other complaint.
@@ -129,7 +138,7 @@ class Parser {
   }
 
  private:
-  std::string see_help() const { return std::format("see `{} --help`", app_.get_name()); }
+  std::string see_help() const { return std::format("see `{} --help-all`", app_.get_name()); }
 
   std::string place_of(const Setting& setting) const {
     if (!output_.config_file.empty() && setting.source != Setting::Source::kCommandLine)

@@ -17,6 +17,7 @@ struct Usage {
   std::string_view command;
   std::string_view summary;
   std::string_view examples;
+  std::string_view main_flags;    // those that --help shows, separated by spaces
   Config config = Config::kRead;  // how the command takes --config
 };
 

@@ -12,7 +12,7 @@ constexpr Usage kPrepareUsage{
     R"(  draftsmith prepare --target Qwen/Qwen3.6-27B --data chat.jsonl --show 3
   draftsmith prepare --target Qwen/Qwen3.6-27B --data logs/ --template-arg enable_thinking=false --strict
 )",
-    Usage::Config::kSharedWithTrain};
+    "target data show max-length template-arg", Usage::Config::kSharedWithTrain};
 
 }  // namespace
 

@@ -13,6 +13,7 @@ constexpr std::string_view kUsage = R"(Draftsmith trains DFlash drafters for spe
 Usage: draftsmith COMMAND [FLAGS]
 
 Commands:
+  distill        Go from logs or prompts to a measured drafter, with the commands below
   regenerate     Rewrite the answers in conversations with the target's own
   prepare        Show how conversations will be read, and keep their tokens
   extract        Store the target's hidden states, to train without the target
@@ -25,11 +26,11 @@ Commands:
   bench decode   Time plain, speculative and batched decoding
 
 Examples:
-  draftsmith train --target HuggingFaceTB/SmolLM2-135M-Instruct --data chat.jsonl --out run
-  draftsmith train --target Qwen/Qwen3.6-27B --data chat.jsonl --out run --devices all
+  draftsmith distill --target HuggingFaceTB/SmolLM2-135M-Instruct --data chat.jsonl --out run
+  draftsmith distill --target Qwen/Qwen3.6-27B --data logs/ --out run --devices all --hours 8
   draftsmith doctor
 
-`draftsmith COMMAND --help` lists a command's flags, and `draftsmith --version` the version.
+`draftsmith COMMAND --help` lists a command's main flags, and `draftsmith --version` the version.
 )";
 
 struct Command {
@@ -38,9 +39,9 @@ struct Command {
 };
 
 constexpr std::array kCommands{
-    Command{"regenerate", run_regenerate}, Command{"prepare", run_prepare}, Command{"extract", run_extract},
-    Command{"train", run_train},           Command{"eval", run_eval},       Command{"export", run_export},
-    Command{"doctor", run_doctor},         Command{"bench", run_bench},
+    Command{"distill", run_distill}, Command{"regenerate", run_regenerate}, Command{"prepare", run_prepare},
+    Command{"extract", run_extract}, Command{"train", run_train},           Command{"eval", run_eval},
+    Command{"export", run_export},   Command{"doctor", run_doctor},         Command{"bench", run_bench},
 };
 
 int dispatch(Arguments arguments, const Console& console) {
@@ -50,7 +51,7 @@ int dispatch(Arguments arguments, const Console& console) {
   }
   if (command == "--version") {
     console.out << "draftsmith " DRAFTSMITH_VERSION "\n";
-  } else if (command == "--help" || command == "-h" || command == "help") {
+  } else if (command == "--help" || command == "--help-all" || command == "-h" || command == "help") {
     console.out << kUsage;
   } else {
     throw UserError("draftsmith", std::format("'{}' is not a command", command), "see `draftsmith --help`");
@@ -67,7 +68,7 @@ int run_program(Arguments arguments, const Console& console) try {
                   "send it to a file on a disk with free space, or to a program that reads all of it");
 } catch (const std::exception&) {
   const Failure failure = current_failure();
-  console.log.info(failure.message);
+  console.log.error(failure.message);
   return failure.status;
 }
 

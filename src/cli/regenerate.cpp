@@ -12,7 +12,8 @@ constexpr Usage kRegenerateUsage{
     R"(  After a stop or a crash, the same command resumes:
     draftsmith regenerate --target Qwen/Qwen3.6-27B --data chat.jsonl --out own.jsonl --devices all
     draftsmith regenerate --endpoint http://127.0.0.1:8000/v1 --data chat.jsonl --out own.jsonl
-)"};
+)",
+    "target data out endpoint devices max-new-tokens temperature"};
 
 }  // namespace
 

@@ -14,7 +14,8 @@ constexpr Usage kTrainUsage{"train", "Train a DFlash drafter for a target model 
     draftsmith train --target Qwen/Qwen3.6-27B --data chat.jsonl --out run --dry-run --gpu-memory 96 --devices 0,1,2,3
   Train on two hosts with eight GPUs each:
     mpirun -n 16 --host a:8,b:8 --bind-to none draftsmith train --config run.toml --out /shared/run
-)"};
+)",
+                            "target data out recipe init devices dry-run"};
 
 }  // namespace
 

@@ -4,11 +4,6 @@
 #include <format>
 
 namespace draftsmith {
-namespace {
-
-constexpr std::string_view kBeforeRemedy = "\n  remedy: ";
-
-}  // namespace
 
 UserError::UserError(std::string_view where, std::string_view problem, std::string_view remedy)
     : std::runtime_error(std::format("{}: {}{}{}", where, problem, kBeforeRemedy, remedy)),

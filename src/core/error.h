@@ -7,6 +7,8 @@
 
 namespace draftsmith {
 
+inline constexpr std::string_view kBeforeRemedy = "\n  remedy: ";
+
 // The user's input or machine is at fault. The program prints it and exits with status 2.
 class UserError : public std::runtime_error {
  public:

@@ -1,8 +1,13 @@
 #include "core/log.h"
 
+#include <algorithm>
 #include <cmath>
 #include <format>
+#include <nlohmann/json.hpp>
 #include <ostream>
+
+#include "core/error.h"
+#include "core/json.h"
 
 namespace draftsmith {
 
@@ -33,25 +38,62 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
-Log::Log(std::ostream& out, bool terminal) : out_(out), terminal_(terminal) {}
+namespace {
 
-void Log::info(std::string_view message) {
-  const std::scoped_lock lock(mutex_);
-  clear_progress_line();
-  out_ << printable(message) << '\n' << std::flush;
+std::string json_line(const Json& event) { return event.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n'; }
+
+std::string progress_bar(double share) {
+  constexpr int kWidth = 16;
+  const int filled = static_cast<int>(kWidth * std::clamp(share, 0.0, 1.0));
+  return std::format("[{}{}]", std::string(filled, '#'), std::string(kWidth - filled, '-'));
 }
 
-void Log::warn(std::string_view message) { info(std::format("warning: {}", message)); }
+}  // namespace
 
-void Log::progress(std::string_view message) {
+Log::Log(std::ostream& out, Style style) : out_(out), style_(style) {}
+
+void Log::print(std::string_view kind, std::string_view label, std::string_view message) {
+  const std::string text = std::format("{}{}", label, printable(message));
+  Json event = {{"kind", kind}, {"text", text}};
+  if (const size_t remedy = text.rfind(kBeforeRemedy); kind == "error" && remedy != std::string::npos) {
+    const size_t cause = text.find(' ') + 1;
+    event.update(
+        {{"cause", text.substr(cause, remedy - cause)}, {"remedy", text.substr(remedy + kBeforeRemedy.size())}});
+  }
+  const std::scoped_lock lock(mutex_);
+  clear_progress_line();
+  out_ << (style_ == Style::kJson ? json_line(event) : text + '\n') << std::flush;
+}
+
+void Log::info(std::string_view message) { print("info", "", message); }
+
+void Log::warn(std::string_view message) { print("warning", "warning: ", message); }
+
+void Log::error(std::string_view message) { print("error", "", message); }
+
+void Log::progress(std::string_view message, const std::optional<Extent>& extent) {
   using namespace std::chrono_literals;
   const std::scoped_lock lock(mutex_);
   const auto now = std::chrono::steady_clock::now();
   if (now < next_progress_) return;
-  next_progress_ = now + (terminal_ ? 200ms : 10s);
-  clear_progress_line();
-  out_ << printable(message) << (terminal_ ? "" : "\n") << std::flush;
-  progress_line_open_ = terminal_;
+  next_progress_ = now + (style_ == Style::kPlain ? 10s : 200ms);
+  const bool has_time = extent && extent->seconds_left;
+  const std::string left = has_time ? std::format("  {} left", format_duration(*extent->seconds_left)) : "";
+  const std::string text = printable(message);
+  if (style_ == Style::kJson) {
+    out_ << json_line({{"kind", "progress"},
+                       {"text", text},
+                       {"share", extent ? Json(extent->share) : Json()},
+                       {"seconds_left", has_time ? Json(*extent->seconds_left) : Json()}});
+  } else if (style_ == Style::kPlain) {
+    out_ << text << left << '\n';
+  } else {
+    clear_progress_line();
+    // Wrapping is switched off for this line, since a wrapped one could not be rewritten.
+    out_ << std::format("\x1b[?7l{}{}\x1b[?7h", extent ? progress_bar(extent->share) + left + "  " : "", text);
+    progress_line_open_ = true;
+  }
+  out_.flush();
 }
 
 void Log::clear_progress_line() {

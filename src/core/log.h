@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <iosfwd>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,19 +15,38 @@ namespace draftsmith {
 // Control characters are shown escaped, since messages quote users' data.
 class Log {
  public:
-  // On a terminal, progress rewrites one line; elsewhere it adds a line now and then.
-  explicit Log(std::ostream& out, bool terminal = false);
+  enum class Style : uint8_t {
+    kPlain,     // Progress adds a line now and then.
+    kTerminal,  // Progress rewrites one line, with a bar.
+    kJson,      // Every message is a JSON object on one line, for a program to read.
+  };
+  // Says how far some work has come.
+  struct Extent {
+    double share;
+    std::optional<double> seconds_left;
+
+    // Assumes that the rest goes at the pace so far.
+    static Extent after(double seconds, int64_t done, int64_t total) {
+      const double share = static_cast<double>(done) / static_cast<double>(total);
+      return {share, done > 0 ? std::optional(seconds / share - seconds) : std::nullopt};
+    }
+  };
+
+  explicit Log(std::ostream& out, Style style = Style::kPlain);
 
   void info(std::string_view message);
   void warn(std::string_view message);
   // Drops updates that come faster than they can be read.
-  void progress(std::string_view message);
+  void progress(std::string_view message, const std::optional<Extent>& extent = {});
+  // Prints the message of a Failure.
+  void error(std::string_view message);
 
  private:
+  void print(std::string_view kind, std::string_view label, std::string_view message);
   void clear_progress_line();
 
   std::ostream& out_;
-  bool terminal_;
+  Style style_;
   bool progress_line_open_ = false;
   std::chrono::steady_clock::time_point next_progress_;
   std::mutex mutex_;

@@ -31,7 +31,8 @@ enum class RandomStream : uint8_t {
   kBenchmark,
   kSampling,
   kDrafting,
-  kPrompts
+  kPrompts,
+  kTestSessions,
 };
 
 // Returns one of the four 16-bit draws from U(-1, 1) that 64 random bits hold.

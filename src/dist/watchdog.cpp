@@ -75,7 +75,7 @@ void Watchdog::end_job(int status, const std::string& message) {
   fs::create_symlink(std::to_string(status), settings_.folder / "ended", error);
   const std::scoped_lock lock(mutex_);
   if (error != std::errc::file_exists) {
-    log_.info(message);
+    log_.error(message);
   } else {
     // A launcher kills every rank once one has exited, and the first rank to fail may not have printed its message yet.
     std::this_thread::sleep_for(kRound);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/random.h"
+#include "core/stopwatch.h"
 #include "decode/load_target.h"
 #include "eval/answer_parts.h"
 #include "eval/prefill_trials.h"
@@ -111,12 +112,14 @@ class TrialRunner {
       generator.submit(
           {id, inputs_.prompts[id].tokens, settings.max_new_tokens, random_key(settings.machine.seed, id)});
     Trial trial{count, std::vector<Answer>(inputs_.prompts.size())};
-    for (size_t done = 0; !generator.idle();) {
+    const Stopwatch watch;
+    for (int64_t done = 0; !generator.idle();) {
       for (Answer& answer : generator.advance()) {
         trial.answers[answer.id] = std::move(answer);
         ++done;
       }
-      log_.progress(std::format("{}: {} of {} prompts answered", name, done, inputs_.prompts.size()));
+      log_.progress(std::format("{}: {} of {} prompts answered", name, done, inputs_.prompts.size()),
+                    Log::Extent::after(watch.seconds(), done, std::ssize(inputs_.prompts)));
     }
     const Generator::Work& after = generator.decode_work();
     if (after.tokens == before.tokens) {

@@ -4,6 +4,7 @@
 #include <format>
 #include <numeric>
 
+#include "core/stopwatch.h"
 #include "io/host.h"
 #include "model/target/chunked_prefill.h"
 #include "ops/sample.h"
@@ -187,8 +188,10 @@ std::vector<Trial> PrefillTrials::run(Proposer& proposer, const std::string& nam
   const int64_t arena = device.measure([&] { walk.run(trials, [](int64_t) {}); }).arena_bytes;
   device.reserve_arena(arena + arena / 10);
   trials = trials_of(counts);
+  const Stopwatch watch;
   const int64_t first_choices = walk.run(trials, [&](int64_t done) {
-    log_.progress(std::format("{}: {} of {} answers read", name, done, prompts_.size()));
+    log_.progress(std::format("{}: {} of {} answers read", name, done, prompts_.size()),
+                  Log::Extent::after(watch.seconds(), done, std::ssize(prompts_)));
   });
   for (Trial& trial : trials) trial.acceptance = AcceptanceStatistics::of(trial.answers, trial.draft_tokens + 1);
   int64_t tokens = 0;

@@ -36,12 +36,14 @@ jinja::Dict explicit_request_fields(EvalSettings settings) {
 std::vector<jinja::Value> ask_all(const EvalSettings& settings, std::span<const Prompt> prompts, Log& log) {
   const jinja::Dict fields = explicit_request_fields(settings);
   std::vector<jinja::Value> replies(prompts.size());
+  const Stopwatch since_start;
   std::atomic<size_t> next = 0;
   std::atomic<bool> has_failed = false;
   run_on_threads(std::min(settings.batch.value_or(1), std::ssize(prompts)), has_failed, [&](int64_t) {
     ServerConnection server(settings.endpoint, log, [&] { return has_failed.load(); });
     for (size_t index = next++; index < prompts.size() && !has_failed; index = next++) {
-      log.progress(std::format("the server: prompt {} of {}", index + 1, prompts.size()));
+      log.progress(std::format("the server: prompt {} of {}", index + 1, prompts.size()),
+                   Log::Extent::after(since_start.seconds(), static_cast<int64_t>(index), std::ssize(prompts)));
       const Prompt& prompt = prompts[index];
       const std::optional<SkipRow> skip = catch_skip([&] {
         replies[index] = prompt.conversation ? ask_for_answer(server, fields, *prompt.conversation)

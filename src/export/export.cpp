@@ -1,8 +1,10 @@
 #include "export/export.h"
 
 #include <format>
+#include <nlohmann/json.hpp>
 #include <random>
 
+#include "core/shell.h"
 #include "export/formats.h"
 #include "export/model_card.h"
 #include "io/files.h"
@@ -134,6 +136,21 @@ Exported export_for_serving(const ExportSettings& settings, const HubSettings& h
 } catch (const fs::filesystem_error& error) {
   throw UserError(settings.out.string(), std::format("cannot be written: {}", error.code().message()),
                   "choose a new name for --out, in a folder that you may write to");
+}
+
+void add_evaluation_to_export(const fs::path& folder, const std::string& target, Json findings, const HubSettings& hub,
+                              Log& log) {
+  // The file is published with the drafter, so it names no path.
+  for (const char* key : {"drafter", "drafters", "by_source", "comparisons", "verdict", "mtp"}) findings.erase(key);
+  write_text_file(folder / DecodingReport::kFileName, json_text(findings, 2) + '\n');
+  const ExportSource source = ExportSource::open(folder, target, hub, log);
+  write_text_file(card_of({.format = "hf", .out = folder}), model_card(source, script_for_card("hf", source)));
+}
+
+std::string upload_command(const ExportSettings& settings) {
+  const std::string command = "hf upload YOUR_NAME/DRAFTER_NAME ";
+  if (settings.format != "gguf") return command + shell_word(settings.out) + " .";
+  return std::format("{0}{1} && {0}{2} README.md", command, shell_word(settings.out), shell_word(card_of(settings)));
 }
 
 }  // namespace draftsmith

@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cctype>
 #include <format>
 #include <nlohmann/json.hpp>
 
 #include "core/log.h"
+#include "core/shell.h"
 #include "export/serving.h"
 #include "io/files.h"
 #include "io/hub.h"
@@ -14,26 +14,6 @@ namespace draftsmith {
 namespace {
 
 constexpr const char* kMergedModel = "MERGED_MODEL";
-
-// Quotes `text` as one shell word that no program can mistake for a flag.
-std::string shell_word(std::string text) {
-  if (text.starts_with('-')) text.insert(0, "./");
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("_-./:+@,").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
-  // Control characters are escaped when they are printed, so they must be spelled in a way that the shell undoes.
-  const bool has_controls = printable(text) != text;
-  std::string quoted = has_controls ? "$'" : "'";
-  for (const char c : text) {
-    if (has_controls && !is_plain(c)) {
-      quoted += std::format("\\x{:02x}", static_cast<unsigned char>(c));
-    } else {
-      quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-    }
-  }
-  return quoted + "'";
-}
 
 // Both vLLM and SGLang take a hub model's revision as a flag of its own.
 std::string model_words(const ServedTarget& target) {

@@ -155,10 +155,9 @@ class Extraction {
     const auto count = [&](SampleRun pass) {
       const auto samples = static_cast<double>(samples_ += std::ssize(pass));
       const auto tokens = static_cast<double>(tokens_ += tokens_in(pass));
-      log_.progress(std::format("{:.0f}%  {:.0f} tokens/s  {:.1f} samples/s  {} left",
-                                100 * tokens / static_cast<double>(total), tokens / watch.seconds(),
-                                samples / watch.seconds(),
-                                format_duration(watch.seconds() * (static_cast<double>(total) / tokens - 1))));
+      log_.progress(std::format("{:.0f}%  {:.0f} tokens/s  {:.1f} samples/s", 100 * tokens / static_cast<double>(total),
+                                tokens / watch.seconds(), samples / watch.seconds()),
+                    Log::Extent::after(watch.seconds(), tokens_, total));
     };
     std::atomic<size_t> next = 0;
     std::atomic<bool> has_warned = false;

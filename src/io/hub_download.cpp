@@ -66,8 +66,9 @@ void SnapshotDownload::fetch_wanted() {
       // The first packets say nothing about the rate.
       if (done <= 0 || (done < total / 100 && elapsed.count() < 1)) return;
       const double rate = done / elapsed.count();
-      log_.progress(std::format("{}: {} of {} in all, {}/s, {} left", file.name, format_bytes(done),
-                                format_bytes(total), format_bytes(rate), format_duration((total - done) / rate)));
+      log_.progress(std::format("{}: {} of {} in all, {}/s", file.name, format_bytes(done), format_bytes(total),
+                                format_bytes(rate)),
+                    Log::Extent{done / total, (total - done) / rate});
     });
     earlier_files += file.size - held;
   }

@@ -7,7 +7,13 @@
 namespace draftsmith {
 namespace {
 
-void check_weights(const TrainSettings& settings) {
+bool is_left_out(size_t source, const TrainSettings& settings) {
+  return source < settings.data_weights.size() && settings.data_weights[source] == 0;
+}
+
+}  // namespace
+
+void check_data_weights(const TrainSettings& settings) {
   const std::vector<double>& weights = settings.data_weights;
   if (weights.empty()) return;
   if (weights.size() != settings.data.size()) {
@@ -20,15 +26,9 @@ void check_weights(const TrainSettings& settings) {
     throw UserError("--data-weight", "is 0 for every source", "give a weight above 0");
 }
 
-bool is_left_out(size_t source, const TrainSettings& settings) {
-  return source < settings.data_weights.size() && settings.data_weights[source] == 0;
-}
-
-}  // namespace
-
 DataSources DataSources::list(const TrainSettings& settings, const HubSettings& hub, Log& log,
                               std::vector<std::filesystem::path>& files) {
-  check_weights(settings);
+  check_data_weights(settings);
   DataSources sources;
   for (const std::vector<std::filesystem::path>* given : {&settings.data, &settings.validation}) {
     for (const std::filesystem::path& name : *given) {

@@ -22,4 +22,7 @@ struct DataSources {
   void describe(const Split& samples, const SessionIndex& sessions, const TrainSettings& settings, Log& log) const;
 };
 
+// Throws UserError unless --data-weight has a value for each source, and one above 0.
+void check_data_weights(const TrainSettings& settings);
+
 }  // namespace draftsmith

@@ -18,12 +18,6 @@
 namespace draftsmith {
 namespace {
 
-// Returns a batch size that keeps a GPU busy, but is small enough that a small data set still gives about 2,000 steps.
-int64_t default_batch_tokens(const SessionIndex& sessions, int64_t epochs) {
-  const uint64_t tokens = std::reduce(sessions.tokens().begin(), sessions.tokens().end());
-  return static_cast<int64_t>(std::clamp<uint64_t>(std::bit_floor(tokens * epochs / 2000), 1024, 65536));
-}
-
 // Muon's rate follows the measurements in docs/learning.md. It is lowered with --init, because the full rate would undo
 // what a trained drafter has learnt.
 double default_learning_rate(const Job& job) {
@@ -203,7 +197,8 @@ void Job::read_data(const TrainSettings& settings, const HubSettings& hub, Log& 
   const SessionIndex sessions(samples.train, settings.whole_sessions);
   data.sources.describe(samples, sessions, settings, log);
   has_sessions = sessions.groups_any();
-  batch_tokens = settings.batch_tokens.value_or(default_batch_tokens(sessions, settings.epochs * settings.replay));
+  const int64_t tokens = std::reduce(sessions.tokens().begin(), sessions.tokens().end());
+  batch_tokens = settings.batch_tokens.value_or(default_batch_tokens(tokens * settings.epochs * settings.replay));
 }
 
 void Job::read_all_samples(const TrainSettings& settings, const HubSettings& hub, Log& log,

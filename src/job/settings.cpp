@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <bit>
 #include <format>
 
 #include "job/settings.h"
@@ -166,6 +168,10 @@ void add_rank_settings(SettingTable& table, TrainSettings& settings) {
 }
 
 }  // namespace
+
+int64_t default_batch_tokens(int64_t tokens_of_run) {
+  return static_cast<int64_t>(std::clamp<uint64_t>(std::bit_floor<uint64_t>(tokens_of_run / 2000), 1024, 65536));
+}
 
 void add_arch_setting(SettingTable& table, std::string& arch) {
   table

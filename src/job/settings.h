@@ -59,11 +59,15 @@ struct TrainSettings : TargetSettings, DataSettings {
   std::filesystem::path cache;  // Draftsmith's own cache folder, which no flag sets
   // No flag sets this either. It is cleared for a run that began with steps of single samples.
   bool whole_sessions = true;
+  bool says_how_to_serve = true;  // `distill` clears this, since it says that itself.
 };
 
 SettingTable table_of(TrainSettings& settings);
 // Gives the settings that were not parsed into `table` their values in --recipe.
 void apply_recipe(SettingTable& table, const TrainSettings& settings);
+
+// Returns a batch size that keeps a GPU busy, but is small enough that a short run still has about 2,000 steps.
+int64_t default_batch_tokens(int64_t tokens_of_run);
 
 // These two functions add settings that `bench` shares with `train`.
 void add_arch_setting(SettingTable& table, std::string& arch);

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "core/random.h"
+#include "core/stopwatch.h"
 #include "model/formats/stored_weight.h"
 #include "ops/rows.h"
 
@@ -83,6 +84,7 @@ void load_weights(Device& device, const WeightTable& table, const TensorFiles& f
   std::atomic<size_t> next = 0;
   std::atomic<int64_t> loaded = 0;
   std::mutex one_operation;
+  const Stopwatch watch;
   const auto read_pieces = [&] {
     const Memory staging = device.allocate_pinned(kPieceElements * sizeof(float));
     const Memory buffer = device.allocate(kPieceElements * size_of(DType::kBF16));
@@ -101,7 +103,9 @@ void load_weights(Device& device, const WeightTable& table, const TensorFiles& f
       const std::scoped_lock lock(one_operation);
       if (!is_as_stored) piece.quantise(device, values);
       const int64_t done = loaded += values.size();
-      if (total > 256 * kPieceElements) log.progress(std::format("loading weights: {}%", 100 * done / total));
+      if (total > 256 * kPieceElements)
+        log.progress(std::format("loading weights: {}%", 100 * done / total),
+                     Log::Extent::after(watch.seconds(), done, total));
     }
   };
   // Several reads in flight keep a disk, and the bus behind it, busy.

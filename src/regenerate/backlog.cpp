@@ -88,12 +88,10 @@ void Backlog::show_progress() {
   const double seconds = since_start_->seconds();
   if (tokens_ == 0) return;
   // The first rows to end are the shortest, so the time left is estimated only once more have ended than are under way.
-  const std::string left = 2 * made <= taken_
-                               ? ""
-                               : std::format("  {} left", format_duration(seconds * static_cast<double>(total_ - done) /
-                                                                          static_cast<double>(made)));
-  log_.progress(
-      std::format("{}/{} rows  {:.0f} tokens/s{}", done, total_, static_cast<double>(tokens_) / seconds, left));
+  Log::Extent extent{static_cast<double>(done) / static_cast<double>(total_)};
+  if (2 * made > taken_) extent.seconds_left = seconds * static_cast<double>(total_ - done) / static_cast<double>(made);
+  log_.progress(std::format("{}/{} rows  {:.0f} tokens/s", done, total_, static_cast<double>(tokens_) / seconds),
+                extent);
 }
 
 Json Backlog::conclude() {

@@ -176,8 +176,8 @@ void Loop::report(const StepMetrics& metrics) {
                          samples_per_second / ranks, p_.device.is_gpu() ? "GPU" : "rank",
                          100 * sums_.waiting_seconds / sums_.seconds);
   }
-  p_.log.progress(std::format("step {}/{}  loss {:.3f}  {}  {} left", metrics.step, plan.steps(), metrics.loss, rates,
-                              format_duration(left)));
+  p_.log.progress(std::format("step {}/{}  loss {:.3f}  {}", metrics.step, plan.steps(), metrics.loss, rates),
+                  Log::Extent{static_cast<double>(metrics.step) / static_cast<double>(plan.steps()), left});
   if (metrics.held_out) log_validation(metrics.step, *metrics.held_out);
 }
 

@@ -41,8 +41,9 @@ TEST(Flags, EveryNumberIsPlainDecimal) {
 
 TEST(Flags, AMistakeIsNamedOnceWithTheNearestFlag) {
   const Project project;
-  EXPECT_EQ(project.train({"--step", "3"}).log,
-            "error: draftsmith train: has no flag --step\n  remedy: write --steps, or see `draftsmith train --help`\n");
+  EXPECT_EQ(
+      project.train({"--step", "3"}).log,
+      "error: draftsmith train: has no flag --step\n  remedy: write --steps, or see `draftsmith train --help-all`\n");
   EXPECT_THAT(project.call({"train", "--traget=x"}), Ends(2, "has no flag --traget", "write --target"));
   for (const auto& [given, meant] : {std::pair{"learning_rate", "lr"},
                                      {"num_epochs", "epochs"},
@@ -72,12 +73,24 @@ TEST(Flags, AConfigFileMayHaveCommentsInAnArrayAndIsNamedForASlip) {
 
 TEST(Flags, HelpIsInPlainWords) {
   const Project project;
-  for (const char* command : {"regenerate", "prepare", "extract", "train", "eval", "export", "doctor", "bench"})
-    EXPECT_THAT(project.call({command, "--help"}).out,
+  for (const char* command :
+       {"distill", "regenerate", "prepare", "extract", "train", "eval", "export", "doctor", "bench"})
+    EXPECT_THAT(project.call({command, "--help-all"}).out,
                 ::testing::Not(::testing::ContainsRegex("TEXT:|[{}]|UINT|Excludes:|Needs:|REQUIRED")))
         << command;
-  EXPECT_THAT(project.call({"train", "--epochs", "2", "--help"}).out,
+  EXPECT_THAT(project.call({"train", "--epochs", "2", "--help-all"}).out,
               Says("  --epochs N                    Passes over the data [6]\n", "Takes adamw, muon"));
+  EXPECT_THAT(project.call({"distill", "--help-all"}).out, Says("Passes over the data [2]\n"));
+}
+
+TEST(Flags, HelpLeadsWithAFewFlagsAndAnExample) {
+  const Project project;
+  for (const std::string command :
+       {"distill", "regenerate", "prepare", "extract", "train", "eval", "export", "doctor", "bench"}) {
+    const std::string help = project.call({command, "--help"}).out;
+    EXPECT_THAT(help, Says("Main flags:\n  ", "Examples:\n", "draftsmith " + command + " --help-all"));
+    EXPECT_LE(std::ranges::count(help, '\n'), 36) << help;
+  }
 }
 
 }  // namespace

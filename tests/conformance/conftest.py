@@ -1,6 +1,7 @@
 """Live checks against other programs. DRAFTSMITH_BIN names the folder that holds draftsmith and model_probe."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -21,7 +22,7 @@ torch.backends.cuda.enable_cudnn_sdp(False)
 pytest.register_assert_rewrite("probe")
 
 import servers  # noqa: E402
-from programs import EXAMPLES, SMALL_RUN, train  # noqa: E402
+from programs import EXAMPLES, ROOT, SMALL_RUN, train  # noqa: E402
 
 
 def pytest_configure(config):
@@ -69,6 +70,22 @@ def smollm2_run(smollm2, tmp_path_factory):
 @pytest.fixture(scope="session")
 def smollm2_dflash2_run(smollm2, tmp_path_factory):
     return small_run(smollm2, tmp_path_factory.mktemp("dflash2"), "DRAFTSMITH_SMOLLM2_DFLASH2_RUN", arch="dflash2")
+
+
+@pytest.fixture(scope="session")
+def wheel():
+    """`make conformance` passes its settings on to this `make`, which then has nothing to compile."""
+    subprocess.run(["make", "wheel"], cwd=ROOT, check=True)
+    return max((ROOT / "dist").glob("*.whl"), key=os.path.getmtime)
+
+
+@pytest.fixture(scope="session")
+def venv(wheel, tmp_path_factory):
+    """The `bin` folder of a fresh virtual environment that has only the wheel."""
+    folder = tmp_path_factory.mktemp("venv")
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([folder / "bin" / "pip", "install", "--quiet", "--no-index", wheel], check=True)
+    return folder / "bin"
 
 
 @pytest.fixture(scope="session")

@@ -33,3 +33,4 @@ def test_the_archive_runs_the_demo(smollm2, tmp_path):
     demo = ["train", "--config", "examples/demo.toml", "--target", smollm2, "--steps", "2", "--out", tmp_path / "run"]
     assert call(*demo)["status"] == "finished"
     assert (root / "lib/draftsmith/cacert.pem").exists()
+    assert any((root / "share/draftsmith/licenses/onednn").iterdir())

@@ -24,7 +24,7 @@ def wait_for(condition):
 def run(smollm2, tmp_path_factory):
     """A run that is killed past its checkpoint and resumed, with the follower beside it from before its start."""
     out = tmp_path_factory.mktemp("tracked") / "run"
-    follow = [sys.executable, ROOT / "helpers" / "follow_wandb.py", out]
+    follow = [sys.executable, ROOT / "python" / "draftsmith" / "follow_wandb.py", out]
     options = {"target": smollm2, "data": EXAMPLES, "layers": 1, "taps": [1, 2], "block_size": 4, "held_out": 2}
     options |= {"steps": STEPS, "batch_tokens": 400, "checkpoint_every": 5, "eval_every": 4, "device": "cpu"}
     train = command_line("draftsmith", "train", out=out, **options)

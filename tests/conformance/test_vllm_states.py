@@ -32,8 +32,9 @@ def write_states(model, rows, scratch):
     """Follows the printed commands up to the last, and returns its --taps."""
     (scratch / "own.jsonl").write_bytes(b"".join(rows))
     commands = printed_commands(json.loads((model / "config.json").read_text()), scratch)
-    serve, prepare, generate, training = (command.replace("MODEL", str(model)) for command in commands)
+    serve, rename, prepare, generate, training = (command.replace("MODEL", str(model)) for command in commands)
     serve = serve.replace('"requests"', json.dumps(str(scratch / "requests")))
+    subprocess.run(rename, shell=True, cwd=scratch, check=True)
     with servers.VllmServer(serve, "float32", scratch / "vllm.log") as server:
         for command in (prepare, generate):
             words = shlex.split(command.replace("http://127.0.0.1:8000", server.url))

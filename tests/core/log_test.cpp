@@ -26,11 +26,23 @@ TEST(Log, ProgressInAFileIsAFewPlainLines) {
 
 TEST(Log, AMessageErasesTheProgressLineOnATerminal) {
   std::ostringstream out;
-  Log log(out, /*terminal=*/true);
-  log.progress("step");
+  Log log(out, Log::Style::kTerminal);
+  log.progress("step", Log::Extent::after(30, 1, 4));
   log.info("saved");
   log.info("done");
-  EXPECT_EQ(out.str(), "step\r\x1b[Ksaved\ndone\n");
+  EXPECT_EQ(out.str(), "\x1b[?7l[####------------]  1m30s left  step\x1b[?7h\r\x1b[Ksaved\ndone\n");
+}
+
+TEST(Log, GivesAProgramOneObjectOnEachLine) {
+  std::ostringstream out;
+  Log log(out, Log::Style::kJson);
+  log.progress("step", Log::Extent{0.5, 3});
+  log.warn("two\nlines");
+  log.error("error: a: is \"b\"\n  remedy: c");
+  EXPECT_EQ(out.str(), R"({"kind":"progress","text":"step","share":0.5,"seconds_left":3.0}
+{"kind":"warning","text":"warning: two\nlines"}
+{"kind":"error","text":"error: a: is \"b\"\n  remedy: c","cause":"a: is \"b\"","remedy":"c"}
+)");
 }
 
 TEST(Log, ThreadsDoNotMixTheirLines) {

@@ -36,7 +36,8 @@ std::vector<std::string> files_in(std::string_view folder, std::string_view endi
 
 bool check_jinja(std::string_view source) try {
   static const jinja::Value variables = jinja::parse_json(R"({"add_generation_prompt": true, "bos_token": "<s>",
-      "eos_token": "</s>", "tools": [{"type": "function", "function": {"name": "f", "parameters": {"x": [1, 2.5]}}}],
+      "eos_token": "</s>",
+      "tools": [{"type": "function", "function": {"name": "f", "description": "F", "parameters": {"x": [1, 2.5]}}}],
       "messages": [{"role": "system", "content": "S"}, {"role": "user", "content": " Qé "},
                    {"role": "assistant", "content": "<think>R</think>A"}, {"role": "user", "content": "Again"}]})");
   const jinja::Program program = jinja::parse(source);

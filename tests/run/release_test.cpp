@@ -184,7 +184,7 @@ TEST_F(Release, EveryFamilyAndSettingGivesTheSameIdentity) {
 
 TEST_F(Release, EveryFlagIsStillOffered) {
   for (const auto& [command, flags] : record_["flags"].items()) {
-    const std::string help = project_.call({command, "--help"}).out;
+    const std::string help = project_.call({command, "--help-all"}).out;
     for (const std::string flag : flags) EXPECT_THAT(help, ::testing::ContainsRegex(" " + flag + "[ {\n]")) << command;
   }
 }

@@ -25,7 +25,7 @@ void expect_remedy_offered(const Project& project, const std::string& command, c
     is_quoted = is_quoted != (log[at] == '`');
     if (is_quoted || log.compare(at, 3, " --") != 0) continue;
     const std::string flag = log.substr(at, log.find_first_not_of("abcdefghijklmnopqrstuvwxyz-", at + 1) - at);
-    EXPECT_NE(project.call({command, "--help"}).out.find("\n " + flag + ' '), std::string::npos)
+    EXPECT_NE(project.call({command, "--help-all"}).out.find("\n " + flag + ' '), std::string::npos)
         << "this remedy names a flag that the command lacks:\n"
         << log;
   }

@@ -2,6 +2,7 @@
 #include <format>
 
 #include "core/random.h"
+#include "core/stopwatch.h"
 #include "model/target/target.h"
 #include "ops/norm.h"
 #include "ops/rows.h"
@@ -38,6 +39,7 @@ Target::Target(Device& device, TargetConfig config, TargetFormats formats, int64
 }
 
 void Target::fill_weights(const std::function<void(const WeightTable&, int64_t first)>& fill, Log* log) {
+  const Stopwatch watch;
   const std::vector<int64_t>& starts = weights_.layer_starts;
   int64_t first = host_embedding_bytes_ > 0 && !host_.is_filled_here ? starts.front() : 0;
   const auto fill_up_to = [&](int64_t end) {
@@ -45,7 +47,9 @@ void Target::fill_weights(const std::function<void(const WeightTable&, int64_t f
   };
   for (int64_t index = 0; index < held_layers(); ++index) {
     if (!streamed_.holds(index)) continue;
-    if (log != nullptr) log->progress(std::format("loading weights: layer {} of {}", index + 1, held_layers()));
+    if (log != nullptr)
+      log->progress(std::format("loading weights: layer {} of {}", index + 1, held_layers()),
+                    Log::Extent::after(watch.seconds(), index, held_layers()));
     fill_up_to(starts[index]);
     if (host_.is_filled_here) streamed_.fill(index, [&](const WeightTable& table) { fill(table, starts[index]); });
     first = starts[index + 1];

@@ -1,0 +1,6 @@
+# The tools of `make wheel`.
+channels:
+  - conda-forge
+dependencies:
+  - python>=3.11
+  - hatchling

@@ -1,0 +1,68 @@
+#include "distill/servers.h"
+
+#include <algorithm>
+#include <array>
+#include <format>
+
+#include "job/job.h"
+
+namespace draftsmith {
+namespace {
+
+struct KnownServer {
+  std::string_view name;
+  ServingCommand (*command)(const ServedTarget& target, const Speculation& speculation);
+  const char* ending;
+};
+constexpr std::array kKnownServers{KnownServer{"vllm", vllm_command, ""}, KnownServer{"sglang", sglang_command, ""},
+                                   KnownServer{"llama.cpp", llama_cpp_command, ".gguf"}};
+
+int64_t count_able(const std::vector<ServingCommand>& commands) {
+  return std::ranges::count_if(commands, [](const ServingCommand& one) { return !one.command.empty(); });
+}
+
+}  // namespace
+
+std::vector<ServingCommand> commands_for_servers(const DistillSettings& settings, const TargetConfig& target,
+                                                 const Speculation& speculation) {
+  std::vector<ServingCommand> commands;
+  for (const KnownServer& server : kKnownServers) {
+    if (!settings.server.empty() && settings.server != server.name) continue;
+    Speculation own = speculation;
+    own.drafter += server.ending;
+    commands.push_back(server.command({settings.train.target, target, !settings.train.adapter.empty()}, own));
+  }
+  return commands;
+}
+
+void keep_to_servers(CommandLine& line, const DistillRequest& request, const TargetConfig& target) {
+  const DistillSettings& settings = request.settings;
+  Log& log = request.context.log;
+  const auto commands_with = [&](CommandLine tried) {
+    const auto train = request.parse<TrainSettings>(tried.set("data", {"unused"}).set("out", {"unused"}));
+    return commands_for_servers(settings, target,
+                                Speculation::of("", Job::read_configs(train, request.context.hub, log).drafter));
+  };
+  std::vector<ServingCommand> commands = commands_with(line);
+  if (count_able(commands) < std::ssize(commands) && settings.train.drafter.arch.empty() &&
+      settings.train.init.empty()) {
+    if (std::vector<ServingCommand> plain = commands_with(CommandLine(line).set("arch", {"dflash"}));
+        count_able(plain) > count_able(commands)) {
+      log.info("the drafter is a plain DFlash, since a server could not load the recipe's for this target");
+      line.set("arch", {"dflash"});
+      commands = std::move(plain);
+    }
+  }
+  for (const auto& [server, command, notes] : commands) {
+    if (!command.empty()) {
+      log.info(std::format("server: {} {}", server, notes.front()));
+    } else if (settings.server.empty()) {
+      log.warn(std::format("{} {}", server, join(notes, " ")));
+    } else {
+      throw UserError("--server", std::format("{} {}", server, join(notes, " ")),
+                      "leave out --server, to see which servers can");
+    }
+  }
+}
+
+}  // namespace draftsmith
