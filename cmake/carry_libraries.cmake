@@ -5,17 +5,16 @@ set(folder "${root}/lib/draftsmith")
 file(GLOB modules "${folder}/libdraftsmith_*.so")
 
 set(left_out "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|util|cuda|mpi)\\.so")
-set(module_path "$ORIGIN")
-# A wheel finds NVIDIA's libraries in NVIDIA's own wheels, which are installed beside it.
 if("$ENV{DRAFTSMITH_FOR_WHEEL}")
   list(APPEND left_out "^libcublas" "^libnccl")
-  string(APPEND module_path ":$ORIGIN/../../../nvidia/cu13/lib:$ORIGIN/../../../nvidia/nccl/lib")
 endif()
 
 # The copies of an earlier install would be found before the originals.
 file(GLOB earlier "${folder}/lib*.so*")
 list(FILTER earlier EXCLUDE REGEX "/libdraftsmith_[^/]*$")
-file(REMOVE ${earlier} "")
+if(earlier)
+  file(REMOVE ${earlier})
+endif()
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${root}/bin/draftsmith" MODULES ${modules}
      RESOLVED_DEPENDENCIES_VAR libraries PRE_EXCLUDE_REGEXES ${left_out})
 # Each is copied under the name that it is loaded by, since a wheel cannot hold links.
@@ -31,7 +30,10 @@ endforeach()
 # conda's compilers add their own folder to the search path, which CMake would leave in.
 file(RPATH_SET FILE "${root}/bin/draftsmith" NEW_RPATH "$ORIGIN/../lib/draftsmith")
 foreach(module IN LISTS modules)
-  file(RPATH_SET FILE "${module}" NEW_RPATH "${module_path}")
+  file(READ_ELF "${module}" RPATH search_path)
+  list(FILTER search_path INCLUDE REGEX "^\\$ORIGIN")
+  list(JOIN search_path ":" search_path)
+  file(RPATH_SET FILE "${module}" NEW_RPATH "${search_path}")
 endforeach()
 
 # conda records each package's files and licence, and keeps the licence's text in its cache of packages.

@@ -54,6 +54,8 @@ if(DRAFTSMITH_MPI)
   add_dependencies(ds_machine draftsmith_mpi)
 endif()
 if(DRAFTSMITH_CUDA)
+  # In a wheel, these modules find NVIDIA's libraries in NVIDIA's own wheels, which are installed beside it.
+  list(APPEND CMAKE_INSTALL_RPATH $ORIGIN/../../../nvidia/cu13/lib $ORIGIN/../../../nvidia/nccl/lib)
   add_subdirectory(backend/cuda)
   add_subdirectory(dist/nccl)
   add_dependencies(ds_machine draftsmith_nccl)

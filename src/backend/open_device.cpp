@@ -14,7 +14,7 @@ std::unique_ptr<Device> open_cuda(int index, const KernelSettings& kernels) {
   const Library module = Library::open_module("cuda");
   if (!module) {
     throw UserError("CUDA", std::format("the back end does not load: {}", module.fault()),
-                    "build with `make build CUDA=1`, which installs CUDA's libraries, or pass --device cpu");
+                    module.cuda_remedy() + "; or pass --device cpu");
   }
   return std::unique_ptr<Device>(
       module.function<decltype(draftsmith_open_cuda)>("draftsmith_open_cuda")(index, kernels));

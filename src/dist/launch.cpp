@@ -26,9 +26,7 @@ std::unique_ptr<Rendezvous> Launch::join() const {
   if (!by_draftsmith.empty()) return join_launched_ranks(by_draftsmith);
   const Library module = Library::open_module("mpi");
   if (!module) {
-    throw UserError(
-        "MPI", module.fault(),
-        "install Open MPI 4.1 or newer and put its lib folder in LD_LIBRARY_PATH; on one host, --devices needs none");
+    throw UserError("MPI", module.fault(), module.mpi_remedy() + "; on one host, --devices needs none");
   }
   std::unique_ptr<Rendezvous> rendezvous(module.function<decltype(draftsmith_join_mpi)>("draftsmith_join_mpi")());
   if (rendezvous->place().ranks != ranks) {

@@ -43,7 +43,7 @@ std::unique_ptr<Transport> connect(Device& device, Rendezvous& rendezvous) {
   }
   if (!device.is_gpu()) return rendezvous.connect_cpus();
   const Library module = Library::open_module("nccl");
-  if (!module) throw UserError("NCCL", module.fault(), "build again with `make build CUDA=1`, which installs NCCL");
+  if (!module) throw UserError("NCCL", module.fault(), module.cuda_remedy());
   return std::unique_ptr<Transport>(
       module.function<decltype(draftsmith_connect_nccl)>("draftsmith_connect_nccl")(device, rendezvous));
 }

@@ -90,7 +90,7 @@ class Stages {
 
   int run_training(const CommandLine& line) const {
     auto settings = request_.parse<TrainSettings>(line);
-    settings.says_how_to_serve = false;
+    settings.is_part_of_distill = true;
     std::vector<std::string> rank_arguments = line.words();
     rank_arguments.insert(rank_arguments.begin(), line.command());
     const int status = train(std::move(settings), context_, rank_arguments, [](const Json&) {});

@@ -9,8 +9,8 @@ namespace draftsmith {
 // least the probability that it gives those choices: equal at a temperature of 1, and higher below that. In another
 // writer's text it is lower. That holds for a confident target and an unsure one, which no fixed share would.
 struct AnswerFit {
-  // The sample's noise is about a third of this.
-  static constexpr double kAllowedShortfall = 0.02;
+  // This is about four times a sample's noise.
+  static constexpr double kAllowedShortfall = 0.03;
 
   int64_t tokens = 0;
   double first_choice_share = 0;

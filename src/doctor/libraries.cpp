@@ -9,9 +9,6 @@ namespace {
 
 using enum Finding::Verdict;
 
-constexpr std::string_view kRebuild =
-    "build with `make build CUDA=1`, which installs it, or unpack a whole archive again";
-
 std::string dotted(int64_t version) {
   return std::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
@@ -24,7 +21,8 @@ Finding examine_cublas(const std::vector<NvidiaDriver::Gpu>& gpus) {
   const bool needed = !gpus.empty();
   const Library module = Library::open_module("cuda");
   if (!module)
-    return {"cuBLASLt", module.fault(), needed ? kFault : kNote, std::format("to train on a GPU, {}", kRebuild)};
+    return {"cuBLASLt", module.fault(), needed ? kFault : kNote,
+            std::format("to train on a GPU, {}", module.cuda_remedy())};
   const int64_t version = module.function<int64_t()>("cublasLtGetVersion")();
   const Finding good = found("cuBLASLt", dotted(version), module, "cublasLtGetVersion");
   std::optional<Finding> bad = known_cublas_fault(version, gpus);
@@ -35,7 +33,8 @@ Finding examine_cublas(const std::vector<NvidiaDriver::Gpu>& gpus) {
 Finding examine_nccl(bool needed) {
   const Library module = Library::open_module("nccl");
   if (!module)
-    return {"NCCL", module.fault(), needed ? kFault : kNote, std::format("to train on several GPUs, {}", kRebuild)};
+    return {"NCCL", module.fault(), needed ? kFault : kNote,
+            std::format("to train on several GPUs, {}", module.cuda_remedy())};
   int version = 0;
   module.function<int(int*)>("ncclGetVersion")(&version);
   return found("NCCL", dotted(version), module, "ncclGetVersion");
@@ -43,9 +42,7 @@ Finding examine_nccl(bool needed) {
 
 Finding examine_mpi() {
   const Library module = Library::open_module("mpi");
-  if (!module)
-    return {"MPI", module.fault(), kNote,
-            "to train on several hosts, install Open MPI 4.1 or newer and put its lib folder in LD_LIBRARY_PATH"};
+  if (!module) return {"MPI", module.fault(), kNote, "to train on several hosts, " + module.mpi_remedy()};
   std::string version;
   module.function<decltype(draftsmith_mpi_version)>("draftsmith_mpi_version")(version);
   return found("MPI", version, module, "MPI_Init_thread");
@@ -63,9 +60,9 @@ std::optional<Finding> known_cublas_fault(int64_t version, const std::vector<Nvi
     if (gpu.capability / 10 == 12 && version < 130300)
       fault = "is slower, and can make illegal memory accesses (NVIDIA's bug 5846563)";
     if (fault.empty()) continue;
-    return Finding{
-        "cuBLASLt", std::format("on sm_{} this version {}", gpu.capability, fault), kNote,
-        "use cuBLAS 13.3 or newer: `make build` installs it, and LD_PRELOAD can name another libcublasLt.so.13"};
+    return Finding{"cuBLASLt", std::format("on sm_{} this version {}", gpu.capability, fault), kNote,
+                   "use cuBLAS 13.3 or newer: `make build` or `pip install -U nvidia-cublas` installs it, and "
+                   "LD_PRELOAD can name another libcublasLt.so.13"};
   }
   return std::nullopt;
 }

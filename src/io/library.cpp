@@ -25,7 +25,19 @@ Library Library::open_module(std::string_view name) {
   if (is_present(file)) return open(file);
   Library library;
   library.fault_ = std::format("this build has no {}", file.string());
+  library.is_built_ = false;
   return library;
+}
+
+std::string Library::cuda_remedy() const {
+  if (!is_built_) return "build with CUDA=1, as in `make build CUDA=1` or `make wheel CUDA=1`";
+  return "install NVIDIA's libraries: with the wheel `pip install 'draftsmith[cuda]'`, and in a checkout `make build "
+         "CUDA=1`";
+}
+
+std::string Library::mpi_remedy() const {
+  if (!is_built_) return "use a build with MPI, which `make build` makes";
+  return "install Open MPI 4.1 or newer, and put its lib folder in LD_LIBRARY_PATH";
 }
 
 void* Library::find(const char* name) const {

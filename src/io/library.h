@@ -19,6 +19,9 @@ class Library {
 
   explicit operator bool() const { return handle_ != nullptr; }
   const std::string& fault() const { return fault_; }
+  // Both say what to do about a module that does not load, because this build lacks it or because a library is missing.
+  std::string cuda_remedy() const;
+  std::string mpi_remedy() const;
 
   // Looks up a function in this library or in the libraries that it depends on.
   template <typename Function>
@@ -32,6 +35,7 @@ class Library {
 
   void* handle_ = nullptr;
   std::string fault_;
+  bool is_built_ = true;
 };
 
 }  // namespace draftsmith

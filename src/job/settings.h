@@ -59,7 +59,8 @@ struct TrainSettings : TargetSettings, DataSettings {
   std::filesystem::path cache;  // Draftsmith's own cache folder, which no flag sets
   // No flag sets this either. It is cleared for a run that began with steps of single samples.
   bool whole_sessions = true;
-  bool says_how_to_serve = true;  // `distill` clears this, since it says that itself.
+  // `distill` sets this, since it has judged the answers already, and says how to serve the drafter itself.
+  bool is_part_of_distill = false;
 };
 
 SettingTable table_of(TrainSettings& settings);

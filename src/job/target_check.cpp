@@ -142,7 +142,7 @@ std::string check_target(Device& device, Target& target, const TrainSettings& se
   }
   std::string agreement =
       std::format("; {:.0f}% of their tokens are the target's first choice", 100 * scores->first_choice_share);
-  if (scores->first_choice_share < kLowFirstChoiceShare) {
+  if (scores->first_choice_share < kLowFirstChoiceShare && !settings.is_part_of_distill) {
     agreement +=
         "\nwarning: these answers do not look like the target's own, and a drafter learns best from those; "
         "`draftsmith regenerate` rewrites them";

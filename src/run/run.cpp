@@ -368,7 +368,7 @@ bool train_drafter(const TrainSettings& settings, const RunContext& context,
     context.stop.deferred = false;
     summary["decoding"] =
         run_final_eval(context.device, settings, prompts, context.hub.pinned_to(commits), context.progress);
-    if (settings.says_how_to_serve) say_how_to_serve(settings, target, drafter, context.progress);
+    if (!settings.is_part_of_distill) say_how_to_serve(settings, target, drafter, context.progress);
     summarise(summary);
   }
   return finished;
