@@ -5,20 +5,9 @@
 #include "core/log.h"
 #include "ops/attention.h"
 #include "ops/block_conv.h"
-#include "ops/confidence.h"
 #include "ops/delta_net.h"
-#include "ops/distillation.h"
 #include "ops/experts.h"
-#include "ops/loss.h"
 #include "ops/matmul.h"
-#include "ops/norm.h"
-#include "ops/optimizer.h"
-#include "ops/quantise.h"
-#include "ops/rope.h"
-#include "ops/rows.h"
-#include "ops/selector.h"
-#include "ops/swiglu.h"
-#include "ops/unpack.h"
 
 namespace draftsmith {
 namespace {
@@ -28,14 +17,7 @@ namespace {
 class DryRunGpu final : public Device {
  public:
   explicit DryRunGpu(int64_t bytes) : bytes_(bytes) {
-    register_with_little_scratch<ops::AdamW, ops::AddDot, ops::AddNoise, ops::Attention, ops::CausalConv, ops::Convert,
-                                 ops::CrossEntropy, ops::CrossEntropyBackward, ops::Fill, ops::GatedHeadNorm,
-                                 ops::GatherRows, ops::HeadNormRope, ops::HeadNormRopeBackward, ops::Quantise,
-                                 ops::RmsNorm, ops::RmsNormBackward, ops::RopeTable, ops::RouteTokens, ops::Scale,
-                                 ops::ScatterRows, ops::SwiGlu, ops::SwiGluBackward>();
-    register_with_little_scratch<ops::AddFromRows, ops::AddToRows, ops::BlockConv, ops::ConfidenceLoss, ops::Descend,
-                                 ops::MixedLoss, ops::Nesterov, ops::PaceWeights, ops::SelectorLoss, ops::ToUnitNorm,
-                                 ops::TopK, ops::Unpack>();
+    register_default([this] { alloc(kLittle); });
     register_op<ops::BlockConvBackward>([this](const ops::BlockConvBackward& op) { alloc(512 * op.d_base.bytes()); });
     // A matmul needs cuBLASLt's workspace, and a second output for tuning or for scaling.
     register_op<ops::Matmul>(
@@ -75,10 +57,6 @@ class DryRunGpu final : public Device {
   void copy(void*, const void*, int64_t) override { fail_check("only a dry run"); }
 
   void alloc(int64_t bytes) { arena().alloc(DType::kF32, 1, bytes / 4); }
-  template <typename... Ops>
-  void register_with_little_scratch() {
-    (register_op<Ops>([this](const Ops&) { alloc(kLittle); }), ...);
-  }
 
   int64_t bytes_;
 };

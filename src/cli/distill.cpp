@@ -28,13 +28,8 @@ int run_distill(Arguments arguments, const Console& console) {
     parse({.command = command}, flags, words, console.out);
   };
   const DistillOutput result = distill({settings, table, parse_flags, console});
-  if (result.json.empty()) return result.status;
-  if (output->json) {
-    console.log.info(result.text);
-    console.print_json(Json::parse(result.json));
-  } else {
-    console.print(result.text);
-  }
+  if (!result.text.empty()) output->json ? console.log.info(result.text) : console.print(result.text);
+  if (output->json && !result.json.empty()) console.print_json(Json::parse(result.json));
   return result.status;
 }
 

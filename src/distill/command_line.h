@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <span>
 #include <string>
@@ -32,6 +33,7 @@ class CommandLine {
     return take_from(given, table_of(unused));
   }
 
+  bool has(const std::string& flag) const { return std::ranges::count(flags_, flag, &Flag::name) > 0; }
   const std::string& command() const { return command_; }
   std::vector<std::string> words() const;
   // Returns the whole command, quoted for a shell.

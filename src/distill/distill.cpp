@@ -1,5 +1,6 @@
 #include "distill/distill.h"
 
+#include <algorithm>
 #include <cmath>
 #include <format>
 
@@ -9,6 +10,7 @@
 #include "distill/budget.h"
 #include "distill/preparation.h"
 #include "distill/servers.h"
+#include "eval/findings.h"
 #include "export/export.h"
 #include "io/files.h"
 #include "job/data_sources.h"
@@ -33,8 +35,7 @@ class Stages {
   DistillOutput run(CommandLine train_line) {
     regenerate_answers();
     if (const int status = train_drafter(std::move(train_line)); status != 0) {
-      const bool is_stopped = context_.stop.requested;
-      return {status, "stopped; the same command resumes", is_stopped ? json_text({{"status", "stopped"}}) : ""};
+      return {status, "", context_.stop.requested ? json_text({{"status", "stopped"}}) : ""};
     }
     export_drafter();
     return conclude(measure_drafter());
@@ -77,7 +78,10 @@ class Stages {
     const bool is_sized = budget_ && data_["rows_to_regenerate"] > 0;
     std::vector<CommandLine> lines = regenerate_lines(
         is_sized ? budget_->share_to_regenerate(std::bind_front(&Stages::time_regeneration, this)) : 1);
-    const bool is_done = folder_.recorded("regenerate").is_array();
+    const auto has_output = [&](const CommandLine& line) {
+      return is_present(request_.parse<RegenerateSettings>(line).out);
+    };
+    const bool is_done = folder_.recorded("regenerate").is_array() && std::ranges::all_of(lines, has_output);
     if (is_done ? is_present(folder_.test_answers()) : regenerates_test())
       lines.push_back(request_.regenerate_line().set("data", {folder_.test()}).set("out", {folder_.test_answers()}));
     Json summaries = Json::array();
@@ -99,9 +103,16 @@ class Stages {
   }
 
   int train_drafter(CommandLine line) {
+    // A source that gave no rows has no folder, and its weight goes with it.
     std::vector<std::string> data;
-    for (int64_t part = 0; part < folder_.parts(); ++part) data.push_back(folder_.answers(part));
+    std::vector<std::string> weights;
+    for (int64_t part = 0; part < folder_.parts(); ++part) {
+      if (!is_present(folder_.answers(part))) continue;
+      data.push_back(folder_.answers(part));
+      if (line.has("data-weight")) weights.push_back(std::format("{}", settings_.train.data_weights[part]));
+    }
     line.set("data", data).set("out", {folder_.run()});
+    if (!weights.empty()) line.set("data-weight", weights);
     if (!settings_.train.validation.empty()) line.set("validation", {folder_.validation()});
     int status = 0;
     const auto run_pilot = [&](const CommandLine& pilot) {
@@ -187,6 +198,8 @@ class Stages {
     const bool is_gguf = settings_.server == "llama.cpp";
     const std::string upload =
         upload_command({.format = is_gguf ? "gguf" : "hf", .out = is_gguf ? folder_.gguf() : folder_.drafter()});
+    const std::string verdict_text = std::format("{}{}", verdict["text"].get<std::string>(),
+                                                 verdict.contains("fastest") ? "\n" + std::string(kServersDiffer) : "");
     const double length = findings["drafters"].front()["acceptance_length"];
     Json training = RunFolder(folder_.run()).summary();
     training.erase("settings");
@@ -213,8 +226,8 @@ class Stages {
     return {0,
             std::format("\nThe drafter's acceptance length is {:.2f}, on {} that it has not seen.\n{}\n\n"
                         "drafter  {}, with its model card\nreport   {}\npublish  {}\n\nTo serve it{}:\n{}",
-                        length, counted(findings["prompts"], "prompt"), verdict["text"].get<std::string>(),
-                        folder_.drafter().string(), folder_.report().string(), upload,
+                        length, counted(findings["prompts"], "prompt"), verdict_text, folder_.drafter().string(),
+                        folder_.report().string(), upload,
                         is_recommended || !verdict.contains("fastest") ? "" : " all the same", as_script(commands)),
             json_text(json)};
   }
@@ -248,13 +261,19 @@ DistillOutput distill(const DistillRequest& request) {
   check_data_weights(train);
   const ChatModel model = open_chat_model(request);
   CommandLine train_line = request.train_line();
-  keep_to_servers(train_line, request, model.config());
   if (train.dry_run) {
+    keep_to_servers(train_line, request, model.config(), true);
     const auto [text, json] = plan_stages(request, model, train_line);
     return {0, text, json_text(json)};
   }
   DistillFolder folder(request.settings, request.context.log);
+  // A run that has begun keeps its architecture, whatever --server now says.
+  const bool has_begun = is_present(folder.run());
+  if (has_begun && folder.recorded("plain_for_servers") == true && !train_line.has("arch"))
+    train_line.set("arch", {"dflash"});
+  const bool is_plain_for_servers = keep_to_servers(train_line, request, model.config(), !has_begun);
   prepare_data(request, model, train_line, folder);
+  if (!has_begun) folder.record("plain_for_servers", is_plain_for_servers);
   return Stages(request, model.config(), folder).run(std::move(train_line));
 }
 

@@ -6,7 +6,7 @@ namespace draftsmith {
 
 struct DistillOutput {
   int status = 0;
-  std::string text;
+  std::string text;  // empty if training was stopped or has failed, and has said so
   std::string json;  // empty if a rank has failed, and has said why
 };
 

@@ -61,13 +61,16 @@ void DistillFolder::begin(const Json& identity) {
   if (earlier.is_object() && holds_work()) {
     for (const auto& [flag, value] : identity.items()) {
       if (earlier.value(flag, Json()) == value) continue;
+      if (flag == "data" || flag == "target" || flag == "chat-template") {
+        throw UserError(path_.string(),
+                        std::format("was begun with {} --{}", flag == "data" ? "other rows in" : "another", flag),
+                        "give it as it was, or choose another --out");
+      }
       const auto shown = [](const Json& one) { return one.is_null() ? "unset" : setting_text(one); };
       throw UserError(path_.string(),
-                      flag == "data" ? "was begun with other rows in --data"
-                                     : std::format("was begun with --{} {}, and now it is {}", flag,
-                                                   shown(earlier.value(flag, Json())), shown(value)),
-                      flag == "data" ? "give the data as it was, or choose another --out"
-                                     : "go on with the earlier setting, or choose another --out");
+                      std::format("was begun with --{} {}, and now it is {}", flag, shown(earlier.value(flag, Json())),
+                                  shown(value)),
+                      "go on with the earlier setting, or choose another --out");
     }
   }
   record_ = {{"format", kRecordFormat}};

@@ -32,7 +32,8 @@ struct DataModel {
 
 Sample with_stand_in_answer(const jinja::Value& row, const DistillSettings& settings, const ChatModel& model) {
   Remarks unused;
-  const Conversation conversation = read_conversation(row, {RoleNames(settings.train.role_map)}, unused);
+  Conversation conversation = read_conversation(row, {RoleNames(settings.train.role_map)}, unused);
+  trim_to_real_answer(conversation);
   Encoder encoder(model.tokenizer());
   Sample sample{
       model.encode_prompt(model.format().render_prompt(conversation), encoder, settings.train.length_limit())};
@@ -180,7 +181,7 @@ Forecast Forecast::make(Device& device, const DistillRequest& request, const Cha
 
   // Plain decoding runs once. Each of two counts of draft tokens takes about half its steps, with more rows in each.
   const VerdictSizes sizes = VerdictSizes::of(settings, device.is_gpu());
-  const int64_t prompts = survey.test_prompts() > 0 ? survey.test_prompts() : sizes.prompts;
+  const int64_t prompts = survey.test_prompts();
   const auto requests = static_cast<double>(prompts);
   forecast.eval = {
       "eval", std::format("{} of up to {} new tokens", counted(prompts, "prompt"), sizes.new_tokens),

@@ -2,20 +2,30 @@
 
 #include <algorithm>
 #include <format>
+#include <set>
 
 #include "backend/dry_run_gpu.h"
 #include "commands/devices.h"
 #include "distill/budget.h"
 #include "distill/own_answers.h"
 #include "doctor/findings.h"
+#include "io/files.h"
 
 namespace draftsmith {
 namespace {
 
+// A model in a folder is known by its weights, so that it may be moved, and one on the hub by its id.
+std::string identity_of_target(const TargetSettings& target) {
+  const bool has_weights = !target.random_weights && std::filesystem::is_directory(target.target);
+  return has_weights ? TensorFiles::open_model(target.target).fingerprint() : target.target;
+}
+
 // Holds what decides the files that the stages read. The single commands guard their own settings.
-Json identity_of_job(const DistillRequest& request, const DataSurvey& survey) {
-  Json identity = {{"data", survey.fingerprint()}};
-  for (const char* flag : {"hours", "regenerate", "test-prompts", "test", "validation", "seed", "map-column",
+Json identity_of_job(const DistillRequest& request, const ChatModel& model, const DataSurvey& survey) {
+  Json identity = {{"data", survey.fingerprint()},
+                   {"target", identity_of_target(request.settings.train)},
+                   {"chat-template", model.chat_template().fingerprint()}};
+  for (const char* flag : {"adapter", "hours", "regenerate", "test-prompts", "test", "validation", "seed", "map-column",
                            "map-role", "logged-model", "data-weight", "template-arg", "max-new-tokens", "temperature",
                            "top-k", "top-p", "repetition-penalty", "frequency-penalty", "presence-penalty"})
     identity[flag] = std::ranges::find(request.flags.rows(), flag, &Setting::flag)->value();
@@ -50,7 +60,7 @@ std::string reason_for(const RowGroup& group, const DistillSettings& settings, c
   if (fit.tokens == 0)
     return "whose answers will be replaced, since none could be scored; --regenerate none keeps them";
   return std::format(
-      "whose answers {}: {:.0f}% of their tokens are its first choice, and in its own at least {:.0f}% would be; {}",
+      "whose answers {}: {:.0f}% of their tokens are its first choice, to which it gives {:.0f}% on average; {}",
       regenerates ? "are not the target's, and will be replaced" : "look like the target's own, and are kept",
       100 * fit.first_choice_share, 100 * fit.expected_share,
       regenerates ? "--regenerate none keeps them" : "--regenerate all replaces them");
@@ -92,8 +102,8 @@ void refuse_faulty_host(const DistillRequest& request) {
 
 DataSurvey survey_for(const Device& device, const DistillRequest& request) {
   const DistillSettings& settings = request.settings;
-  DataSurvey survey(settings, settings.test.empty() ? VerdictSizes::of(settings, device.is_gpu()).prompts : 0,
-                    request.context.hub, request.context.log);
+  DataSurvey survey(settings, VerdictSizes::of(settings, device.is_gpu()).prompts, request.context.hub,
+                    request.context.log);
   request.context.log.info(survey.summary());
   return survey;
 }
@@ -104,7 +114,7 @@ void fit_to_hours(Forecast& forecast, double hours, double share_of_rows) {
   const double answered =
       std::min(1.0, Budget::kRegenerationShare * share_of_rows * left / std::max(forecast.regenerate.seconds, 1e-9));
   if (answered < 1 && share_of_rows > 0)
-    forecast.regenerate.work = std::format("{:.1f}% of {}", 100 * answered, forecast.regenerate.work);
+    forecast.regenerate.work = std::format("{:.1f}% of ({})", 100 * answered, forecast.regenerate.work);
   forecast.regenerate.seconds *= answered;
   forecast.regenerate.disk_bytes *= answered;
   const double of_recipe = forecast.train.seconds * (1 - share_of_rows * (1 - answered));
@@ -132,12 +142,12 @@ void prepare_data(const DistillRequest& request, const ChatModel& model, const C
   const std::unique_ptr<Device> device = open_machine(request.first_machine(), context, context.log);
   check_kernels(*device, settings.train.machine, true, context, context.log);
   const DataSurvey survey = survey_for(*device, request);
-  folder.begin(identity_of_job(request, survey));
-  if (folder.recorded("data").is_object()) return context.log.info("resuming, with the decisions of the first start");
+  folder.begin(identity_of_job(request, model, survey));
+  const auto is_there = [&](const Json& name) { return is_present(settings.train.out / name.get<std::string>()); };
+  if (const Json data = folder.recorded("data"); data.is_object() && std::ranges::all_of(data["files"], is_there))
+    return context.log.info("resuming, with the decisions of the first start");
 
-  int64_t test_prompts = survey.test_prompts();
-  if (!settings.test.empty())
-    test_prompts = copy_rows(settings.test, folder.test(), settings, context.hub, context.log);
+  if (!settings.test.empty()) copy_rows(settings.test, folder.test(), settings, context.hub, context.log);
   if (!settings.train.validation.empty())
     copy_rows(settings.train.validation, folder.validation(), settings, context.hub, context.log);
   // The forecast comes before the weights are downloaded, since it refuses a job that cannot be trained here.
@@ -153,13 +163,25 @@ void prepare_data(const DistillRequest& request, const ChatModel& model, const C
     new_rows_by_part[part] += regenerates[files.size()] ? group.rows : 0;
     files.push_back(regenerates[files.size()] ? folder.prompts(part) : folder.kept(part));
   }
-  survey.write(files, folder.test());
   const auto [new_rows, rows] = new_and_all_rows(survey, regenerates);
+  if (new_rows > 0 && !forecast.can_decode && settings.regenerate.endpoint.url.empty()) {
+    throw UserError(device->description(),
+                    std::format("has no room to decode the target, and {} need new answers", counted(new_rows, "row")),
+                    "serve the target on enough GPUs and pass --endpoint URL, or train on the answers that are there "
+                    "with --regenerate none");
+  }
+  survey.write(files, folder.test());
+  files.push_back(folder.test());
+  std::set<std::string> written;
+  for (const std::filesystem::path& file : files) {
+    if (is_present(file)) written.insert(file.lexically_relative(settings.train.out));
+  }
   folder.record("data", {{"sources", sources},
                          {"rows", rows},
                          {"rows_to_regenerate", new_rows},
                          {"rows_to_regenerate_by_part", new_rows_by_part},
-                         {"test_prompts", test_prompts},
+                         {"test_prompts", survey.test_prompts()},
+                         {"files", written},
                          {"on_gpu", device->is_gpu()},
                          {"can_decode", forecast.can_decode},
                          {"regenerate_seconds", forecast.regenerate.seconds * static_cast<double>(new_rows) /

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <format>
+#include <ranges>
 
 #include "job/job.h"
 
@@ -35,7 +36,7 @@ std::vector<ServingCommand> commands_for_servers(const DistillSettings& settings
   return commands;
 }
 
-void keep_to_servers(CommandLine& line, const DistillRequest& request, const TargetConfig& target) {
+bool keep_to_servers(CommandLine& line, const DistillRequest& request, const TargetConfig& target, bool may_change) {
   const DistillSettings& settings = request.settings;
   Log& log = request.context.log;
   const auto commands_with = [&](CommandLine tried) {
@@ -44,11 +45,12 @@ void keep_to_servers(CommandLine& line, const DistillRequest& request, const Tar
                                 Speculation::of("", Job::read_configs(train, request.context.hub, log).drafter));
   };
   std::vector<ServingCommand> commands = commands_with(line);
-  if (count_able(commands) < std::ssize(commands) && settings.train.drafter.arch.empty() &&
-      settings.train.init.empty()) {
+  const bool had_arch = line.has("arch");
+  if (may_change && count_able(commands) < std::ssize(commands) && !had_arch && settings.train.init.empty()) {
     if (std::vector<ServingCommand> plain = commands_with(CommandLine(line).set("arch", {"dflash"}));
         count_able(plain) > count_able(commands)) {
-      log.info("the drafter is a plain DFlash, since a server could not load the recipe's for this target");
+      const auto unable = std::ranges::find(commands | std::views::reverse, "", &ServingCommand::command);
+      log.info(std::format("the drafter is a plain DFlash, since {}", unable->notes.back()));
       line.set("arch", {"dflash"});
       commands = std::move(plain);
     }
@@ -63,6 +65,7 @@ void keep_to_servers(CommandLine& line, const DistillRequest& request, const Tar
                       "leave out --server, to see which servers can");
     }
   }
+  return !had_arch && line.has("arch");
 }
 
 }  // namespace draftsmith

@@ -12,6 +12,7 @@ std::vector<ServingCommand> commands_for_servers(const DistillSettings& settings
 
 // Makes `line` train a drafter that the wanted servers load, and says their least versions. Throws UserError if the
 // target or the user's own choices rule out the server that --server names.
-void keep_to_servers(CommandLine& line, const DistillRequest& request, const TargetConfig& target);
+// Returns whether it has replaced the recipe's architecture, which it does only if it `may_change` that.
+bool keep_to_servers(CommandLine& line, const DistillRequest& request, const TargetConfig& target, bool may_change);
 
 }  // namespace draftsmith

@@ -19,7 +19,8 @@ SettingTable table_of(DistillSettings& settings) {
       .one_of({"vllm", "sglang", "llama.cpp"});
   table
       .add("regenerate", &settings.regenerates,
-           "Which answers to replace; auto keeps those that look like the target's own. Bare prompts always get one")
+           "Which answers to replace; auto keeps those that look like the target's own, and none also leaves bare "
+           "prompts out")
       .one_of({"auto", "all", "none"});
   table
       .add("test-prompts", &settings.test_prompts,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <format>
 #include <numeric>
+#include <set>
 
 #include "core/random.h"
 #include "data/data_files.h"
@@ -25,19 +26,34 @@ std::string line_of(const jinja::Value& row, const RowOptions& options) {
 }
 
 // The rows of an agent's session, and several answers to one question, all start with the same message of the user.
-uint64_t conversation_key(const Conversation& conversation) {
-  const auto first = std::ranges::find(conversation.messages, Role::kUser, &Message::role);
-  if (first == conversation.messages.end()) throw SkipRow("no_user_turn", "no message is the user's");
-  return Digest().add(trim(first->content)).value();
+uint64_t rank_of_conversation(const RowContent& content, const std::string& line, uint64_t seed) {
+  std::string_view text = line;
+  if (const auto* conversation = std::get_if<Conversation>(&content)) {
+    const auto first = std::ranges::find(conversation->messages, Role::kUser, &Message::role);
+    if (first == conversation->messages.end()) throw SkipRow("no_user_turn", "no message is the user's");
+    text = trim(first->content);
+  }
+  return random_key(seed, RandomStream::kTestSessions, Digest().add(text).value());
 }
 
+constexpr std::string_view kGiveRows =
+    R"(give one row on each line, such as {"prompt": "..."}, or {"messages": [{"role": "user", "content": "..."}]})";
+
 }  // namespace
+
+bool trim_to_real_answer(Conversation& conversation) {
+  const Message& last = conversation.messages.back();
+  if (last.role == Role::kAssistant && trim(last.content).empty() && last.reasoning.empty() && last.tool_calls.empty())
+    conversation.messages.pop_back();
+  return conversation.messages.back().role == Role::kAssistant;
+}
 
 DataSurvey::DataSurvey(const DistillSettings& settings, int64_t test_prompts, const HubSettings& hub, Log& log)
     : options_(RowOptions::of(settings.train)) {
   const TrainSettings& train = settings.train;
   std::vector<int64_t> source_of_file;
   for (int64_t source = 0; source < std::ssize(train.data); ++source) {
+    if (!train.data_weights.empty() && train.data_weights[source] == 0) continue;
     if (fs::is_other(train.data[source]))
       throw UserError(train.data[source].string(), "is a pipe, and the rows are read twice",
                       "save them to a file first");
@@ -50,11 +66,17 @@ DataSurvey::DataSurvey(const DistillSettings& settings, int64_t test_prompts, co
   while (const std::optional<Row> row = rows.next()) {
     if (row->number % 1000 == 0) log.progress(std::format("data: {} rows read", row->number));
     all.add_as<int64_t>(source_of_file[row->file]).add(row->text.json);
-    skips.unless_skipped(row->place, [&] { add(*row, source_of_file[row->file], train.machine.seed); });
+    skips.unless_skipped(row->place, [&] { add(*row, source_of_file[row->file], settings); });
   }
-  if (entries_.empty()) skips.refuse_empty(train.data, "nothing to train on");
+  if (entries_.empty())
+    skips.refuse_empty(train.data, "nothing to train on",
+                       skips.by_cause().contains("no_answer") ? "leave out --regenerate none" : kGiveRows);
   fingerprint_ = all.text();
-  if (test_prompts > 0) set_test_rows_aside(test_prompts);
+  if (settings.test.empty()) {
+    set_test_rows_aside(test_prompts);
+  } else {
+    leave_out_given_test(settings, hub, log);
+  }
   int64_t aside = 0;
   for (const Entry& entry : entries_) {
     aside += entry.group < 0 ? 1 : 0;
@@ -63,21 +85,27 @@ DataSurvey::DataSurvey(const DistillSettings& settings, int64_t test_prompts, co
     groups_[entry.group].bytes += entry.bytes;
   }
   summary_ = std::format("data: {}, {}", counted(std::ssize(entries_), "row"), skips.summary());
-  if (aside > 0)
+  if (settings.test.empty()) {
     summary_ += std::format("; {} set aside for the verdict, with {}", counted(test_prompts_, "conversation"),
                             counted(aside, "row"));
+    if (settings.test_prompts > test_prompts_) summary_ += ", since --test-prompts may take only a tenth of the rows";
+  } else if (aside > 0) {
+    summary_ += std::format("; {} left out, of conversations that --test holds too", counted(aside, "row"));
+  }
 }
 
-void DataSurvey::add(const Row& row, int64_t source, uint64_t seed) {
+void DataSurvey::add(const Row& row, int64_t source, const DistillSettings& settings) {
+  const uint64_t seed = settings.train.machine.seed;
   const jinja::Value parsed = row.parse();
   Remarks unused;
-  const RowContent content = read_row(parsed, options_, unused);
+  RowContent content = read_row(parsed, options_, unused);
   const std::string line = line_of(parsed, options_);
+  const uint64_t rank = rank_of_conversation(content, line, seed);
   RowGroup own{.source = source, .kind = RowGroup::Kind::kRendered};
-  uint64_t key = Digest().add(line).value();
-  if (const auto* conversation = std::get_if<Conversation>(&content)) {
-    key = conversation_key(*conversation);
-    const bool is_answered = conversation->messages.back().role == Role::kAssistant;
+  if (auto* conversation = std::get_if<Conversation>(&content)) {
+    const bool is_answered = trim_to_real_answer(*conversation);
+    if (!is_answered && settings.regenerates == "none")
+      throw SkipRow("no_answer", "it has none, and --regenerate is none");
     own.kind = is_answered ? RowGroup::Kind::kAnswered : RowGroup::Kind::kUnanswered;
     if (is_answered && !conversation->logged_models.empty()) own.logged_model = conversation->logged_models.front();
   }
@@ -87,8 +115,26 @@ void DataSurvey::add(const Row& row, int64_t source, uint64_t seed) {
   if (group == groups_.end()) group = groups_.insert(group, own);
   group->sample.emplace(random_key(seed, RandomStream::kPrompts, row.number), options_.columns.apply(parsed));
   if (group->sample.size() > kSampledRows) group->sample.erase(std::prev(group->sample.end()));
-  entries_.push_back({row.number, random_key(seed, RandomStream::kTestSessions, key), std::ssize(line),
-                      static_cast<int32_t>(group - groups_.begin())});
+  entries_.push_back({row.number, rank, std::ssize(line), static_cast<int32_t>(group - groups_.begin())});
+}
+
+void DataSurvey::leave_out_given_test(const DistillSettings& settings, const HubSettings& hub, Log& log) {
+  std::set<uint64_t> ranks;
+  Rows rows(list_data_files(settings.test, settings.train.out, hub, log));
+  while (const std::optional<Row> row = rows.next()) {
+    catch_skip([&] {
+      Remarks unused;
+      const jinja::Value parsed = row->parse();
+      ranks.insert(rank_of_conversation(read_row(parsed, options_, unused), line_of(parsed, options_),
+                                        settings.train.machine.seed));
+      ++test_prompts_;
+    });
+  }
+  // Where every row starts alike, the first message does not tell the conversations apart.
+  if (std::ranges::count(entries_, entries_.front().rank, &Entry::rank) == std::ssize(entries_)) return;
+  for (Entry& entry : entries_) entry.group = ranks.contains(entry.rank) ? kLeftOut : entry.group;
+  if (std::ranges::count(entries_, kLeftOut, &Entry::group) == std::ssize(entries_))
+    throw UserError("--test", "holds every conversation of --data, so none is left to train on", "leave out --test");
 }
 
 // The test conversations take at most a tenth of the rows, unless even the smallest has more.
@@ -149,8 +195,8 @@ void DataSurvey::write(const std::vector<fs::path>& file_of_group, const fs::pat
   for (auto& [file, output] : outputs) output.sync();
 }
 
-int64_t copy_rows(const std::vector<fs::path>& data, const fs::path& out, const DistillSettings& settings,
-                  const HubSettings& hub, Log& log) {
+void copy_rows(const std::vector<fs::path>& data, const fs::path& out, const DistillSettings& settings,
+               const HubSettings& hub, Log& log) {
   const RowOptions options = RowOptions::of(settings.train);
   Rows rows(list_data_files(data, settings.train.out, hub, log));
   Skips skips(log);
@@ -165,9 +211,8 @@ int64_t copy_rows(const std::vector<fs::path>& data, const fs::path& out, const 
       ++count;
     });
   }
-  if (count == 0) skips.refuse_empty(data, "no conversation");
+  if (count == 0) skips.refuse_empty(data, "no conversation", kGiveRows);
   file.commit();
-  return count;
 }
 
 }  // namespace draftsmith

@@ -51,8 +51,9 @@ class DataSurvey {
     int32_t group = 0;
   };
 
-  void add(const Row& row, int64_t source, uint64_t seed);
+  void add(const Row& row, int64_t source, const DistillSettings& settings);
   void set_test_rows_aside(int64_t wanted);
+  void leave_out_given_test(const DistillSettings& settings, const HubSettings& hub, Log& log);
 
   RowOptions options_;
   std::vector<std::filesystem::path> files_;
@@ -63,8 +64,11 @@ class DataSurvey {
   std::string summary_;
 };
 
-// Copies the readable rows of `data` to `out`, with --map-column and --logged-model applied. Returns their number.
-int64_t copy_rows(const std::vector<std::filesystem::path>& data, const std::filesystem::path& out,
-                  const DistillSettings& settings, const HubSettings& hub, Log& log);
+// Removes an empty last answer, as a table with a blank cell gives. Returns whether the conversation ends in an answer.
+bool trim_to_real_answer(Conversation& conversation);
+
+// Copies the readable rows of `data` to `out`, with --map-column and --logged-model applied.
+void copy_rows(const std::vector<std::filesystem::path>& data, const std::filesystem::path& out,
+               const DistillSettings& settings, const HubSettings& hub, Log& log);
 
 }  // namespace draftsmith

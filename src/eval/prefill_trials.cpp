@@ -61,7 +61,8 @@ class AnswerWalk {
       std::ranges::copy(prompts_[next].answer, std::back_inserter(sample.tokens));
       sample.loss_mask.resize(sample.tokens.size());
       batch.add({sample.tokens, sample.loss_mask}, {});
-    } while (++next < std::ssize(prompts_) && batch.rows() + length_of(prompts_[next]) <= batch_rows_);
+      ++next;
+    } while (next < std::ssize(prompts_) && batch.rows() + length_of(prompts_[next]) <= batch_rows_);
     return batch;
   }
 

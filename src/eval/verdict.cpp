@@ -65,8 +65,9 @@ std::string main_sentence(const Recommendation& advice) {
     return std::format("{}, keep to {}: the best drafter, {}, is only {}.", load, baseline, fastest, gain);
   }
   const bool is_close = advice.gain.is_above(1 / 1.1) && advice.gain.is_below(1.1);
-  return std::format("{}, keep to {} for now, since the evidence is too thin: {} is {}. {}", load, baseline, fastest,
-                     gain, is_close ? "Any difference is small." : "More prompts (--sample N) would narrow that.");
+  return std::format(
+      "{}, keep to {} for now, since the evidence is too thin: {} is {}. {}", load, baseline, fastest, gain,
+      is_close ? "Any difference is small." : "More prompts, as with `eval --sample N`, would narrow that.");
 }
 
 std::string runner_up_sentence(const Candidate& best, const Candidate& second, int64_t concurrency) {

@@ -138,7 +138,7 @@ std::string check_target(Device& device, Target& target, const TrainSettings& se
       std::format("perplexity {:.2f} on the answers of {} samples", perplexity, probe.samples.size());
   if (!(perplexity <= kImplausiblePerplexity)) {
     throw UserError(settings.target, std::format("{}, where a working model has under {}", finding, kSuspectPerplexity),
-                    kRemedy);
+                    std::format("if another model wrote the answers, regenerate them; otherwise {}", kRemedy));
   }
   std::string agreement =
       std::format("; {:.0f}% of their tokens are the target's first choice", 100 * scores->first_choice_share);

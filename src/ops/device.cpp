@@ -106,10 +106,10 @@ void Device::release_arena() {
 void Device::dispatch(std::string_view name, const void* op, double flops) {
   const Arena::Scope scratch(arena_);
   const auto registered = operations_.find(name);
-  if (registered == operations_.end())
-    fail_check(std::format("{} has a kernel for the operation {}", description(), name));
+  const auto& function = registered != operations_.end() ? registered->second : default_operation_;
+  if (!function) fail_check(std::format("{} has a kernel for the operation {}", description(), name));
   if (!in_dry_run_) last_operation_ = name;
-  naming_operation("in", name, [&] { registered->second(op); });
+  naming_operation("in", name, [&] { function(op); });
   if (in_dry_run_) {
     measured_.flops += flops;
   } else if (observer_) {

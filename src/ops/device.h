@@ -161,6 +161,10 @@ class Device {
   }
 
  protected:
+  // Registers what to do for every operation that has no function of its own.
+  void register_default(const std::function<void()>& function) {
+    default_operation_ = [function](const void*) { function(); };
+  }
   // A back end's destructor must call this, since freeing the arena's memory needs the back end.
   void release_arena();
   virtual Memory allocate_block(int64_t bytes) = 0;
@@ -174,6 +178,7 @@ class Device {
   void dispatch(std::string_view name, const void* op, double flops);
 
   std::unordered_map<std::string_view, std::function<void(const void*)>> operations_;
+  std::function<void(const void*)> default_operation_;
   Memory arena_memory_;
   Arena arena_;
   Observer observer_;

@@ -63,7 +63,7 @@ def test_distill_from_prompts_ends_with_a_command_that_serves(
             server="llama.cpp", device="cpu", precision="fp32", no_answers=True, progress=seen.append,
         )
         assert result.verdict.text == result["verdict"]["text"]
-        assert any(message.kind == "progress" and 0 < (message.share or 0) < 1 and message.seconds_left for message in seen)
+        assert any(0 < (message.share or 0) < 1 and message.seconds_left for message in seen)
         print(json.dumps(result))
     """
     result = printed_by(python_in(venv, tmp_path, script))
@@ -104,8 +104,8 @@ def test_an_interrupt_saves_and_stops_and_the_same_call_resumes(venv, smollm2, t
         signal.signal(signal.SIGINT, signal.default_int_handler)
         try:
             print(json.dumps(draftsmith.train(
-                target={str(smollm2)!r}, data={str(EXAMPLES)!r}, out="run", steps=12, layers=1, taps=[1], batch_tokens=300,
-                held_out=0, eval_prompts=0, device="cpu",
+                target={str(smollm2)!r}, data={str(EXAMPLES)!r}, out="run", steps=12, layers=1, taps=[1],
+                batch_tokens=300, held_out=0, eval_prompts=0, device="cpu",
             ).status))
         except KeyboardInterrupt:
             print('"interrupted"')

@@ -101,9 +101,10 @@ TEST_F(Distill, DecidesForEachSourceAndLoggedModelAndLetsAFlagOverrideIt) {
   }
   project_.folder.write("chat.jsonl", rows);
   write_prompts("prompts.jsonl", 5);
+  write_prompts("test.jsonl", 2);
   const auto decisions = [&](const Words& more, const std::string& out) {
     std::string all;
-    for (const Json result = finish(Words{"--steps", "2", "--test", path("prompts.jsonl")} + more, out);
+    for (const Json result = finish(Words{"--steps", "2", "--test", path("test.jsonl")} + more, out);
          const Json& source : result["sources"])
       all +=
           std::format("{} {} {}; ", source["logged_model"].dump(), source["rows"].dump(), source["regenerated"].dump());
@@ -132,6 +133,24 @@ TEST_F(Distill, SetsWholeConversationsAsideAndKeepsColumnsAndWeightsApart) {
   EXPECT_EQ(trained.size() + test.size(), 44U);
   for (const Json& row : test) EXPECT_FALSE(trained.contains(row.dump().substr(row.dump().find("Tide"), 9))) << row;
   EXPECT_EQ(result["train"]["eval_acceptance_length_by_source"].size(), 2U);
+}
+
+TEST_F(Distill, AnswersBlankCellsAndLeavesOutWhatHasNoWeightOrIsInTheTest) {
+  std::string table = "prompt,response\n";
+  for (int row = 0; row < 12; ++row) table += std::format("Port {}?,\n", row);
+  project_.folder.write("blank.csv", table);
+  project_.folder.write("test.jsonl", R"({"prompt": "Port 3?"})");
+  const Words flags{"--data", path("chat.jsonl"), path("blank.csv"),  "--data-weight", "0",
+                    "1",      "--test",           path("test.jsonl"), "--steps",       "2"};
+  const Json sources = finish(flags)["sources"];
+  ASSERT_EQ(sources.size(), 1U);
+  EXPECT_TRUE(sources[0]["rows"] == 11 && sources[0]["regenerated"] == true) << sources;
+  fs::remove_all(path("job/answers-2"));
+  fs::remove(path("job/prompts-2.jsonl"));
+  finish(flags);
+  EXPECT_EQ(rows_of("job/answers-2/regenerated.jsonl").size(), 11U);
+  EXPECT_THAT(run({"--data", path("blank.csv"), "--regenerate", "none"}, "none"),
+              Ends(2, "leave out --regenerate none"));
 }
 
 TEST_F(Distill, KilledInEachStageEndsWithTheUnbrokenJobsDrafter) {
@@ -191,6 +210,17 @@ TEST_F(Distill, PlansItsStagesWithoutWeightsAndWritesNothing) {
   EXPECT_FALSE(fs::exists(path("job")));
 }
 
+TEST(DistillOnAnotherCard, IsPlannedForEveryKindOfTarget) {
+  for (const char* name : {"qwen3_5_moe", "gemma4_moe", "gpt_oss"}) {
+    const Project project(name);
+    project.edit("config.json", "/vocab_size", 1024);
+    EXPECT_THAT(project.call({"distill", "--target", project.target(), "--data", project.folder / "chat.jsonl", "--out",
+                              project.folder / "job", "--dry-run", "--gpu-memory", "80"}),
+                Ends(0))
+        << name;
+  }
+}
+
 TEST_F(Distill, RefusesWhatWouldLoseOrMixUpWork) {
   EXPECT_THAT(run({}, "target"), Ends(2, "is not a folder of `distill`"));
   EXPECT_THAT(run({"--server", "llama.cpp", "--arch", "dflash2"}), Ends(2, "llama.cpp needs a hidden size"));
@@ -206,7 +236,10 @@ TEST_F(Distill, RefusesWhatWouldLoseOrMixUpWork) {
   const std::string before = tensors_of("job");
   EXPECT_EQ(finish({"--regenerate", "none", "--steps", "4", "--allow-change", "steps"})["train"]["steps"], 4);
   EXPECT_FALSE(tensors_of("job") == before);
-  write_prompts("chat.jsonl", 24);
+  EXPECT_EQ(finish({"--regenerate", "none", "--steps", "4", "--server", "vllm"})["commands"].size(), 1U);
+  project_.set_weights("lm_head.weight", 1);
+  EXPECT_THAT(run(flags), Ends(2, "another --target"));
+  project_.folder.write("chat.jsonl", read_text_file(path("chat.jsonl")) + R"({"prompt": "A", "completion": "B"})");
   EXPECT_THAT(run(flags), Ends(2, "other rows in --data"));
 }
 

@@ -72,7 +72,7 @@ void repeat_layer(EditedModel& model, int layers) {
 DS_ON_EACH_BACK_END(Streaming);
 
 TEST_P(Streaming, ChangesNoBitOfTheStates) {
-  for (const char* name : {"qwen3_5", "qwen3_5_moe", "granitemoe"}) {
+  for (const char* name : {"qwen3_5", "qwen3_5_moe", "granitemoe", "gemma4_moe", "gpt_oss"}) {
     const TargetCheckpoint checkpoint = checkpoint_in(fixture("models") / name);
     const int64_t layers = std::ssize(checkpoint.config.layers);
     for (const bool is_random : {false, true}) {

@@ -54,7 +54,7 @@ class SmallCard : public ::testing::Test {
     };
     const double whole = Json::parse(plan(10).out)["planned_peak_gb"];
     double least = whole;
-    for (double step = 0.016; step > 0.0005; step /= 2) least -= plan(least - step).status == 0 ? step : 0;
+    for (const double step : {0.016, 0.008, 0.004, 0.002, 0.001}) least -= plan(least - step).status == 0 ? step : 0;
     return {whole - 0.004, least};
   }
   Words command_of(const std::string& name) const {

@@ -23,6 +23,8 @@ TargetConfig read_gpt_oss(const ConfigReader& config) {
                              experts});
   }
   target.needs_untested_kernels = true;
+  // These are the oldest releases that were checked.
+  target.first_server_releases = {{"vLLM", "0.32.0"}, {"SGLang", "1.0.1"}};
 
   // The drafter does not copy the heads of 64, since the fastest kernels are for heads of 128.
   target.drafter.attention.reset();

@@ -42,6 +42,7 @@ TargetConfig read_ministral3(const ConfigReader& config) {
                                 .window = config.has("sliding_window") ? config.size("sliding_window") : 0,
                                 .query_rope = of_queries});
   target.needs_untested_kernels = true;
+  target.first_server_releases = {{"llama.cpp", ""}};
   return target;
 }
 
