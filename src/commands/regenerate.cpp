@@ -132,7 +132,7 @@ Json regenerate(RegenerateSettings settings, const CommandContext& context) {
     if (!settings.drafter.empty())
       drafter = DrafterSource::open(settings.drafter, model->config(), context.hub, context.log);
   }
-  Backlog backlog(settings, output, context.log);
+  Backlog backlog(settings, output, settings.time_limit, context.log);
   if (model) {
     regenerate_on_devices(backlog, open_machines(settings.machine, context), settings, *model, drafter, hub,
                           context.log);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "commands/context.h"
 #include "regenerate/endpoint.h"
 
@@ -11,6 +13,7 @@ struct RegenerateSettings : DecodeSettings {
   std::filesystem::path out;
   std::string drafter;
   EndpointSettings endpoint;
+  double time_limit = INFINITY;  // in seconds, as Backlog takes it; only `distill --hours` sets one
 };
 
 SettingTable table_of(RegenerateSettings& settings);

@@ -31,27 +31,34 @@ double Budget::seconds_left() const {
   return std::max(0.0, whole - folder_.seconds() - data_["eval_seconds"].get<double>());
 }
 
-double Budget::share_to_regenerate(const std::function<Pilot(double share)>& regenerate) {
+Budget::Regeneration Budget::size_regeneration(const std::function<Pilot(const Regeneration&)>& regenerate) {
   constexpr double kPilotShare = 1.0 / 8;
   constexpr double kMinPilotRows = 8;
-  if (const Json share = folder_.recorded("regenerated_share"); !share.is_null()) return share;
+  // A time limit leaves room for an estimate that was a little low. Training makes up for what is overrun.
+  constexpr double kSlack = 1.25;
   const double rows = data_["rows_to_regenerate"];
   const double estimate = data_["regenerate_seconds"];
   const double allowed = kRegenerationShare * rows / data_["rows"].get<double>() * seconds_left();
+  if (folder_.recorded("regenerate_until").is_null())
+    folder_.record("regenerate_until", folder_.seconds() + kSlack * allowed);
+  const auto limited = [&](double share) {
+    return Regeneration{share, folder_.recorded("regenerate_until").get<double>() - folder_.seconds()};
+  };
+  if (const Json share = folder_.recorded("regenerated_share"); !share.is_null()) return limited(share);
   if (folder_.recorded("pilot_share").is_null())
     folder_.record("pilot_share", std::min(1.0, std::max(kPilotShare * allowed / estimate, kMinPilotRows / rows)));
   double share = folder_.recorded("pilot_share");
   if (share < 1) {
     request_.context.log.info("--hours: the first answers are timed, to see how many fit");
     const Stopwatch watch;
-    const Pilot pilot = regenerate(share);
+    const Pilot pilot = regenerate({share, 2 * kPilotShare * allowed});
     const double loading = watch.seconds() - pilot.seconds;
     const double for_all = pilot.rows > 0 ? pilot.seconds / pilot.rows * rows : estimate;
     share = std::min(1.0, share + std::max(0.0, allowed - watch.seconds() - loading) / for_all);
   }
   request_.context.log.info(std::format("--hours: {:.0f} of the {:.0f} rows get new answers", share * rows, rows));
   folder_.record("regenerated_share", share);
-  return share;
+  return limited(share);
 }
 
 bool Budget::size_training(CommandLine& line, const std::function<bool(const CommandLine&)>& train) {

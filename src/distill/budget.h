@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 
 #include "distill/folder.h"
@@ -24,8 +25,14 @@ class Budget {
 
   Budget(const DistillRequest& request, DistillFolder& folder);
 
-  // Returns the share of the prompts to answer. `regenerate` answers a share of them, which count towards the result.
-  double share_to_regenerate(const std::function<Pilot(double share)>& regenerate);
+  // An answer that repeats itself can take longer than all the others together, so a share comes with a time limit.
+  struct Regeneration {
+    double share = 1;  // of the prompts
+    double time_limit = INFINITY;
+  };
+
+  // Sizes the new answers. `regenerate` makes the first of them, which count towards the result.
+  Regeneration size_regeneration(const std::function<Pilot(const Regeneration&)>& regenerate);
   // Sets --steps and --batch-tokens. `train` returns false if it was stopped, and so does this.
   bool size_training(CommandLine& line, const std::function<bool(const CommandLine&)>& train);
 

@@ -59,10 +59,21 @@ class Stages {
     return lines;
   }
 
-  Budget::Pilot time_regeneration(double share) const {
+  // Each source's prompts get the part of the time that is their part of the rows.
+  Json run_regeneration(const CommandLine& line, double time_limit) const {
+    auto settings = request_.parse<RegenerateSettings>(line);
+    for (int64_t part = 0; part < folder_.parts(); ++part) {
+      if (settings.out != folder_.regenerated(part)) continue;
+      settings.time_limit = time_limit * data_["rows_to_regenerate_by_part"][part].get<double>() /
+                            data_["rows_to_regenerate"].get<double>();
+    }
+    return regenerate(std::move(settings), context_);
+  }
+
+  Budget::Pilot time_regeneration(const Budget::Regeneration& size) const {
     Budget::Pilot pilot;
-    for (const CommandLine& line : regenerate_lines(share)) {
-      const Json summary = regenerate(request_.parse<RegenerateSettings>(line), context_);
+    for (const CommandLine& line : regenerate_lines(size.share)) {
+      const Json summary = run_regeneration(line, size.time_limit);
       if (summary["tokens"] == 0) continue;
       pilot.rows += summary["written"].get<double>() - summary["resumed"].get<double>();
       pilot.seconds += summary["tokens"].get<double>() / summary["tokens_per_second"].get<double>();
@@ -75,9 +86,10 @@ class Stages {
 
   // A finished stage is not run again, since it might answer rows that failed before, and so change the training data.
   void regenerate_answers() {
-    const bool is_sized = budget_ && data_["rows_to_regenerate"] > 0;
-    std::vector<CommandLine> lines = regenerate_lines(
-        is_sized ? budget_->share_to_regenerate(std::bind_front(&Stages::time_regeneration, this)) : 1);
+    Budget::Regeneration size;
+    if (budget_ && data_["rows_to_regenerate"] > 0)
+      size = budget_->size_regeneration(std::bind_front(&Stages::time_regeneration, this));
+    std::vector<CommandLine> lines = regenerate_lines(size.share);
     const auto has_output = [&](const CommandLine& line) {
       return is_present(request_.parse<RegenerateSettings>(line).out);
     };
@@ -87,7 +99,7 @@ class Stages {
     Json summaries = Json::array();
     for (const CommandLine& line : lines) {
       announce(line, is_done);
-      if (!is_done) summaries.push_back(regenerate(request_.parse<RegenerateSettings>(line), context_));
+      if (!is_done) summaries.push_back(run_regeneration(line, size.time_limit));
     }
     if (!is_done) folder_.record("regenerate", summaries);
   }

@@ -7,11 +7,12 @@
 
 namespace draftsmith {
 
-Backlog::Backlog(const DecodeSettings& settings, RegeneratedFile& output, Log& log)
+Backlog::Backlog(const DecodeSettings& settings, RegeneratedFile& output, double time_limit, Log& log)
     : settings_(settings),
       output_(output),
       log_(log),
       row_options_(RowOptions::of(settings)),
+      time_limit_(time_limit),
       rows_(settings.data, settings.limit),
       skips_(log),
       earlier_(std::ssize(output.entries())) {
@@ -48,7 +49,16 @@ void Backlog::require_same(const std::string& name, const std::string& value) {
   output_.require_same(name, value);
 }
 
+bool Backlog::is_out_of_time() {
+  constexpr int64_t kFewRows = 4;
+  const std::scoped_lock lock(mutex_);
+  const int64_t written = std::ssize(output_.entries());
+  const int64_t under_way = taken_ - (written - earlier_);
+  return since_start_ && since_start_->seconds() >= time_limit_ && written >= kFewRows && written > under_way;
+}
+
 std::optional<Rewrite> Backlog::take() {
+  if (is_out_of_time()) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   std::optional<Rewrite> rewrite;
   while (!rewrite && !abandoned_) {

@@ -13,11 +13,14 @@ namespace draftsmith {
 class Backlog {
  public:
   // Reads all rows once, and refuses an output file that was made from different rows.
-  Backlog(const DecodeSettings& settings, RegeneratedFile& output, Log& log);
+  Backlog(const DecodeSettings& settings, RegeneratedFile& output, double time_limit, Log& log);
 
   // Runs `work` on `threads` threads. The first failure stops the other threads, and is then rethrown.
   void work_on_threads(int64_t threads, const std::function<void(int64_t)>& work);
   bool abandoned() const { return abandoned_; }
+  // Returns whether to give up the remaining rows. The time limit counts from the first call of show_progress(), and
+  // holds only once the output has a few rows, and more than are under way.
+  bool is_out_of_time();
 
   // Calls RegeneratedFile::require_same() from any thread.
   void require_same(const std::string& name, const std::string& value);
@@ -43,6 +46,7 @@ class Backlog {
   RegeneratedFile& output_;
   Log& log_;
   RowOptions row_options_;
+  double time_limit_;
   std::mutex mutex_;
   Rows rows_;
   Skips skips_;

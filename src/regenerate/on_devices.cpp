@@ -35,7 +35,7 @@ class DeviceWorker {
         encoder_(model.tokenizer()) {}
 
   void run() {
-    while (!backlog_.abandoned()) {
+    while (!backlog_.abandoned() && !backlog_.is_out_of_time()) {
       while (held_back_.empty() && (!generator_ || generator_->wants_requests())) {
         std::optional<Rewrite> rewrite = backlog_.take();
         if (!rewrite) break;

@@ -184,18 +184,27 @@ TEST_F(Distill, AsksAServerForAnswersAndRecordsTheSizesThatFitItsHours) {
   });
   write_prompts("chat.jsonl", 100);
   // No machine fits more than the pilots into so short a time.
-  const Words flags{"--endpoint", server.url() + "/v1", "--hours", "0.0001", "--server", "sglang"};
+  const Words flags{"--endpoint", server.url() + "/v1", "--endpoint-concurrency", "1", "--hours", "0.0001", "--server",
+                    "sglang"};
   const Json result = finish(flags);
   EXPECT_EQ(result["commands"].size(), 1U);
   EXPECT_THAT(result["commands"]["SGLang"].get<std::string>(), Says("DFLASH"));
   EXPECT_FALSE(fs::exists(path("job/drafter.gguf")) || fs::exists(path("job/pilot")));
   const Json record = read_json_file(path("job/distill.json"));
   EXPECT_EQ(result["train"]["steps"], record["training_sizes"]["steps"]);
-  EXPECT_EQ(std::ssize(rows_of("job/answers/regenerated.jsonl")),
-            std::llround(92 * record["regenerated_share"].get<double>()));
+  // The pilot asks for eight answers, and is out of time as soon as it has a few.
+  EXPECT_EQ(std::llround(92 * record["regenerated_share"].get<double>()), 8);
+  EXPECT_EQ(rows_of("job/answers/regenerated.jsonl").size(), 4U);
   server.take_requests();
   EXPECT_EQ(finish(flags)["equivalents"], result["equivalents"]);
   EXPECT_THAT(server.take_requests(), ::testing::IsEmpty());
+}
+
+TEST_F(Distill, GivesUpTheAnswersThatOutlastItsHours) {
+  write_prompts("chat.jsonl", 100);
+  const Json answers = finish({"--batch", "2", "--hours", "0.0001"})["regenerate"].front();
+  EXPECT_EQ(answers["rows"], 8);
+  EXPECT_THAT(answers["written"].get<int>(), ::testing::AllOf(::testing::Ge(4), ::testing::Lt(8)));
 }
 
 TEST_F(Distill, PlansItsStagesWithoutWeightsAndWritesNothing) {
