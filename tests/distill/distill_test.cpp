@@ -207,6 +207,19 @@ TEST_F(Distill, GivesUpTheAnswersThatOutlastItsHours) {
   EXPECT_THAT(answers["written"].get<int>(), ::testing::AllOf(::testing::Ge(4), ::testing::Lt(8)));
 }
 
+// The fixture is a job that was killed as its training began.
+TEST_F(Distill, ResumesAFolderOfFormat1) {
+  fs::copy(fixture("distill-format-1"), path("job"), fs::copy_options::recursive);
+  std::string rows;
+  for (int row = 0; row < 10; ++row) rows += std::format(R"({{"prompt": "Tide {}?"}})", row) + '\n';
+  project_.folder.write("chat.jsonl", rows);
+  const Outcome outcome = run({"--hours", "0.0001"});
+  ASSERT_THAT(outcome, Ends(0, "done already"));
+  EXPECT_THAT(outcome.err, ::testing::Not(Says("are timed")));
+  EXPECT_EQ(Json::parse(outcome.out)["train"]["steps"], 6);
+  EXPECT_EQ(rows_of("job/answers/regenerated.jsonl").size(), 8U);
+}
+
 TEST_F(Distill, PlansItsStagesWithoutWeightsAndWritesNothing) {
   for (const auto& entry : fs::directory_iterator(project_.target())) {
     if (entry.path().extension() == ".safetensors") fs::remove(entry);

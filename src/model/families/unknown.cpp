@@ -56,7 +56,7 @@ std::string commands_for_unknown_family(const ConfigReader& file) {
   }
   return std::format(
       R"(; or train a drafter from hidden states that vLLM writes, with your model for MODEL and your chats in own.jsonl:
-    `vllm serve MODEL --no-enable-chunked-prefill --speculative-config '{{"method":"extract_hidden_states","num_speculative_tokens":1,"draft_model_config":{{"hf_config":{{"eagle_aux_hidden_state_layer_ids":[{},{}]}}}}}}' --kv-transfer-config '{{"kv_connector":"ExampleHiddenStatesConnector","kv_role":"kv_producer","kv_connector_extra_config":{{"shared_storage_path":"requests"}}}}'`
+    `vllm serve MODEL --no-enable-chunked-prefill --enable-scale-out --speculative-config '{{"method":"extract_hidden_states","num_speculative_tokens":1,"draft_model_config":{{"hf_config":{{"eagle_aux_hidden_state_layer_ids":[{},{}]}}}}}}' --kv-transfer-config '{{"kv_connector":"ExampleHiddenStatesConnector","kv_role":"kv_producer","kv_connector_extra_config":{{"shared_storage_path":"requests"}}}}'`
     `sed 's/"messages":/"conversations":/' own.jsonl > renamed.jsonl`
     `speculators prepare-data --model MODEL --data renamed.jsonl --output dataset --render-endpoint http://127.0.0.1:8000`
     `speculators generate-offline-data --preprocessed-data dataset --output states --endpoint http://127.0.0.1:8000/v1`
