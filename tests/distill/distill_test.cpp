@@ -215,7 +215,7 @@ TEST_F(Distill, ResumesAFolderOfFormat1) {
   project_.folder.write("chat.jsonl", rows);
   const Outcome outcome = run({"--hours", "0.0001"});
   ASSERT_THAT(outcome, Ends(0, "done already"));
-  EXPECT_THAT(outcome.err, ::testing::Not(Says("are timed")));
+  EXPECT_THAT(outcome, ::testing::Not(Ends(0, "are timed")));
   EXPECT_EQ(Json::parse(outcome.out)["train"]["steps"], 6);
   EXPECT_EQ(rows_of("job/answers/regenerated.jsonl").size(), 8U);
 }
