@@ -36,9 +36,10 @@ def write_states(model, rows, scratch):
     serve = serve.replace('"requests"', json.dumps(str(scratch / "requests")))
     subprocess.run(rename, shell=True, cwd=scratch, check=True)
     with servers.VllmServer(serve, "float32", scratch / "vllm.log") as server:
-        for command in (prepare, generate):
+        # The test's server has a shorter context than the model.
+        for command in (prepare + " --seq-length 512", generate):
             words = shlex.split(command.replace("http://127.0.0.1:8000", server.url))
-            subprocess.run([sys.executable, "-m", *words], cwd=scratch, check=True)
+            subprocess.run([sys.executable, "-m", *words], cwd=scratch, check=True, timeout=600)
     words = shlex.split(training)
     return words[words.index("--taps") + 1]
 
