@@ -12,7 +12,7 @@ import servers
 import torch
 import transformers
 from hs_connectors.fp8_utils import quantize_tensor_to_fp8
-from programs import EXAMPLES, SMALL_RUN, command_line, run, train
+from programs import EXAMPLES, SMALL_DEFAULT_RUN, command_line, run, train
 from safetensors.torch import load_file, save_file
 
 TINY_RUN = {"layers": 1, "block_size": 8, "batch_tokens": 512, "held_out": 0, "noise": 0, "device": "cpu"}
@@ -53,7 +53,8 @@ def written(smollm2, tmp_path_factory):
 @pytest.mark.slow
 def test_a_drafter_learns_from_them_as_it_does_online(smollm2, written, tmp_path, report):
     scratch, taps = written
-    options = SMALL_RUN | {"target": smollm2, "data": scratch / "dataset", "taps": taps, "steps": 100, "device": "cpu"}
+    options = SMALL_DEFAULT_RUN | {"target": smollm2, "data": scratch / "dataset", "taps": taps}
+    options |= {"steps": 100, "device": "cpu"}
     online, _ = train(tmp_path / "online", **options)
     stored, _ = train(tmp_path / "stored", **options, features=scratch / "states")
     lengths = [summary["eval_acceptance_length"] for summary in (stored, online)]
