@@ -136,7 +136,7 @@ TEST(TheProgramAlone, StartsDiagnosesAndTrains) {
   const Words bare{"env", "-i", "HOME=" + project.folder.path().string(), "PATH=/nowhere", alone};
   const Outcome report = Process(bare + Words{"doctor", "--json", "--device", "cpu"}).wait();
   for (const char* library : {"cuBLASLt", "NCCL", "MPI"})
-    EXPECT_THAT(summary_of(report, library), Says("this build has no", "install"));
+    EXPECT_THAT(summary_of(report, library), Says("this build has no", "`make build"));
   EXPECT_THAT(summary_of(report, "gated delta rule"), Says("ok: "));
   EXPECT_THAT(Process(bare + project.train_arguments({"--device", "auto"})).wait(),
               Ends(0, "since no GPU can be used"));
