@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/stopwatch.h"
+#include "data/packing.h"
 #include "io/host.h"
 #include "model/target/chunked_prefill.h"
 #include "ops/sample.h"

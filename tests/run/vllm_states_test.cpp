@@ -2,6 +2,7 @@
 #include <format>
 #include <fstream>
 
+#include "data/conversation.h"
 #include "io/files.h"
 #include "model/edited_model.h"
 #include "support/back_ends.h"

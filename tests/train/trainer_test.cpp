@@ -7,6 +7,7 @@
 #include "support/back_ends.h"
 #include "support/cases.h"
 #include "support/files.h"
+#include "train/learning_rate.h"
 #include "train/validation.h"
 
 namespace draftsmith::testing {
