@@ -70,7 +70,10 @@ def test_the_conversations_and_the_last_layer_serve_too_also_in_fp8(smollm2, wri
         tensors = load_file(file)
         tensors["hidden_states"], tensors["hidden_states_scales"] = quantize_tensor_to_fp8(tensors["hidden_states"])
         save_file(tensors, tmp_path / "fp8" / file.name)
-    options = TINY_RUN | {"target": smollm2, "data": scratch / "own.jsonl", "taps": taps, "loss": "kl", "steps": 1}
+    # vLLM splits a blank line before a digit in two, unlike SmolLM2's tokenizer.json, so such rows would be refused.
+    rows = [row for row in (scratch / "own.jsonl").open() if not re.search(r"\\n\\n\d", row)]
+    (tmp_path / "alike.jsonl").write_text("".join(rows[:16]))
+    options = TINY_RUN | {"target": smollm2, "data": tmp_path / "alike.jsonl", "taps": taps, "loss": "kl", "steps": 1}
     options |= {"precision": "fp32"}
     (online,) = train(tmp_path / "online", **options)[1]
     (stored,) = train(tmp_path / "stored", **options, features=scratch / "states")[1]
