@@ -21,7 +21,7 @@ constexpr int64_t kUsualAnswerTokens = 400;
 constexpr double kBytesPerToken = 4;
 
 // Holds a sample of the training data as it will be, with stand-ins for the answers that are still to be made.
-struct DataModel {
+struct SampledData {
   std::string rows;  // as token ids
   double sampled_tokens = 0;
   double tokens = 0;
@@ -45,13 +45,13 @@ Sample with_stand_in_answer(const jinja::Value& row, const DistillSettings& sett
   return sample;
 }
 
-DataModel model_data(const DistillSettings& settings, const ChatModel& model, const DataSurvey& survey,
-                     const std::vector<bool>& regenerates, Log& log) {
+SampledData sample_data(const DistillSettings& settings, const ChatModel& model, const DataSurvey& survey,
+                        const std::vector<bool>& regenerates, Log& log) {
   const TrainSettings& train = settings.train;
   SampleMaker maker(
       {.max_length = train.length_limit(), .vocabulary_size = model.config().vocabulary, .role_map = train.role_map},
       model.tokenizer(), model.chat_template());
-  DataModel data;
+  SampledData data;
   Skips skips(log);
   for (size_t index = 0; const RowGroup& group : survey.groups()) {
     const double weight = static_cast<double>(group.rows) / static_cast<double>(group.sample.size());
@@ -117,7 +117,7 @@ class DecodingCost {
   double launch_seconds_ = 0;
 };
 
-Forecast::Stage forecast_training(const DistillRequest& request, const DataModel& data, CommandLine line, Log& log) {
+Forecast::Stage forecast_training(const DistillRequest& request, const SampledData& data, CommandLine line, Log& log) {
   const TemporaryFolder scratch;
   write_text_file(scratch.path() / "rows.jsonl", data.rows);
   line.set("data", {scratch.path() / "rows.jsonl"}).set("out", {request.settings.train.out / "train"});
@@ -152,7 +152,7 @@ Forecast Forecast::make(Device& device, const DistillRequest& request, const Cha
   // The stages themselves will say what they skip and plan.
   std::ostream nowhere(nullptr);
   Log silent(nowhere);
-  const DataModel data = model_data(settings, model, survey, regenerates, silent);
+  const SampledData data = sample_data(settings, model, survey, regenerates, silent);
   const DecodingCost cost(device, settings, model.config());
   Forecast forecast{.train = forecast_training(request, data, std::move(train_line), silent),
                     .can_decode = draftsmith::can_decode(device, "auto", model.config(), {}),

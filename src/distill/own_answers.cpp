@@ -18,10 +18,10 @@ constexpr int64_t kTokensOfOneAnswer = 256;
 constexpr int64_t kMaxRowsOfGroup = 32768;
 constexpr int64_t kChunkTokens = 2048;
 constexpr int64_t kLogitRows = 256;
-// The groups of one pass share the loading of each layer.
+// This many groups are scored together, so that each layer is loaded once for all of them.
 constexpr size_t kGroupsInPass = 4;
 
-// Takes the start of the last sample's answers from row after row, until there are enough of their tokens.
+// Each row gives the prompt and the first answer tokens of its last sample, until the batch has enough answer tokens.
 Batch sample_of(const RowGroup& group, SampleMaker& maker) {
   Batch batch;
   int64_t answer_tokens = 0;

@@ -43,7 +43,7 @@ bool needs_scoring(const RowGroup& group, const DistillSettings& settings) {
          !settings.train.random_weights;
 }
 
-// Returns whether each group gets new answers, if those that need scoring all do.
+// Returns whether each group gets new answers. A group that still needs scoring is taken to get them.
 std::vector<bool> decisions_by_flags(const DataSurvey& survey, const DistillSettings& settings) {
   std::vector<bool> regenerates;
   for (const RowGroup& group : survey.groups()) {
