@@ -42,4 +42,4 @@ def test_eight_true_layers_match_transformers(like, report):
 @gpu_or_dry_run
 @pytest.mark.parametrize("name", OTHER_FAMILIES)
 def test_eight_true_layers_of_another_family_match_transformers(name, report):
-    check_eight_layers(partial(like_another_family, name), save_random_target, report)
+    check_eight_layers(partial(like_another_family, name), partial(save_random_target, device=DEVICE), report)

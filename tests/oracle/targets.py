@@ -69,9 +69,10 @@ def target_config(model_type, *, vocabulary, hidden, intermediate, layers, heads
     )
 
 
-def save_random_target(folder, config, *, seed=0, original_format=False):
+def save_random_target(folder, config, *, seed=0, original_format=False, device="cpu"):
     """The original format has one tensor for each of Qwen's experts, and the hub's names for Granite's."""
-    model = AutoModelForCausalLM.from_config(config)
+    with torch.device(device):
+        model = AutoModelForCausalLM.from_config(config)
     randomise(model, seed=seed, unit_offset_norms=config.model_type.startswith("qwen3_5"))
     save_target(folder, model, original_format)
 

@@ -55,7 +55,8 @@ def _gain(name):
 def randomise(model, *, seed=0, unit_offset_norms=False):
     scalars = [(name, buffer) for name, buffer in model.named_buffers() if name.endswith("layer_scalar")]
     for name, parameter in [*model.named_parameters(), *scalars]:
-        parameter.copy_(random_tensor(name, parameter.shape, seed=seed, unit_offset_norms=unit_offset_norms))
+        options = {"seed": seed, "device": parameter.device, "unit_offset_norms": unit_offset_norms}
+        parameter.copy_(random_tensor(name, parameter.shape, **options))
     return model
 
 
