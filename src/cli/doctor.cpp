@@ -59,7 +59,7 @@ int run_doctor(Arguments arguments, const Console& console) {
                      {"text", text},
                      {"remedy", remedy.empty() ? Json() : Json(remedy)}});
       if (output->json) continue;
-      table.info(std::format("{:<6}{:<19}{}", word, subject, text));
+      table.info(std::format("{:<6}{:<18} {}", word, subject, text));
       if (!remedy.empty()) table.info(std::format("{:25}remedy: {}", "", remedy));
     }
   };

@@ -21,9 +21,12 @@ std::vector<int32_t> uneven_choices(const ExpertsCase& shape) {
 }
 
 // The rows differ in size, so that a wrong FP8 scale shows.
-Tensor uneven_rows(Workbench& w, int64_t rows, int64_t cols, float deviation, bool fp8) {
+Tensor uneven_rows(Workbench& w, int64_t rows, int64_t cols, float deviation, bool fp8, bool has_five_levels = false) {
   std::vector<float> values = w.draw(rows * cols, deviation);
-  for (int64_t i = 0; i < rows * cols; ++i) values[i] *= mix(i / cols) % 2 == 0 ? 1 : 0.5F;
+  for (int64_t i = 0; i < rows * cols; ++i) {
+    if (has_five_levels) values[i] = deviation * std::clamp(std::round(values[i] / deviation), -2.0F, 2.0F);
+    values[i] *= mix(i / cols) % 2 == 0 ? 1 : 0.5F;
+  }
   const Tensor matrix = w.matrix(values, rows);
   if (!fp8) return matrix;
   const ops::Quantise rounding{matrix, false, w.operand(rows, cols, true)};
@@ -50,14 +53,16 @@ Scenario routing(int64_t experts, int64_t top_k, bool renormalise, bool adjusted
   };
 }
 
-// The activations, each expert's output and the sum are rounded. In FP8, a sum that differs in its last bits can also
-// move a row's scale, and with it the rounding of a part of the row's activations.
+// The activations, each expert's output and the sum are rounded. FP8 tensor cores keep only some 14 bits of a sum, and
+// a last bit can round a large activation the other way, by up to an eighth of it. So in FP8 the first matmul's
+// operands have five levels, whose sums such tensor cores still hold.
 Scenario routed_experts(const ExpertsCase& shape) {
   return [=](Workbench& w) {
     const auto gain = [](int64_t depth) { return 2 / std::sqrt(static_cast<float>(depth)); };
     ops::RoutedExperts op{
-        .x = uneven_rows(w, shape.tokens, shape.hidden, 1, shape.fp8),
-        .gate_up = uneven_rows(w, shape.experts * 2 * shape.intermediate, shape.hidden, gain(shape.hidden), shape.fp8),
+        .x = uneven_rows(w, shape.tokens, shape.hidden, 1, shape.fp8, shape.fp8),
+        .gate_up = uneven_rows(w, shape.experts * 2 * shape.intermediate, shape.hidden, gain(shape.hidden), shape.fp8,
+                               shape.fp8),
         .down = uneven_rows(w, shape.experts * shape.hidden, shape.intermediate, gain(shape.intermediate), shape.fp8),
         .experts = w.table(uneven_choices(shape), shape.tokens),
         .weights = w.table(w.draw(shape.tokens * shape.top_k, 0.2F, 0.5F), shape.tokens),

@@ -20,14 +20,14 @@ std::vector<Family> rare_families(const KernelUse& use) {
   };
   const MatmulCase with_bias_and_addend{ops::Matmul::Form::kForward, 301, 80, 1040, true, true};
   std::vector<Family> all{
-      {"Gemma 4's attention",
+      {"Gemma 4 attention",
        {causal_attention({4, 1, 512}, false), paged_attention({4, 1, 512}, 3, 8, 999), rope_of_whole_heads(512)}},
-      {"Gemma 4's MLP and logits", {gemma4_rows(5376), routing(128, 8, true, true)}},
-      {"Gemma 4's experts", experts(kGeGlu, false)},
-      {"gpt-oss's attention",
+      {"Gemma 4 MLP, head", {gemma4_rows(5376), routing(128, 8, true, true)}},
+      {"Gemma 4 experts", experts(kGeGlu, false)},
+      {"gpt-oss attention",
        {causal_attention({8, 1, 64, true}, false), paged_attention({8, 1, 64, true}, 3, 8, 128),
         matmul(with_bias_and_addend)}},
-      {"gpt-oss's experts", experts(kClampedSwiGlu, false)}};
+      {"gpt-oss experts", experts(kClampedSwiGlu, false)}};
   if (use.fp8) {
     all.push_back({.name = "Gemma 4 in FP8", .scenarios = experts(kGeGlu, true), .reference = DType::kBF16});
     all.push_back({.name = "gpt-oss in FP8", .scenarios = experts(kClampedSwiGlu, true), .reference = DType::kBF16});

@@ -18,10 +18,10 @@ constexpr int32_t kMtpDrafts = 3;
 
 // Holds a fixture model whose MTP head has partly learnt its greedy answers.
 struct ModelWithHead {
-  ModelWithHead(Device& on, const std::string& name)
+  ModelWithHead(Device& on, const std::string& name, std::string_view precision = "fp32")
       : generated(read_json_file(fixture("generated.json"))[name]),
         config(TargetConfig::read(fixture("models") / name)),
-        target(on, config, Precision::named(on.is_gpu() ? "bf16" : "fp32", on)),
+        target(on, config, Precision::named(precision, on)),
         head(on, config, target.formats().activations) {
     std::ostringstream messages;
     Log log(messages);
@@ -60,23 +60,34 @@ struct ModelWithHead {
   std::vector<int32_t> drafts;
 };
 
+// Returns the share of positions at which the head's drafts are not PyTorch's.
+double share_of_other_drafts(Device& device, const std::string& name, std::string_view precision) {
+  ModelWithHead model(device, name, precision);
+  DecodingPasses passes(device, model.target, &model.head, {}, {.length = 128, .draft_tokens = kMtpDrafts});
+  double other = 0;
+  double compared = 0;
+  for (int64_t prompt = 0; prompt < 4; ++prompt) {
+    std::vector<int32_t> text = model.generated["prompts"][prompt];
+    for (int64_t written = 1; written < 40; ++written, ++compared) {
+      text.push_back(model.generated["greedy"][prompt][written - 1]);
+      other += std::ranges::equal(drafts_after(passes, text, kMtpDrafts), model.drafts_after(prompt, written)) ? 0 : 1;
+    }
+  }
+  return other / compared;
+}
+
 DS_ON_EACH_BACK_END(Mtp);
 
-// In BF16 a near tie changes a draft token, and with it those that follow.
+// In BF16 a near tie changes a draft token or an expert, and with it the drafts that follow. The CPU in BF16 shows how
+// often that happens to each model.
 TEST_P(Mtp, DraftsAsPyTorchDoes) {
   for (const char* name : {"qwen3_5", "qwen3_5_moe"}) {
-    ModelWithHead model(device(), name);
-    DecodingPasses passes(device(), model.target, &model.head, {}, {.length = 128, .draft_tokens = kMtpDrafts});
-    double same = 0;
-    double compared = 0;
-    for (int64_t prompt = 0; prompt < 4; ++prompt) {
-      std::vector<int32_t> text = model.generated["prompts"][prompt];
-      for (int64_t written = 1; written < 40; ++written, ++compared) {
-        text.push_back(model.generated["greedy"][prompt][written - 1]);
-        same += std::ranges::equal(drafts_after(passes, text, kMtpDrafts), model.drafts_after(prompt, written)) ? 1 : 0;
-      }
+    if (device().is_gpu()) {
+      EXPECT_LE(share_of_other_drafts(device(), name, "bf16"), 2 * share_of_other_drafts(*open_cpu(), name, "bf16"))
+          << name;
+    } else {
+      EXPECT_EQ(share_of_other_drafts(device(), name, "fp32"), 0) << name;
     }
-    EXPECT_GE(same / compared, device().is_gpu() ? 0.8 : 1) << name;
   }
 }
 

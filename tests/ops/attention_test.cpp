@@ -20,6 +20,11 @@ TEST_P(Attention, IsCausalWithinEachDocument) {
   }
 }
 
+TEST_P(Attention, TakesWideHeadsAndSinks) {
+  for (const Heads heads : {Heads{8, 1, 512}, {6, 2, 512}, {8, 2, 64, true}})
+    compare_with_reference(device(), causal_attention(heads, false));
+}
+
 TEST_P(Attention, OfBlocksRunsForwardAndBackward) {
   for (const auto& [heads, pattern] : {std::pair<Heads, BlockPattern>{{8, 2, 128}, {16, 4096, false, 16}},
                                        {{4, 1, 128}, {16, 200, true, 12}},

@@ -54,12 +54,15 @@ DS_ON_EACH_BACK_END(DsparkOn);
 // In FP8 the Markov head's gradient comes from the quantised gradient of the logits.
 TEST_P(DsparkOn, TheMarkovHeadsGradientSurvivesRounding) {
   const std::unique_ptr<Device> cpu = open_cpu();
+  // The target's widths do not suit FP8 on a GPU, so the drafter gets others, and only it is in FP8.
   const Project project;
-  ASSERT_THAT(project.train({"--arch", "dspark"}), Ends(0));
+  project.edit("config.json", "/text_config/intermediate_size", 64);
+  ASSERT_THAT(project.train({"--arch", "dspark", "--random-weights"}), Ends(0));
   Batch batch = read_batch(TensorFiles::open_file(fixture("dspark/case.safetensors")));
-  const auto gradient = [&](Device& on, std::string_view precision) {
-    return drafter_gradients(on, Precision::named(precision, on), project.target(), project.folder / "run/drafter",
-                             {&batch, 1})
+  const auto gradient = [&](Device& on, std::string_view name) {
+    Precision precision = Precision::named(name, on);
+    precision.fp8_target = false;
+    return drafter_gradients(on, precision, fixture("models/qwen3_5"), project.folder / "run/drafter", {&batch, 1})
         .by_name.at("markov_head.markov_w2.weight");
   };
   const std::vector<float> exact = gradient(*cpu, "fp32");

@@ -52,11 +52,26 @@ void launch_forward(CudaDevice& gpu, const ops::Attention& op) {
              {view.query_grid(op, 64 * kStrips), kThreads, (64 * kStrips + 2 * kKeys) * kDim * 2}, view);
 }
 
+__global__ void __launch_bounds__(WideAttention::kThreads) wide_kernel(const __grid_constant__ AttentionView view) {
+  using Wide = WideAttention;
+  const QueryTile<Wide::kQueries, Wide::kKeys> queries(view);
+  Wide::run(
+      view, queries, 0, queries.key_tiles(),
+      [&](int tile) { return Wide::Keys{queries.first_key(tile), view.keys - queries.first_key(tile)}; },
+      [&](Strip<Wide::kKeys>& scores, int tile) { queries.mask(scores, Wide::first_query(), tile); });
+}
+
+void launch_wide(CudaDevice& gpu, const ops::Attention& op) {
+  using Wide = WideAttention;
+  const AttentionView view(op);
+  gpu.launch(wide_kernel, {view.query_grid(op, Wide::kQueries), Wide::kThreads, Wide::kSharedBytes}, view);
+}
+
 }  // namespace
 
 // A head narrower than the kernel's width is padded with zeros.
 void portable_attention(CudaDevice& gpu, const ops::Attention& op) {
-  if (has_wide_heads(op)) return launch_wide_attention<kPortableWideKeys>(gpu, op);
+  if (has_wide_heads(op)) return launch_wide(gpu, op);
   CudaDevice::require_at_most(256, op.head_dim, "an attention head's width");
   (op.head_dim <= 64    ? launch_forward<64, 2>
    : op.head_dim <= 128 ? launch_forward<128, 2>

@@ -210,7 +210,7 @@ void CudaDevice::queue_copy(std::byte* to, std::span<const std::byte> from) {
   }
 }
 
-void CudaDevice::launch_kernel(const void* kernel, const Launch& shape, void** arguments) {
+void CudaDevice::launch_kernel(const void* kernel, const Launch& shape, void** arguments, bool is_early) {
   DS_CHECK(uses_hopper_features() || shape.shared_bytes <= kPortableSharedBytes);
   if (in_dry_run()) return;
   cudaStream_t queue = stream();
@@ -220,7 +220,15 @@ void CudaDevice::launch_kernel(const void* kernel, const Launch& shape, void** a
     const auto limit = static_cast<int>(properties_.sharedMemPerBlockOptin - attributes.sharedSizeBytes);
     check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit));
   }
-  check(cudaLaunchKernel(kernel, shape.grid, shape.threads, arguments, shape.shared_bytes, queue));
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                            .val = {.programmaticStreamSerializationAllowed = 1}};
+  const cudaLaunchConfig_t config{.gridDim = shape.grid,
+                                  .blockDim = static_cast<unsigned>(shape.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
+                                  .stream = queue,
+                                  .attrs = &early,
+                                  .numAttrs = is_early ? 1U : 0U};
+  check(cudaLaunchKernelExC(&config, kernel, arguments));
 }
 
 void CudaDevice::require_at_most(int64_t limit, int64_t value, std::string_view what) {

@@ -52,7 +52,14 @@ class CudaDevice final : public Device {
   template <typename... Parameters>
   void launch(void (*kernel)(Parameters...), const Launch& shape, std::type_identity_t<Parameters>... arguments) {
     void* pointers[] = {&arguments...};
-    launch_kernel(reinterpret_cast<const void*>(kernel), shape, pointers);
+    launch_kernel(reinterpret_cast<const void*>(kernel), shape, pointers, false);
+  }
+  // On Hopper this is a programmatic dependent launch, which overlaps the launch with the end of the kernel before. The
+  // kernel must call await_earlier_kernels() before it touches memory.
+  template <typename... Parameters>
+  void launch_early(void (*kernel)(Parameters...), const Launch& shape, std::type_identity_t<Parameters>... arguments) {
+    void* pointers[] = {&arguments...};
+    launch_kernel(reinterpret_cast<const void*>(kernel), shape, pointers, uses_hopper_features());
   }
 
   // Queues the zeroing of a contiguous tensor.
@@ -69,7 +76,7 @@ class CudaDevice final : public Device {
   void copy(void* to, const void* from, int64_t bytes) override;
   void copy_beside(void* to, const void* from, int64_t bytes) override;
   void queue_copy(std::byte* to, std::span<const std::byte> from) override;
-  void launch_kernel(const void* kernel, const Launch& shape, void** arguments);
+  void launch_kernel(const void* kernel, const Launch& shape, void** arguments, bool is_early);
   void check_pinning(cudaError_t status, int64_t bytes) const;
 
   int index_;

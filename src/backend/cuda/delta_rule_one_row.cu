@@ -13,6 +13,20 @@ constexpr int kRows = kSlice * kLanes / kThreads;
 constexpr int kQuads = kHeadDim / kLanes / 4;
 constexpr int kMaxLogged = ops::SequenceSlot::kStoreStateAfter;
 
+__device__ float dot(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
+
+// Loads this lane's four values of a vector that the warp shares.
+__device__ uint2 load_quad(const bf16* from, int dim) {
+  return lane_index() * 4 < dim ? reinterpret_cast<const uint2*>(from)[lane_index()] : uint2{};
+}
+
+// Scales such a vector to the norm `length`. The whole warp must call it.
+__device__ float4 with_length(uint2 packed, float length) {
+  const float4 x{low_of(packed.x), high_of(packed.x), low_of(packed.y), high_of(packed.y)};
+  const float factor = length * rsqrtf(reduce_lanes(dot(x, x), 32, Sum()) + ops::GatedDeltaRule::kEpsilon);
+  return {x.x * factor, x.y * factor, x.z * factor, x.w * factor};
+}
+
 struct alignas(16) LoggedUpdate {
   float4 k[kHeadDim / 4];
   float corrections[kSlice];
@@ -20,6 +34,7 @@ struct alignas(16) LoggedUpdate {
 };
 
 __global__ void __launch_bounds__(kThreads) one_row_kernel(const __grid_constant__ DeltaRuleStep step) {
+  await_earlier_kernels();
   static_assert(kThreads / kLanes > kMaxLogged);
   __shared__ float4 state[kRows][kQuads][kThreads];
   __shared__ LoggedUpdate updates[kMaxLogged + 1];
@@ -146,8 +161,8 @@ __global__ void __launch_bounds__(kThreads) one_row_kernel(const __grid_constant
 
 void run_one_row_step(CudaDevice& gpu, const DeltaRuleStep& step) {
   const DeltaRule& rule = step.rule;
-  gpu.launch(one_row_kernel, {dim3(blocks_for(rule.value_dim, kSlice), rule.value_heads, rule.documents), kThreads},
-             step);
+  gpu.launch_early(one_row_kernel,
+                   {dim3(blocks_for(rule.value_dim, kSlice), rule.value_heads, rule.documents), kThreads}, step);
 }
 
 }  // namespace draftsmith::cuda

@@ -36,16 +36,37 @@ __device__ float4 rounded_to_tf32(float4 x) {
 
 // Adds the products of two rows and a column, over the 16 values that a group's four lanes hold, in TF32.
 __device__ void multiply_add(Strip<8>& strip, float4 first_row, float4 second_row, float4 column) {
-  const auto step = [&](float a0, float a1, float a2, float a3, float b0, float b1) {
-    float* sums = strip.sums[0];
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-        "{%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(__float_as_uint(a0)), "r"(__float_as_uint(a1)), "r"(__float_as_uint(a2)), "r"(__float_as_uint(a3)),
-          "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+  multiply_add_tf32(strip.sums[0], {first_row.x, first_row.y}, {second_row.x, second_row.y}, {column.x, column.y});
+  multiply_add_tf32(strip.sums[0], {first_row.z, first_row.w}, {second_row.z, second_row.w}, {column.z, column.w});
+}
+
+// Adds updates that S lacks to its projections, which costs far less than adding them to S. Row 8 + j of a projection's
+// overlaps is for the key of update j.
+__device__ void add_pending(const Update* updates, int count, Strip<8>* const (&projections)[2],
+                            const Strip<8>* const (&overlaps)[2]) {
+  const int own[2] = {2 * lane_in_group(), 2 * lane_in_group() + 1};
+  float decay = 1;
+  float later_decays[2] = {1, 1};
+#pragma unroll 1
+  for (int j = 0; j < count; ++j) {
+    decay *= updates[j].decay;
+    for (int t = 0; t < 2; ++t) later_decays[t] *= j > own[t] ? updates[j].decay : 1;
+  }
+  const auto correction = [&](int t, int r) {
+    return own[t] < count ? later_decays[t] * updates[own[t]].corrections[own_row() + r] : 0;
   };
-  step(first_row.x, second_row.x, first_row.y, second_row.y, column.x, column.y);
-  step(first_row.z, second_row.z, first_row.w, second_row.w, column.z, column.w);
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const auto overlap = [&](int t) {
+      const int token = lane_index() / 4;
+      const float even = __shfl_sync(kWholeWarp, overlaps[i]->sums[0][2], 4 * own[t] + token / 2);
+      const float odd = __shfl_sync(kWholeWarp, overlaps[i]->sums[0][3], 4 * own[t] + token / 2);
+      return own[t] >= count ? 0 : token % 2 == 0 ? even : odd;
+    };
+    projections[i]->for_each([&](float& sum, int, int) { sum *= decay; });
+    multiply_add_tf32(projections[i]->sums[0], {correction(0, 0), correction(1, 0)},
+                      {correction(0, 1), correction(1, 1)}, {overlap(0), overlap(1)});
+  }
 }
 
 // A thread's part of Sᵀ.
@@ -78,8 +99,10 @@ struct State {
     }
   }
 
-  // Turns the tokens' values into their corrections, and returns their outputs.
-  __device__ Strip<8> run(const Update* tokens, const Query* queries, Strip<8>& values) const {
+  // Turns the tokens' values into their corrections, and returns their outputs. S may still lack `pending` updates, of
+  // which there are at most eight.
+  __device__ Strip<8> run(const Update* logged, int pending, const Update* tokens, const Query* queries,
+                          Strip<8>& values) const {
     Strip<8> predictions{}, outputs{}, key_overlaps{}, query_overlaps{};
 #pragma unroll
     for (int i = 0; i < kQuads; ++i) {
@@ -87,9 +110,11 @@ struct State {
       const float4 q = queries[lane_index() / 4].q[own_quad(i)];
       multiply_add(predictions, quads[0][i], quads[1][i], k);
       multiply_add(outputs, quads[0][i], quads[1][i], q);
-      multiply_add(key_overlaps, k, {}, k);
-      multiply_add(query_overlaps, k, {}, q);
+      const float4 logged_k = logged[lane_index() / 4].k[own_quad(i)];
+      multiply_add(key_overlaps, k, logged_k, k);
+      multiply_add(query_overlaps, k, logged_k, q);
     }
+    if (pending > 0) add_pending(logged, pending, {&predictions, &outputs}, {&key_overlaps, &query_overlaps});
 #pragma unroll
     for (int j = 0; j < kTokens; ++j) {
       const float decay = tokens[j].decay;
@@ -117,34 +142,49 @@ struct State {
   }
 };
 
-__global__ void __launch_bounds__(kThreads, 4) step_kernel(const __grid_constant__ DeltaRuleStep step) {
+// The kernel is bound by its instructions, many of which compute addresses. kFull makes the usual widths constants.
+template <bool kFull>
+__global__ void __launch_bounds__(kThreads, 4)
+    step_kernel(const __grid_constant__ DeltaRuleStep step, float key_heads_per_value_head) {
+  await_earlier_kernels();
   __shared__ Update logged[kStagedUpdates];
   __shared__ Update tokens[kTokens];
   __shared__ Query queries[kTokens];
   const DeltaRule& p = step.rule;
+  const int key_dim = kFull ? kHeadDim : p.key_dim;
+  const int value_dim = kFull ? kHeadDim : p.value_dim;
+  const auto has_key = [&](int index) { return kFull || index < key_dim; };
+  const auto has_value = [&](int index) { return kFull || index < value_dim; };
   const int first_dim = blockIdx.x * kSlice;
   const int dim = first_dim + own_row();
   const int head = blockIdx.y;
   const int first_row = blockIdx.z * step.rows_per_sequence;
   const int lane = lane_index();
   const ops::SequenceSlot sequence_slot = p.sequence_slots[blockIdx.z];
-  const auto new_entry = [&](int token) { return step.entry(sequence_slot, sequence_slot.length + token, head); };
+  float* const ring = step.update_log[sequence_slot.slot * step.ring] + head * (key_dim + value_dim + 4);
+  const int turned = sequence_slot.state_length / step.ring * step.ring;
+  const auto entry_at = [&](int position) {
+    const int index = position - turned;
+    return ring + (index < step.ring ? index : index - step.ring) * static_cast<int>(step.update_log.stride);
+  };
+  const auto new_entry = [&](int token) { return entry_at(sequence_slot.length + token); };
 
   State state;
-  float4* const stored = reinterpret_cast<float4*>(p.state_row(sequence_slot.slot, head, dim));
-  const auto stored_at = [&](int r, int i) { return stored + r * (p.key_dim / 4) + own_quad(i); };
-  const auto is_stored = [&](int i) { return dim < p.value_dim && own_quad(i) * 4 < p.key_dim; };
+  float4* const stored = reinterpret_cast<float4*>(p.states[sequence_slot.slot] + (head * value_dim + dim) * key_dim);
+  const auto stored_at = [&](int r, int i) { return stored + r * (key_dim / 4) + own_quad(i); };
+  const auto is_stored = [&](int i) { return has_value(dim) && has_key(own_quad(i) * 4); };
   state.for_each([&](float4& quad, int r, int i) { quad = is_stored(i) ? __ldcs(stored_at(r, i)) : float4{}; });
 
   const auto stage_logged = [&](int first) {
     const int count = min(kStagedUpdates, sequence_slot.length - first);
+#pragma unroll 1
     for (int j = warp_index(); j < count; j += kWarps) {
-      const float* entry = step.entry(sequence_slot, first + j, head);
-      copy_async(shared_address(logged[j].k + lane), entry + 4 * lane, 4 * lane < p.key_dim);
+      const float* entry = entry_at(first + j);
+      copy_async(shared_address(logged[j].k + lane), entry + 4 * lane, has_key(4 * lane));
       if (4 * lane < kSlice)
-        copy_async(shared_address(logged[j].corrections + 4 * lane), entry + p.key_dim + first_dim + 4 * lane,
-                   first_dim + 4 * lane < p.value_dim);
-      if (lane == 31) copy_async(shared_address(&logged[j].decay), entry + p.key_dim + p.value_dim);
+        copy_async(shared_address(logged[j].corrections + 4 * lane), entry + key_dim + first_dim + 4 * lane,
+                   has_value(first_dim + 4 * lane));
+      if (lane == 31) copy_async(shared_address(&logged[j].decay), entry + key_dim + value_dim);
     }
     return count;
   };
@@ -153,40 +193,49 @@ __global__ void __launch_bounds__(kThreads, 4) step_kernel(const __grid_constant
   const auto stage_new = [&](int first) {
     const auto row_of = [&](int j) { return first_row + min(first + j, step.rows_per_sequence - 1); };
     const auto writes_log = [&](int j) { return blockIdx.x == 0 && first + j < step.rows_per_sequence; };
-    const int key_col = head / (p.value_heads / p.key_heads) * p.key_dim;
+    const int key_col = static_cast<int>((head + 0.5F) * key_heads_per_value_head) * key_dim;
     const bf16 time = p.a[row_of(lane % kTokens)][head];
     const bf16 opening = p.b[row_of(lane % kTokens)][head];
     uint32_t values[2];
-    uint2 keys[2];
-    uint2 raw_queries[2];
 #pragma unroll
     for (int t = 0; t < 2; ++t) {
-      const bf16* v = p.v[row_of(2 * lane_in_group() + t)] + head * p.value_dim + dim;
-      values[t] = dim < p.value_dim ? *reinterpret_cast<const uint32_t*>(v) : 0;
-      keys[t] = load_quad(p.k[row_of(2 * warp_index() + t)] + key_col, p.key_dim);
-      raw_queries[t] = load_quad(p.q[row_of(2 * warp_index() + t)] + key_col, p.key_dim);
+      const bf16* v = p.v[row_of(2 * lane_in_group() + t)] + head * value_dim + dim;
+      values[t] = has_value(dim) ? *reinterpret_cast<const uint32_t*>(v) : 0;
     }
+    // Half a warp takes each token's key and query.
+    const int token = threadIdx.x / 16;
+    const int quad = threadIdx.x % 16 * 2;
+    const Float8 k = has_key(4 * quad) ? load8(p.k[row_of(token)] + key_col + 4 * quad) : Float8{};
+    const Float8 q = has_key(4 * quad) ? load8(p.q[row_of(token)] + key_col + 4 * quad) : Float8{};
     if (threadIdx.x < kTokens) {
       tokens[lane].decay = decay_of(p.a_log[head], __bfloat162float(time) + p.dt_bias[head]);
       tokens[lane].beta = sigmoid(__bfloat162float(opening));
-      if (writes_log(lane)) new_entry(first + lane)[p.key_dim + p.value_dim] = tokens[lane].decay;
+      if (writes_log(lane)) new_entry(first + lane)[key_dim + value_dim] = tokens[lane].decay;
     }
+    const float k_factor = rsqrtf(reduce_lanes(dot(k, k), 16, Sum()) + ops::GatedDeltaRule::kEpsilon);
+    const float q_factor = rsqrtf(key_dim * (reduce_lanes(dot(q, q), 16, Sum()) + ops::GatedDeltaRule::kEpsilon));
 #pragma unroll
-    for (int t = 0; t < 2; ++t) {
-      const int j = 2 * warp_index() + t;
-      const float4 k = with_length(keys[t], 1);
-      tokens[j].k[lane] = rounded_to_tf32(k);
-      queries[j].q[lane] = rounded_to_tf32(with_length(raw_queries[t], rsqrtf(p.key_dim)));
-      if (writes_log(j) && 4 * lane < p.key_dim) reinterpret_cast<float4*>(new_entry(first + j))[lane] = k;
+    for (int half = 0; half < 2; ++half) {
+      const auto scaled = [&](const Float8& x, float factor) {
+        return float4{factor * x[4 * half], factor * x[4 * half + 1], factor * x[4 * half + 2],
+                      factor * x[4 * half + 3]};
+      };
+      tokens[token].k[quad + half] = rounded_to_tf32(scaled(k, k_factor));
+      queries[token].q[quad + half] = rounded_to_tf32(scaled(q, q_factor));
+      if (writes_log(token) && has_key(4 * quad))
+        reinterpret_cast<float4*>(new_entry(first + token))[quad + half] = scaled(k, k_factor);
     }
     return Strip<8>{{{low_of(values[0]), low_of(values[1]), high_of(values[0]), high_of(values[1])}}};
   };
 
   int count = stage_logged(sequence_slot.state_length);
+  // S itself needs the logged updates only if it is stored, or takes more tokens after these.
+  const int pending = sequence_slot.stores_state() || step.rows_per_sequence > kTokens ? 0 : count;
+  static_assert(ops::SequenceSlot::kStoreStateAfter <= kTokens);
   Strip<8> values = stage_new(0);
   for (int applied = sequence_slot.state_length;; count = stage_logged(applied)) {
     wait_for_block_copies();
-    state.apply(logged, count);
+    if (count > pending) state.apply(logged, count);
     applied += count;
     if (applied == sequence_slot.length) break;
     __syncthreads();
@@ -198,15 +247,15 @@ __global__ void __launch_bounds__(kThreads, 4) step_kernel(const __grid_constant
   }
 
   for (int first = 0;;) {
-    const Strip<8> outputs = state.run(tokens, queries, values);
+    const Strip<8> outputs = state.run(logged, pending, tokens, queries, values);
 #pragma unroll
     for (int t = 0; t < 2; ++t) {
       const int j = 2 * lane_in_group() + t;
       const float2 corrections{values.sums[0][t], values.sums[0][2 + t]};
       *reinterpret_cast<float2*>(tokens[j].corrections + own_row()) = corrections;
-      if (first + j >= step.rows_per_sequence || dim >= p.value_dim) continue;
-      *reinterpret_cast<float2*>(new_entry(first + j) + p.key_dim + dim) = corrections;
-      *reinterpret_cast<uint32_t*>(p.out[first_row + first + j] + head * p.value_dim + dim) =
+      if (first + j >= step.rows_per_sequence || !has_value(dim)) continue;
+      *reinterpret_cast<float2*>(new_entry(first + j) + key_dim + dim) = corrections;
+      *reinterpret_cast<uint32_t*>(p.out[first_row + first + j] + head * value_dim + dim) =
           pack(outputs.sums[0][t], outputs.sums[0][2 + t]);
     }
     first += kTokens;
@@ -224,7 +273,10 @@ void gated_delta_rule_step(CudaDevice& gpu, const ops::GatedDeltaRuleStep& op) {
   const DeltaRuleStep step{rule, op.update_log, static_cast<int>(op.ring()), static_cast<int>(op.rows_per_sequence())};
   if (op.rows_per_sequence() == 1 && op.most_logged <= ops::SequenceSlot::kStoreStateAfter)
     return run_one_row_step(gpu, step);
-  gpu.launch(step_kernel, {dim3(blocks_for(rule.value_dim, kSlice), rule.value_heads, rule.documents), kThreads}, step);
+  const bool is_full = rule.key_dim == kHeadDim && rule.value_dim == kHeadDim;
+  gpu.launch_early(is_full ? step_kernel<true> : step_kernel<false>,
+                   {dim3(blocks_for(rule.value_dim, kSlice), rule.value_heads, rule.documents), kThreads}, step,
+                   static_cast<float>(rule.key_heads) / static_cast<float>(rule.value_heads));
 }
 
 }  // namespace

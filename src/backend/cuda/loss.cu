@@ -7,6 +7,7 @@ namespace {
 
 constexpr int kThreads = 512;
 constexpr int kBackwardThreads = 256;
+constexpr int kBackwardVectors = 4;
 
 __global__ void __launch_bounds__(kThreads) forward_kernel(Rows<const bf16> logits, int cols, const int32_t* labels,
                                                            float* log_sum_exps, float* losses, int32_t* predictions) {
@@ -53,32 +54,48 @@ __global__ void __launch_bounds__(kBackwardThreads)
     backward_kernel(Rows<const bf16> logits, int cols, const int32_t* labels, const float* log_sum_exps,
                     const float* weights, Rows<Out> out, float* scales) {
   const int row = blockIdx.y;
-  const int col = global_thread() * 8;
-  if (col >= cols) return;
-  const Float8 x = load8(logits[row] + col);
+  const auto col_of = [](int vector) -> int {
+    return ((blockIdx.x * kBackwardVectors + vector) * kBackwardThreads + threadIdx.x) * 8;
+  };
+  uint4 packed[kBackwardVectors];
+#pragma unroll
+  for (int v = 0; v < kBackwardVectors; ++v)
+    packed[v] = col_of(v) < cols ? load_packed(logits[row] + col_of(v)) : uint4{};
   const float log_sum_exp = log_sum_exps[row];
   const float weight = weights[row];
   const int label = labels[row];
   const auto gradient = [&](float logit, bool labelled) {
     return weight * (fast_exp2((logit - log_sum_exp) * kLog2E) - (labelled ? 1.0F : 0.0F));
   };
-  const Float8 gradients = make_float8([&](int i) { return gradient(x[i], col + i == label); });
-  if constexpr (std::is_same_v<Out, bf16>) {
-    store8(out[row] + col, gradients);
-  } else {
+  float factor = 1;
+  if constexpr (!std::is_same_v<Out, bf16>) {
     // The label's gradient is minus the sum of all the others, so it has the largest magnitude and sets the scale.
     const float scale = fp8_scale(fabsf(low_of(pack(gradient(__bfloat162float(logits[row][label]), true), 0))));
-    if (col == 0) scales[row] = scale;
-    store_fp8(out[row] + col, unpack(pack(gradients)), 1 / scale);
+    if (col_of(0) == 0) scales[row] = scale;
+    factor = 1 / scale;
+  }
+#pragma unroll
+  for (int v = 0; v < kBackwardVectors; ++v) {
+    const int col = col_of(v);
+    if (col >= cols) return;
+    const Float8 x = unpack(packed[v]);
+    const Float8 gradients = make_float8([&](int i) { return gradient(x[i], col + i == label); });
+    if constexpr (std::is_same_v<Out, bf16>) {
+      store8(out[row] + col, gradients);
+    } else {
+      store_fp8(out[row] + col, unpack(pack(gradients)), factor);
+    }
   }
 }
 
 void cross_entropy_backward(CudaDevice& gpu, const ops::CrossEntropyBackward& op) {
   DS_CHECK(op.logits.stride % 8 == 0);
   const auto launch = [&](auto kernel) {
-    gpu.launch(kernel, {{blocks_for(op.logits.cols, kBackwardThreads * 8), static_cast<unsigned>(op.logits.rows)}},
-               op.logits, op.logits.cols, op.labels.row<int32_t>(), op.log_sum_exp.row<float>(),
-               op.weights.row<float>(), op.out, op.out.scales);
+    gpu.launch(
+        kernel,
+        {{blocks_for(op.logits.cols, kBackwardThreads * kBackwardVectors * 8), static_cast<unsigned>(op.logits.rows)}},
+        op.logits, op.logits.cols, op.labels.row<int32_t>(), op.log_sum_exp.row<float>(), op.weights.row<float>(),
+        op.out, op.out.scales);
   };
   if (op.out.dtype == DType::kFP8) {
     launch(backward_kernel<uint8_t>);

@@ -33,10 +33,11 @@ constexpr int kMaxNormThreads = 256;
 
 __global__ void __launch_bounds__(kMaxNormThreads, 5) fp8_norm_kernel(Rows<const bf16> x, int cols, const float* weight,
                                                                       float epsilon, Rows<uint8_t> out, float* scales) {
+  await_earlier_kernels();
   HeldRow row(x[blockIdx.x], cols);
   float squares = 0;
   row.for_each([&](const uint4& chunk, int) { squares += dot(unpack(chunk), unpack(chunk)); });
-  const float factor = rsqrtf(reduce_block(squares, Sum()) / cols + epsilon);
+  const float factor = rsqrtf(__fdividef(reduce_block(squares, Sum()), cols) + epsilon);
   row.for_each([&](uint4& chunk, int col) {
     const Float8 values = unpack(chunk);
     const Float8 weights = load8(weight + col);
@@ -47,8 +48,8 @@ __global__ void __launch_bounds__(kMaxNormThreads, 5) fp8_norm_kernel(Rows<const
 
 void rms_norm(CudaDevice& gpu, const ops::RmsNorm& op) {
   if (const int threads = HeldRow::threads_for(op.x.cols); op.out.dtype == DType::kFP8 && threads <= kMaxNormThreads) {
-    return gpu.launch(fp8_norm_kernel, {static_cast<unsigned>(op.x.rows), threads}, op.x, op.x.cols,
-                      op.weight.row<float>(), op.epsilon, op.out, op.out.scales);
+    return gpu.launch_early(fp8_norm_kernel, {static_cast<unsigned>(op.x.rows), threads}, op.x, op.x.cols,
+                            op.weight.row<float>(), op.epsilon, op.out, op.out.scales);
   }
   write_rows(gpu, NormProducer{op.x, op.weight.row<float>(), op.epsilon}, op.out);
 }
@@ -78,13 +79,23 @@ struct GatedNormProducer {
   const float* weight;
   int head_dim;  // a power of two, so a thread uses the same weights in every head
   float epsilon;
+  float per_value = 1.0F / head_dim;
   Float8 weights{};
 
-  __device__ void start(int64_t, int) { weights = load8(weight + threadIdx.x * 8 % head_dim); }
+  __device__ void start(int64_t row, int cols) {
+    // The sums between lanes keep a thread's loads from overlapping, so the whole row is asked for first.
+    for (int col = threadIdx.x * 64; col < cols; col += blockDim.x * 64)
+      asm volatile("prefetch.global.L2 [%0];\nprefetch.global.L2 [%1];" ::"l"(x[row] + col),
+                   "l"(gate.values[row] + col));
+    weights = load8(weight + (threadIdx.x * 8 & (head_dim - 1)));
+  }
   __device__ Float8 at(int64_t row, int col) const {
     const Float8 values = load8(x[row] + col);
     const Float8 gates = gate.load(row, col);
-    const float factor = rsqrtf(__fdividef(reduce_lanes(dot(values, values), head_dim / 8, Sum()), head_dim) + epsilon);
+    // A constant for the usual width removes the branches from the sum.
+    const float squares = head_dim == 128 ? reduce_lanes(dot(values, values), 16, Sum())
+                                          : reduce_lanes(dot(values, values), head_dim / 8, Sum());
+    const float factor = rsqrtf(squares * per_value + epsilon);
     return make_float8([&](int i) { return values[i] * factor * weights[i] * silu(gates[i]); });
   }
 };

@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(256)
 }
 
 void add_dot(CudaDevice& gpu, const ops::AddDot& op) {
-  const unsigned blocks = std::min(blocks_for(op.a.cols, 1024), 8192U);
+  const unsigned blocks = std::min(blocks_for(op.a.cols, 1024), 1024U);
   const Tensor partial_sums = gpu.arena().alloc(DType::kF32, blocks, 1);
   gpu.launch(dot_kernel, {blocks}, op.a.row<float>(), op.b.row<float>(), op.a.cols, partial_sums.row<float>());
   add_column_sums(gpu, partial_sums, op.total);

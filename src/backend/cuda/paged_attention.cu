@@ -71,6 +71,7 @@ __device__ void hide_unseen(Strip<kCols>& scores, int first_key, const int2 (&se
 // Attends to part blockIdx.y of the pages.
 template <int kDim>
 __global__ void __launch_bounds__(kThreads) part_kernel(AttentionView view, Paging paging) {
+  await_earlier_kernels();
   const Tile<kQueries, kDim> q{dynamic_shared_memory()};
   const Tile<kKeys, kDim> k{q.end()};
   const Tile<kKeys, kDim> v{k.end()};
@@ -115,11 +116,12 @@ __global__ void __launch_bounds__(kThreads) part_kernel(AttentionView view, Pagi
   if (has_queries) softmax.finish(out[0], view, queries, first_query, q);
 }
 
-using Wide = WideAttention<kPortableWideKeys>;
+using Wide = WideAttention;
 
 // Works as part_kernel does, on tiles that are a fraction of a page.
 __global__ void __launch_bounds__(Wide::kThreads) wide_part_kernel(AttentionView view, Paging paging) {
-  constexpr int kTileKeys = kPortableWideKeys;
+  await_earlier_kernels();
+  constexpr int kTileKeys = Wide::kKeys;
   static_assert(kKeys % kTileKeys == 0 && Wide::kQueries == kQueries);
   move_outputs_to_own_part(view);
   const SequenceQueries queries(view, paging);
@@ -141,6 +143,7 @@ __global__ void __launch_bounds__(Wide::kThreads) wide_part_kernel(AttentionView
 // A thread merges eight values of one head. A part that saw no key has a log-sum-exp of −∞ and no valid output.
 __global__ void __launch_bounds__(64)
     merge_kernel(AttentionView view, int heads, int parts, Rows<const bf16> outputs, Rows<const float> log_sums) {
+  await_earlier_kernels();
   const int row = blockIdx.x;
   const int col = (blockIdx.y * blockDim.x + threadIdx.x) * 8;
   if (col >= heads * view.head_dim) return;
@@ -180,11 +183,11 @@ void launch_parts(CudaDevice& gpu, const ops::PagedAttention& paged, void (*kern
     part.out = outputs.col_range(0, rows * whole.q.cols).reshaped(rows, whole.q.cols);
     part.log_sum_exp = log_sums.col_range(0, rows * whole.heads()).reshaped(rows, whole.heads());
   }
-  gpu.launch(kernel, {dim3(tiles, parts, paged.page_table.rows), threads, shared_bytes}, part,
-             {paged.page_table, static_cast<int>(paged.rows_per_sequence()), static_cast<int>(whole.kv_heads())});
+  gpu.launch_early(kernel, {dim3(tiles, parts, paged.page_table.rows), threads, shared_bytes}, part,
+                   {paged.page_table, static_cast<int>(paged.rows_per_sequence()), static_cast<int>(whole.kv_heads())});
   if (parts == 1) return;
-  gpu.launch(merge_kernel, {dim3(whole.q.rows, blocks_for(whole.q.cols, 8 * 64)), 64}, whole, whole.heads(), parts,
-             part.out, part.log_sum_exp);
+  gpu.launch_early(merge_kernel, {dim3(whole.q.rows, blocks_for(whole.q.cols, 8 * 64)), 64}, whole, whole.heads(),
+                   parts, part.out, part.log_sum_exp);
 }
 
 template <int kDim>

@@ -24,6 +24,7 @@ __global__ void __launch_bounds__(1024)
 
 __global__ void __launch_bounds__(HeldRow::kMaxThreads)
     quantise_held_rows_kernel(Rows<const bf16> x, int cols, Rows<uint8_t> out, float* scales) {
+  await_earlier_kernels();
   HeldRow(x[blockIdx.x], cols).store_as_fp8(out[blockIdx.x], scales + blockIdx.x);
 }
 
@@ -116,8 +117,8 @@ void quantise_rows(CudaDevice& gpu, const Tensor& x, const Tensor& out) {
   if (x.cols <= kShortRow) {
     gpu.launch(quantise_short_rows_kernel, {blocks_for(x.rows, 8)}, x, x.rows, x.cols, out, out.scales);
   } else if (x.cols <= HeldRow::kMaxCols) {
-    gpu.launch(quantise_held_rows_kernel, {static_cast<unsigned>(x.rows), HeldRow::threads_for(x.cols)}, x, x.cols, out,
-               out.scales);
+    gpu.launch_early(quantise_held_rows_kernel, {static_cast<unsigned>(x.rows), HeldRow::threads_for(x.cols)}, x,
+                     x.cols, out, out.scales);
   } else {
     gpu.launch(quantise_rows_kernel, {static_cast<unsigned>(x.rows), 1024}, x, x.cols, out, out.scales);
   }

@@ -1,8 +1,10 @@
+#include <cuda/atomic>
 
 #include "backend/cuda/device/row_output.cuh"
 #include "backend/cuda/quantise.h"
 
-// A column's scale depends on all its rows, so one kernel finds the maxima, and a second scales and transposes.
+// A column's scale depends on all its rows. Where the thread blocks of a strip of columns fit on the GPU together, they
+// hold their tiles while they agree on the maxima, so that x is read once. Otherwise a first kernel finds the maxima.
 namespace draftsmith::cuda {
 namespace {
 
@@ -31,10 +33,43 @@ __global__ void __launch_bounds__(256) column_maxima_kernel(Rows<const bf16> x, 
   if (global_thread() < cols) atomicMax(maxima + global_thread(), __float_as_int(max_value));
 }
 
+// Adds this tile's maxima to the strip's, and waits until all the strip's thread blocks have done so. Those have
+// consecutive numbers, and a GPU starts thread blocks in order, so none waits for one that cannot start.
+__device__ void share_maxima(const uint4 (&values)[8], int* maxima, int* arrived) {
+  __shared__ uint32_t of_warp[kThreads / 32][kTileCols / 2];
+  uint32_t largest[4] = {};
+#pragma unroll
+  for (const uint4& packed : values) {
+    const uint32_t pairs[4] = {packed.x, packed.y, packed.z, packed.w};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) largest[i] = larger_magnitudes(pairs[i], largest[i]);
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    for (const int distance : {8, 16})
+      largest[i] = larger_magnitudes(__shfl_xor_sync(kWholeWarp, largest[i], distance), largest[i]);
+    if (lane_index() < 8) of_warp[warp_index()][4 * lane_index() + i] = largest[i];
+  }
+  __syncthreads();
+  if (warp_index() == 0) {
+    uint32_t pair = 0;
+    for (const auto& of_one : of_warp) pair = larger_magnitudes(of_one[lane_index()], pair);
+    atomicMax(maxima + 2 * lane_index(), __float_as_int(low_of(pair)));
+    atomicMax(maxima + 2 * lane_index() + 1, __float_as_int(high_of(pair)));
+    __syncwarp();
+    if (lane_index() == 0) {
+      ::cuda::atomic_ref<int, ::cuda::thread_scope_device> count(*arrived);
+      count.fetch_add(1, ::cuda::memory_order_release);
+      while (count.load(::cuda::memory_order_acquire) < gridDim.x) continue;
+    }
+  }
+  __syncthreads();
+}
+
 // A thread block transposes one tile, and each thread handles eight rows of eight columns. Neighbouring blocks write
 // neighbouring bytes.
 __global__ void __launch_bounds__(kThreads, 4)
-    quantise_columns_kernel(Rows<const bf16> x, int rows, int cols, const float* maxima, Rows<uint8_t> out,
+    quantise_columns_kernel(Rows<const bf16> x, int rows, int cols, int* maxima, int* arrived, Rows<uint8_t> out,
                             int out_cols, float* scales) {
   // A column's words are permuted by its group of eight columns, which avoids bank conflicts.
   __shared__ uint2 turned[kTileCols][kTileRows / 8];
@@ -50,8 +85,9 @@ __global__ void __launch_bounds__(kThreads, 4)
     const int row = first_row + row_group * 8 + i;
     values[i] = row < rows && col < cols ? load_packed(x[row] + col) : uint4{};
   }
+  if (arrived != nullptr) share_maxima(values, maxima + strip * kTileCols, arrived + strip * kTileCols);
   if (const int own = strip * kTileCols + threadIdx.x; threadIdx.x < kTileCols && own < cols) {
-    const float scale = fp8_scale(maxima[own]);
+    const float scale = fp8_scale(__int_as_float(__ldcg(maxima + own)));
     factors[threadIdx.x] = __frcp_rn(scale);
     if (first_row == 0) scales[own] = scale;
   }
@@ -76,12 +112,18 @@ __global__ void __launch_bounds__(kThreads, 4)
 }  // namespace
 
 void quantise_columns(CudaDevice& gpu, const Tensor& x, const Tensor& out) {
-  const Tensor maxima = gpu.arena().alloc(DType::kF32, 1, x.cols);
+  // The second row counts the thread blocks that have arrived, at the first column of each strip.
+  const Tensor maxima = gpu.arena().alloc(DType::kI32, 2, round_up(x.cols, kTileCols));
   gpu.clear(maxima);
-  gpu.launch(column_maxima_kernel, {{blocks_for(x.cols), blocks_for(x.rows, kStripRows)}}, x, x.rows, x.cols,
-             maxima.row<int>());
-  gpu.launch(quantise_columns_kernel, {{blocks_for(out.cols, kTileRows), blocks_for(x.cols, kTileCols)}, kThreads}, x,
-             x.rows, x.cols, maxima.row<float>(), out, out.cols, out.scales);
+  const dim3 grid(blocks_for(out.cols, kTileRows), blocks_for(x.cols, kTileCols));
+  // Four thread blocks fit on a multiprocessor. Half of that room is left for the kernels of other streams.
+  const bool reads_once = static_cast<int>(grid.x) <= 2 * gpu.multiprocessors();
+  if (!reads_once) {
+    gpu.launch(column_maxima_kernel, {{blocks_for(x.cols), blocks_for(x.rows, kStripRows)}}, x, x.rows, x.cols,
+               maxima.row<int>());
+  }
+  gpu.launch(quantise_columns_kernel, {grid, kThreads}, x, x.rows, x.cols, maxima.row<int>(),
+             reads_once ? maxima.row<int>(1) : nullptr, out, out.cols, out.scales);
 }
 
 }  // namespace draftsmith::cuda

@@ -99,6 +99,7 @@ struct Place {
 
 template <bool kScaled>
 __global__ void __launch_bounds__(kThreads) forward_kernel(Heads heads, ScaledRows<kScaled> input, Rows<bf16> out) {
+  await_earlier_kernels();
   const Place place(heads, blockIdx.x * heads.per_block());
   Float8 x = place.active ? input.load(place.row, place.col) : Float8{};
   if (heads.weight != nullptr) {
@@ -110,19 +111,21 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(Heads heads, ScaledRo
   if (place.active) store8(out[place.row] + place.col, x);
 }
 
-// A lane holds eight values from each half of a head, which are the pairs that RoPE rotates. A warp so covers a head of
-// 512. The table is optional here, and covers the whole head.
+// A lane holds eight of the pairs that RoPE rotates, or sixteen values that it leaves. It then swaps nothing, and a
+// warp covers a head of 512. The table is optional here.
 template <bool kScaled>
 __global__ void __launch_bounds__(kThreads)
-    halves_kernel(Heads heads, bool normalises, ScaledRows<kScaled> input, Rows<bf16> out) {
+    pairs_kernel(Heads heads, bool normalises, ScaledRows<kScaled> input, Rows<bf16> out) {
+  await_earlier_kernels();
   const int head = blockIdx.x * heads.per_block() + threadIdx.x / heads.lanes;
-  const int half = heads.dim / 2;
-  const int dim = heads.first_dim();
-  const bool active = head < heads.count && dim < half;
+  const bool active = head < heads.count && heads.first_dim() < heads.dim / 2;
+  const bool rotates = heads.first_dim() < heads.half_rotated;
+  const int dim = heads.first_dim() + (rotates ? 0 : heads.half_rotated);
+  const int gap = rotates ? heads.half_rotated : heads.dim / 2 - heads.half_rotated;
   const int row = head / heads.per_row;
   const int col = head % heads.per_row * heads.dim + dim;
   Float8 low = active ? input.load(row, col) : Float8{};
-  Float8 high = active ? input.load(row, col + half) : Float8{};
+  Float8 high = active ? input.load(row, col + gap) : Float8{};
   const float factor = normalises ? rsqrtf(heads.mean(dot(low, low) + dot(high, high)) + heads.epsilon) : 1;
   if (!active) return;
   const auto normalise = [&](Float8& x, int first) {
@@ -130,36 +133,36 @@ __global__ void __launch_bounds__(kThreads)
     x = make_float8([&](int i) { return x[i] * factor * weight[i]; });
   };
   normalise(low, dim);
-  normalise(high, half + dim);
-  if (heads.table) {
+  normalise(high, gap + dim);
+  if (rotates) {
     const Float8 cos = load8(heads.table[row] + dim);
-    const Float8 sin = load8(heads.table[row] + half + dim);
+    const Float8 sin = load8(heads.table[row] + gap + dim);
     const Float8 rotated_low = make_float8([&](int i) { return low[i] * cos[i] - high[i] * sin[i]; });
     high = make_float8([&](int i) { return high[i] * cos[i] + low[i] * sin[i]; });
     low = rotated_low;
   }
   store8(out[row] + col, low);
-  store8(out[row] + col + half, high);
+  store8(out[row] + col + gap, high);
 }
 
-void run_by_halves(CudaDevice& gpu, const ops::HeadNormRope& op, bool normalises) {
+void run_by_pairs(CudaDevice& gpu, const ops::HeadNormRope& op, bool normalises) {
   CudaDevice::require_at_most(512, op.head_dim, "a head's width");
   const Heads heads(op.x, op.head_dim, op.weight, op.epsilon, op.table, 16);
   const auto launch = [&](auto kernel) {
-    gpu.launch(kernel, {blocks_for(heads.count, heads.per_block()), kThreads}, heads, normalises, op.x, op.out);
+    gpu.launch_early(kernel, {blocks_for(heads.count, heads.per_block()), kThreads}, heads, normalises, op.x, op.out);
   };
-  op.x.has_deferred_scales() ? launch(halves_kernel<true>) : launch(halves_kernel<false>);
+  op.x.has_deferred_scales() ? launch(pairs_kernel<true>) : launch(pairs_kernel<false>);
 }
 
 void head_norm(CudaDevice& gpu, const ops::HeadNorm& op) {
-  run_by_halves(gpu, {.x = op.x, .head_dim = op.head_dim, .epsilon = op.epsilon, .out = op.x.without_scales()}, true);
+  run_by_pairs(gpu, {.x = op.x, .head_dim = op.head_dim, .epsilon = op.epsilon, .out = op.x.without_scales()}, true);
 }
 
 void head_norm_rope(CudaDevice& gpu, const ops::HeadNormRope& op) {
-  if (op.head_dim == 512 && op.table.cols == 512) return run_by_halves(gpu, op, static_cast<bool>(op.weight));
+  if (op.table.cols % 16 == 0 && op.head_dim % 16 == 0) return run_by_pairs(gpu, op, static_cast<bool>(op.weight));
   const Heads heads(op.x, op.head_dim, op.weight, op.epsilon, op.table);
   const auto launch = [&](auto kernel) {
-    gpu.launch(kernel, {blocks_for(heads.count, heads.per_block()), kThreads}, heads, op.x, op.out);
+    gpu.launch_early(kernel, {blocks_for(heads.count, heads.per_block()), kThreads}, heads, op.x, op.out);
   };
   op.x.has_deferred_scales() ? launch(forward_kernel<true>) : launch(forward_kernel<false>);
 }

@@ -31,6 +31,7 @@ void gather_rows(CudaDevice& gpu, const ops::GatherRows& op) {
 
 __global__ void __launch_bounds__(256)
     scatter_kernel(Rows<const bf16> x, const int32_t* indices, int cols, Rows<bf16> table) {
+  await_earlier_kernels();
   const int destination = indices[blockIdx.x];
   if (destination < 0) return;
   for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8)
@@ -38,7 +39,8 @@ __global__ void __launch_bounds__(256)
 }
 
 void scatter_rows(CudaDevice& gpu, const ops::ScatterRows& op) {
-  gpu.launch(scatter_kernel, {static_cast<unsigned>(op.x.rows)}, op.x, op.indices.row<int32_t>(), op.x.cols, op.table);
+  gpu.launch_early(scatter_kernel, {static_cast<unsigned>(op.x.rows)}, op.x, op.indices.row<int32_t>(), op.x.cols,
+                   op.table);
 }
 
 template <bool kScaled>

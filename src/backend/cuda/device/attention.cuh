@@ -13,6 +13,10 @@ namespace draftsmith::cuda {
 // Only the kernels for heads up to this width take sinks, since the wider ones have no register to spare.
 constexpr int kMaxDimWithSinks = 64;
 
+// A head of this width has kernels of its own.
+constexpr int kWideHead = 512;
+inline bool has_wide_heads(const ops::Attention& op) { return op.head_dim == kWideHead && !op.gate; }
+
 struct AttentionView {
   Rows<const bf16> q;
   Rows<const bf16> k;

@@ -81,6 +81,15 @@ struct DeltaRule {
   }
 };
 
+// Adds a matmul of 16 by 8 by 8 in TF32. A lane gives two neighbouring depths of its two rows, and of its column.
+__device__ inline void multiply_add_tf32(float (&sums)[4], float2 first_row, float2 second_row, float2 column) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(__float_as_uint(first_row.x)), "r"(__float_as_uint(second_row.x)), "r"(__float_as_uint(first_row.y)),
+        "r"(__float_as_uint(second_row.y)), "r"(__float_as_uint(column.x)), "r"(__float_as_uint(column.y)));
+}
+
 __device__ inline void scale_columns(Strip<kChunk>& strip, const float* factors) {
   strip.for_each([&](float& sum, int group, int element) {
     const float2 pair = *reinterpret_cast<const float2*>(factors + strip.col(group, 0));

@@ -6,13 +6,6 @@
 
 namespace draftsmith::cuda {
 
-// Returns the larger magnitudes of two pairs of BF16 values, of which `so_far` is not negative.
-__device__ inline uint32_t larger_magnitudes(uint32_t pair, uint32_t so_far) {
-  const __nv_bfloat162 larger =
-      __hmax2(__habs2(reinterpret_cast<const __nv_bfloat162&>(pair)), reinterpret_cast<const __nv_bfloat162&>(so_far));
-  return reinterpret_cast<const uint32_t&>(larger);
-}
-
 // A row of BF16 values in a thread block's registers, so that all its loads are in flight at once and none is repeated.
 struct HeldRow {
   static constexpr int kChunks = 5;
@@ -43,23 +36,9 @@ struct HeldRow {
   __device__ void store_as_fp8(uint8_t* to, float* scale_out) {
     uint32_t largest = 0;
 #pragma unroll
-    for (const uint4& chunk : chunks) {
-      for (const uint32_t pair : {chunk.x, chunk.y, chunk.z, chunk.w}) largest = larger_magnitudes(pair, largest);
-    }
-    const float scale = fp8_scale(largest_in_block(fmaxf(low_of(largest), high_of(largest))));
-    if (threadIdx.x == 0) *scale_out = scale;
-    const float factor = 1 / scale;
+    for (const uint4& chunk : chunks) largest = larger_magnitudes(chunk, largest);
+    const float factor = agree_on_scale(largest, scale_out);
     for_each([&](const uint4& chunk, int col) { store_fp8(to + col, unpack(chunk), factor); });
-  }
-
- private:
-  // Non-negative floats compare as their bits do, and a warp finds the largest integer in one instruction.
-  __device__ static float largest_in_block(float magnitude) {
-    __shared__ uint32_t of_warp[32];
-    const uint32_t bits = __reduce_max_sync(kWholeWarp, __float_as_uint(magnitude));
-    if (lane_index() == 0) of_warp[warp_index()] = bits;
-    __syncthreads();
-    return __uint_as_float(__reduce_max_sync(kWholeWarp, lane_index() < blockDim.x / 32 ? of_warp[lane_index()] : 0));
   }
 };
 

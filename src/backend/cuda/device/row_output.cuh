@@ -25,6 +25,30 @@ __device__ inline float largest_magnitude(const Float8& x, float so_far) {
   return so_far;
 }
 
+// Returns the larger magnitudes of two pairs of BF16 values, of which `so_far` is not negative.
+__device__ inline uint32_t larger_magnitudes(uint32_t pair, uint32_t so_far) {
+  const __nv_bfloat162 larger =
+      __hmax2(__habs2(reinterpret_cast<const __nv_bfloat162&>(pair)), reinterpret_cast<const __nv_bfloat162&>(so_far));
+  return reinterpret_cast<const uint32_t&>(larger);
+}
+__device__ inline uint32_t larger_magnitudes(const uint4& pairs, uint32_t so_far) {
+  for (const uint32_t pair : {pairs.x, pairs.y, pairs.z, pairs.w}) so_far = larger_magnitudes(pair, so_far);
+  return so_far;
+}
+
+// Stores the FP8 scale for the largest of all threads' pairs of magnitudes, and returns its reciprocal. Non-negative
+// floats compare as their bits do, and a warp finds the largest integer in one instruction.
+__device__ inline float agree_on_scale(uint32_t magnitudes, float* scale_out) {
+  __shared__ uint32_t of_warp[32];
+  const uint32_t bits = __reduce_max_sync(kWholeWarp, max(magnitudes << 16, magnitudes & 0xffff0000U));
+  if (lane_index() == 0) of_warp[warp_index()] = bits;
+  __syncthreads();
+  const float scale = fp8_scale(
+      __uint_as_float(__reduce_max_sync(kWholeWarp, lane_index() < blockDim.x / 32 ? of_warp[lane_index()] : 0)));
+  if (threadIdx.x == 0) *scale_out = scale;
+  return 1 / scale;
+}
+
 template <typename Producer, typename Consumer>
 __device__ void produce_row(Producer& producer, int cols, Consumer consume) {
   producer.start(blockIdx.x, cols);
@@ -38,6 +62,7 @@ __device__ void produce_row(Producer& producer, int cols, Consumer consume) {
 
 template <typename Producer, int kMaxThreads>
 __global__ void __launch_bounds__(kMaxThreads) bf16_rows_kernel(Producer producer, int cols, Rows<bf16> out) {
+  await_earlier_kernels();
   produce_row(producer, cols,
               [&](int col, uint4 values) { *reinterpret_cast<uint4*>(out[blockIdx.x] + col) = values; });
 }
@@ -45,15 +70,14 @@ __global__ void __launch_bounds__(kMaxThreads) bf16_rows_kernel(Producer produce
 template <typename Producer, int kMaxThreads>
 __global__ void __launch_bounds__(kMaxThreads)
     fp8_rows_kernel(Producer producer, int cols, Rows<uint8_t> out, float* scales) {
+  await_earlier_kernels();
   extern __shared__ uint4 kept_row[];
-  float largest = 0;
+  uint32_t largest = 0;
   produce_row(producer, cols, [&](int col, uint4 values) {
     kept_row[col / 8] = values;
-    largest = largest_magnitude(unpack(values), largest);
+    largest = larger_magnitudes(values, largest);
   });
-  const float scale = fp8_scale(reduce_block(largest, Max()));
-  if (threadIdx.x == 0) scales[blockIdx.x] = scale;
-  const float factor = 1 / scale;
+  const float factor = agree_on_scale(largest, scales + blockIdx.x);
   for (int col = threadIdx.x * 8; col < cols; col += blockDim.x * 8)
     store_fp8(out[blockIdx.x] + col, unpack(kept_row[col / 8]), factor);
 }
@@ -64,17 +88,18 @@ void write_rows_with(CudaDevice& gpu, const Producer& producer, const Tensor& ou
   if (out.dtype == DType::kFP8) {
     CudaDevice::require_at_most(49152, out.cols, "an FP8 layer's width");
     shape.shared_bytes = static_cast<int>(out.cols * sizeof(bf16));
-    gpu.launch(fp8_rows_kernel<Producer, kMaxThreads>, shape, producer, out.cols, out, out.scales);
+    gpu.launch_early(fp8_rows_kernel<Producer, kMaxThreads>, shape, producer, out.cols, out, out.scales);
   } else {
-    gpu.launch(bf16_rows_kernel<Producer, kMaxThreads>, shape, producer, out.cols, out);
+    gpu.launch_early(bf16_rows_kernel<Producer, kMaxThreads>, shape, producer, out.cols, out);
   }
 }
 
 template <typename Producer>
 void write_rows(CudaDevice& gpu, const Producer& producer, const Tensor& out) {
   // A decode step has few rows and is bound by latency, so as many threads as possible read each row at once.
-  if (out.rows <= gpu.multiprocessors()) {
-    write_rows_with<1024>(gpu, producer, out, std::min<int>(1024, round_up(out.cols / 8, 32)));
+  if (out.rows <= 4 * gpu.multiprocessors()) {
+    const int64_t turns = ceil_div(out.cols / 8, out.rows <= gpu.multiprocessors() ? 1024 : 384);
+    write_rows_with<1024>(gpu, producer, out, round_up(ceil_div(out.cols / 8, turns), 32));
   } else {
     write_rows_with<256>(gpu, producer, out, out.cols > 8192 ? 256 : 128);
   }

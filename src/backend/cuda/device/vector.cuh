@@ -36,6 +36,13 @@ __device__ inline int64_t global_thread() { return int64_t{blockIdx.x} * blockDi
 __device__ inline int lane_index() { return threadIdx.x % 32; }
 __device__ inline int warp_index() { return threadIdx.x / 32; }
 
+// A kernel that CudaDevice::launch_early starts must call this first.
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ == 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 __device__ inline uint32_t pack(float low, float high) {
   const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
   return reinterpret_cast<const uint32_t&>(pair);

@@ -6,10 +6,11 @@
 // each 16 queries: both compute all the scores, and each multiplies them by its own half of V.
 namespace draftsmith::cuda {
 
-template <int kKeys>
 class WideAttention {
  public:
-  static constexpr int kDim = 512;
+  static constexpr int kDim = kWideHead;
+  // With this many keys in a tile, the kernel fits the 99 KB of shared memory that every card has.
+  static constexpr int kKeys = 16;
   static constexpr int kQueries = 64;
   static constexpr int kThreads = 256;
   static constexpr int kSharedBytes = (kQueries + 2 * kKeys) * kDim * 2;
@@ -74,29 +75,5 @@ class WideAttention {
                                              [&](int row) { return source(row) + half() * kHalf; });
   }
 };
-
-// With this many keys in a tile, the kernel fits the 99 KB of shared memory that every card has.
-constexpr int kPortableWideKeys = 16;
-
-inline bool has_wide_heads(const ops::Attention& op) { return op.head_dim == 512 && !op.gate; }
-
-template <int kKeys>
-__global__ void __launch_bounds__(WideAttention<kKeys>::kThreads)
-    wide_attention_kernel(const __grid_constant__ AttentionView view) {
-  using Wide = WideAttention<kKeys>;
-  const QueryTile<Wide::kQueries, kKeys> queries(view);
-  Wide::run(
-      view, queries, 0, queries.key_tiles(),
-      [&](int tile) { return typename Wide::Keys{queries.first_key(tile), view.keys - queries.first_key(tile)}; },
-      [&](Strip<kKeys>& scores, int tile) { queries.mask(scores, Wide::first_query(), tile); });
-}
-
-template <int kKeys>
-void launch_wide_attention(CudaDevice& gpu, const ops::Attention& op) {
-  using Wide = WideAttention<kKeys>;
-  const AttentionView view(op);
-  gpu.launch(wide_attention_kernel<kKeys>, {view.query_grid(op, Wide::kQueries), Wide::kThreads, Wide::kSharedBytes},
-             view);
-}
 
 }  // namespace draftsmith::cuda

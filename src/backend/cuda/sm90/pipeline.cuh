@@ -24,6 +24,7 @@ __device__ void take_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((504 - kKept) / 2));
 }
 __device__ inline void sync_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup_index()) : "memory"); }
+__device__ inline void sync_both_consumers() { asm volatile("bar.sync 3, %0;" ::"n"(kConsumerThreads) : "memory"); }
 
 // Orders this thread's own accesses to shared memory before later ones by wgmma or the TMA.
 __device__ inline void fence_for_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

@@ -22,6 +22,15 @@ __device__ void multiply_step(Strip<64>& out, uint64_t a, uint64_t b, int accumu
       : DS_64_COLUMNS(out, 0)
       : "l"(a), "l"(b), "r"(accumulate), "n"(kTransposed));
 }
+__device__ inline void multiply_step(Strip<32>& out, uint64_t a, uint64_t b, int accumulate) {
+  asm volatile(
+      "{\n.reg .pred add;\nsetp.ne.b32 add, %18, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+      "}, %16, %17, add, 1, 1, 0, 0;\n}"
+      : DS_32_COLUMNS(out, 0)
+      : "l"(a), "l"(b), "r"(accumulate));
+}
 __device__ inline void multiply_step(Strip<80>& out, uint64_t a, uint64_t b, int accumulate) {
   asm volatile(
       "{\n.reg .pred add;\nsetp.ne.b32 add, %42, 0;\n"
@@ -81,6 +90,15 @@ __device__ inline void multiply_square(Strip<64>& out, int step, const Fragment&
       "{%8, %9, %10, %11}, %12, add, 1, 1, 1;\n}"
       : DS_8_COLUMNS(out, 2 * step), DS_8_COLUMNS(out, 2 * step + 1)
       : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "l"(b), "r"(accumulate));
+}
+__device__ inline void add_step(Strip<64>& out, const Fragment& a, uint64_t b) {
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "
+      "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+      "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
+      : DS_64_COLUMNS(out, 0)
+      : "r"(a.pairs[0]), "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "l"(b));
 }
 __device__ inline void add_step(Strip<128>& out, const Fragment& a, uint64_t b) {
   asm volatile(
