@@ -25,27 +25,33 @@ struct alignas(16) PrepareMemory {
   float beta[kWarps][kChunk];
 };
 
+// Each lane takes two neighbouring tokens.
 __device__ void compute_gates(const DeltaRule& p, int head, int first_row, int rows, float* log2_decay, float* beta) {
-  const float rate = -kLog2E * expf(p.a_log[head]);
-  float carried = 0;
+  const int first = 2 * lane_index();
+  const int own_rows[2] = {first_row + min(first, rows - 1), first_row + min(first + 1, rows - 1)};
+  const float a_log = p.a_log[head];
+  const float dt_bias = p.dt_bias[head];
+  const bf16 times[2] = {p.a[own_rows[0]][head], p.a[own_rows[1]][head]};
+  const bf16 openings[2] = {p.b[own_rows[0]][head], p.b[own_rows[1]][head]};
+  float steps[2];
   __syncwarp();
 #pragma unroll
-  for (int first = 0; first < kChunk; first += 32) {
-    const int token = first + lane_index();
-    const int row = first_row + min(token, rows - 1);
-    const float time = __bfloat162float(p.a[row][head]) + p.dt_bias[head];
-    beta[token] = token < rows ? sigmoid(__bfloat162float(p.b[row][head])) : 0;
+  for (int i = 0; i < 2; ++i) {
+    const float is_real = first + i < rows ? 1 : 0;
+    const float time = __bfloat162float(times[i]) + dt_bias;
+    beta[first + i] = is_real * sigmoid(__bfloat162float(openings[i]));
     // A token's decay is clamped at 2^−32. That forgets as thoroughly as anything smaller, and a bounded running sum
     // keeps its differences accurate.
-    float sum = token < rows ? fmaxf(rate * (time > 20 ? time : log1pf(expf(time))), -32) : 0;
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const float earlier = __shfl_up_sync(kWholeWarp, sum, distance);
-      if (lane_index() >= distance) sum += earlier;
-    }
-    log2_decay[token] = carried + sum;
-    carried += __shfl_sync(kWholeWarp, sum, 31);
+    steps[i] = is_real * fmaxf(-kLog2E * expf(a_log) * (time > 20 ? time : log1pf(expf(time))), -32);
   }
+  float sum = steps[0] + steps[1];
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const float earlier = __shfl_up_sync(kWholeWarp, sum, distance);
+    if (lane_index() >= distance) sum += earlier;
+  }
+  log2_decay[first] = sum - steps[1];
+  log2_decay[first + 1] = sum;
   __syncwarp();
 }
 

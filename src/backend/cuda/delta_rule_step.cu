@@ -12,9 +12,9 @@ constexpr int kWarps = kThreads / 32;
 constexpr int kSlice = 16 * kWarps;
 constexpr int kQuads = kHeadDim / 16;
 constexpr int kTokens = 8;
-constexpr int kStagedUpdates = 16;
+constexpr int kStagedUpdates = 8;
 
-// The padding of these two keeps neighbouring tokens in different banks.
+// The padding of these three keeps neighbouring tokens, and neighbouring pairs of rows, in different banks.
 struct alignas(64) Update {
   float4 k[kHeadDim / 4];
   float corrections[kSlice];
@@ -23,6 +23,17 @@ struct alignas(64) Update {
 };
 struct Query {
   float4 q[kHeadDim / 4 + 4];
+};
+
+struct StateRow {
+  float4 quads[kHeadDim / 4 + 2];
+};
+
+struct StepMemory {
+  Update logged[kStagedUpdates];
+  Update tokens[kTokens];
+  Query queries[kTokens];
+  StateRow state[kSlice];
 };
 
 __device__ int lane_in_group() { return lane_index() % 4; }
@@ -147,9 +158,10 @@ template <bool kFull>
 __global__ void __launch_bounds__(kThreads, 4)
     step_kernel(const __grid_constant__ DeltaRuleStep step, float key_heads_per_value_head) {
   await_earlier_kernels();
-  __shared__ Update logged[kStagedUpdates];
-  __shared__ Update tokens[kTokens];
-  __shared__ Query queries[kTokens];
+  StepMemory& memory = *shared_pointer<StepMemory>(dynamic_shared_memory());
+  Update* const logged = memory.logged;
+  Update* const tokens = memory.tokens;
+  Query* const queries = memory.queries;
   const DeltaRule& p = step.rule;
   const int key_dim = kFull ? kHeadDim : p.key_dim;
   const int value_dim = kFull ? kHeadDim : p.value_dim;
@@ -169,11 +181,18 @@ __global__ void __launch_bounds__(kThreads, 4)
   };
   const auto new_entry = [&](int token) { return entry_at(sequence_slot.length + token); };
 
-  State state;
-  float4* const stored = reinterpret_cast<float4*>(p.states[sequence_slot.slot] + (head * value_dim + dim) * key_dim);
-  const auto stored_at = [&](int r, int i) { return stored + r * (key_dim / 4) + own_quad(i); };
-  const auto is_stored = [&](int i) { return has_value(dim) && has_key(own_quad(i) * 4); };
-  state.for_each([&](float4& quad, int r, int i) { quad = is_stored(i) ? __ldcs(stored_at(r, i)) : float4{}; });
+  // S passes through shared memory, so that a warp moves whole rows, which takes the L2 cache half as many requests.
+  const auto for_each_stored = [&](auto body) {
+    const int first = 16 * warp_index();
+    float* const stored = p.states[sequence_slot.slot] + (head * value_dim + first_dim + first) * key_dim + 4 * lane;
+#pragma unroll
+    for (int r = 0; r < 16; ++r) {
+      body(memory.state[first + r].quads[lane], reinterpret_cast<float4*>(stored + r * key_dim),
+           has_value(first_dim + first + r) && has_key(4 * lane));
+    }
+  };
+  for_each_stored(
+      [](float4& staged, float4* stored, bool is_real) { copy_async(shared_address(&staged), stored, is_real); });
 
   const auto stage_logged = [&](int first) {
     const int count = min(kStagedUpdates, sequence_slot.length - first);
@@ -204,14 +223,22 @@ __global__ void __launch_bounds__(kThreads, 4)
     }
     // Half a warp takes each token's key and query.
     const int token = threadIdx.x / 16;
-    const int quad = threadIdx.x % 16 * 2;
-    const Float8 k = has_key(4 * quad) ? load8(p.k[row_of(token)] + key_col + 4 * quad) : Float8{};
-    const Float8 q = has_key(4 * quad) ? load8(p.q[row_of(token)] + key_col + 4 * quad) : Float8{};
+    const auto quad = [](int half) -> int { return threadIdx.x % 16 + 16 * half; };
+    const auto load = [&](const Rows<const bf16>& from) {
+      const auto* quads = reinterpret_cast<const uint2*>(from[row_of(token)] + key_col);
+      const uint2 low = has_key(4 * quad(0)) ? quads[quad(0)] : uint2{};
+      const uint2 high = has_key(4 * quad(1)) ? quads[quad(1)] : uint2{};
+      return uint4{low.x, low.y, high.x, high.y};
+    };
+    const uint4 packed_k = load(p.k);
+    const uint4 packed_q = load(p.q);
     if (threadIdx.x < kTokens) {
       tokens[lane].decay = decay_of(p.a_log[head], __bfloat162float(time) + p.dt_bias[head]);
       tokens[lane].beta = sigmoid(__bfloat162float(opening));
       if (writes_log(lane)) new_entry(first + lane)[key_dim + value_dim] = tokens[lane].decay;
     }
+    const Float8 k = unpack(packed_k);
+    const Float8 q = unpack(packed_q);
     const float k_factor = rsqrtf(reduce_lanes(dot(k, k), 16, Sum()) + ops::GatedDeltaRule::kEpsilon);
     const float q_factor = rsqrtf(key_dim * (reduce_lanes(dot(q, q), 16, Sum()) + ops::GatedDeltaRule::kEpsilon));
 #pragma unroll
@@ -220,10 +247,10 @@ __global__ void __launch_bounds__(kThreads, 4)
         return float4{factor * x[4 * half], factor * x[4 * half + 1], factor * x[4 * half + 2],
                       factor * x[4 * half + 3]};
       };
-      tokens[token].k[quad + half] = rounded_to_tf32(scaled(k, k_factor));
-      queries[token].q[quad + half] = rounded_to_tf32(scaled(q, q_factor));
-      if (writes_log(token) && has_key(4 * quad))
-        reinterpret_cast<float4*>(new_entry(first + token))[quad + half] = scaled(k, k_factor);
+      tokens[token].k[quad(half)] = rounded_to_tf32(scaled(k, k_factor));
+      queries[token].q[quad(half)] = rounded_to_tf32(scaled(q, q_factor));
+      if (writes_log(token) && has_key(4 * quad(half)))
+        reinterpret_cast<float4*>(new_entry(first + token))[quad(half)] = scaled(k, k_factor);
     }
     return Strip<8>{{{low_of(values[0]), low_of(values[1]), high_of(values[0]), high_of(values[1])}}};
   };
@@ -233,16 +260,22 @@ __global__ void __launch_bounds__(kThreads, 4)
   const int pending = sequence_slot.stores_state() || step.rows_per_sequence > kTokens ? 0 : count;
   static_assert(ops::SequenceSlot::kStoreStateAfter <= kTokens);
   Strip<8> values = stage_new(0);
-  for (int applied = sequence_slot.state_length;; count = stage_logged(applied)) {
-    wait_for_block_copies();
-    if (count > pending) state.apply(logged, count);
+  wait_for_block_copies();
+  State state;
+  state.for_each([&](float4& quad, int r, int i) { quad = memory.state[own_row() + r].quads[own_quad(i)]; });
+  for (int applied = sequence_slot.state_length; count > pending;) {
+    state.apply(logged, count);
     applied += count;
     if (applied == sequence_slot.length) break;
     __syncthreads();
+    count = stage_logged(applied);
+    wait_for_block_copies();
   }
   if (sequence_slot.stores_state()) {
-    state.for_each([&](const float4& quad, int r, int i) {
-      if (is_stored(i)) __stcs(stored_at(r, i), quad);
+    state.for_each([&](const float4& quad, int r, int i) { memory.state[own_row() + r].quads[own_quad(i)] = quad; });
+    __syncwarp();
+    for_each_stored([&](float4& staged, float4* stored, bool is_real) {
+      if (is_real) __stcs(stored, staged);
     });
   }
 
@@ -274,9 +307,10 @@ void gated_delta_rule_step(CudaDevice& gpu, const ops::GatedDeltaRuleStep& op) {
   if (op.rows_per_sequence() == 1 && op.most_logged <= ops::SequenceSlot::kStoreStateAfter)
     return run_one_row_step(gpu, step);
   const bool is_full = rule.key_dim == kHeadDim && rule.value_dim == kHeadDim;
-  gpu.launch_early(is_full ? step_kernel<true> : step_kernel<false>,
-                   {dim3(blocks_for(rule.value_dim, kSlice), rule.value_heads, rule.documents), kThreads}, step,
-                   static_cast<float>(rule.key_heads) / static_cast<float>(rule.value_heads));
+  gpu.launch_early(
+      is_full ? step_kernel<true> : step_kernel<false>,
+      {dim3(blocks_for(rule.value_dim, kSlice), rule.value_heads, rule.documents), kThreads, sizeof(StepMemory)}, step,
+      static_cast<float>(rule.key_heads) / static_cast<float>(rule.value_heads));
 }
 
 }  // namespace

@@ -81,17 +81,27 @@ struct GatedNormProducer {
   float epsilon;
   float per_value = 1.0F / head_dim;
   Float8 weights{};
+  // The sums between lanes keep the compiler from overlapping a thread's loads, so each is made one turn early.
+  uint4 next_x{};
+  uint4 next_gate{};
+  int cols = 0;
 
-  __device__ void start(int64_t row, int cols) {
-    // The sums between lanes keep a thread's loads from overlapping, so the whole row is asked for first.
-    for (int col = threadIdx.x * 64; col < cols; col += blockDim.x * 64)
-      asm volatile("prefetch.global.L2 [%0];\nprefetch.global.L2 [%1];" ::"l"(x[row] + col),
-                   "l"(gate.values[row] + col));
+  __device__ void fetch(int64_t row, int col) {
+    if (col >= cols) return;
+    next_x = load_packed(x[row] + col);
+    next_gate = load_packed(gate.values[row] + col);
+  }
+  __device__ void start(int64_t row, int row_cols) {
+    cols = row_cols;
+    fetch(row, threadIdx.x * 8);
     weights = load8(weight + (threadIdx.x * 8 & (head_dim - 1)));
   }
-  __device__ Float8 at(int64_t row, int col) const {
-    const Float8 values = load8(x[row] + col);
-    const Float8 gates = gate.load(row, col);
+  __device__ Float8 at(int64_t row, int col) {
+    const uint4 packed_x = next_x;
+    const uint4 packed_gate = next_gate;
+    fetch(row, col + blockDim.x * 8);
+    const Float8 values = unpack(packed_x);
+    const Float8 gates = gate.scaled(packed_gate, row, col);
     // A constant for the usual width removes the branches from the sum.
     const float squares = head_dim == 128 ? reduce_lanes(dot(values, values), 16, Sum())
                                           : reduce_lanes(dot(values, values), head_dim / 8, Sum());
@@ -141,9 +151,11 @@ __global__ void __launch_bounds__(kMaxBackwardThreads) norm_backward_kernel(Norm
   for (int row = blockIdx.x; row < p.rows; row += gridDim.x) {
     uint4 packed_x[kBackwardVectors];
     uint4 packed_d_out[kBackwardVectors];
+    uint4 packed_addend[kBackwardVectors];
     for_each_vector([&](int v, int col) {
       packed_x[v] = load_packed(p.x[row] + col);
       packed_d_out[v] = load_packed(p.d_out[row] + col);
+      packed_addend[v] = p.addend ? load_packed(p.addend[row] + col) : uint4{};
     });
     float squares = 0;
     float along_x = 0;
@@ -159,7 +171,7 @@ __global__ void __launch_bounds__(kMaxBackwardThreads) norm_backward_kernel(Norm
       const Float8 x = unpack(packed_x[v]);
       const Float8 d_out = unpack(packed_d_out[v]);
       const Float8 weight = load8(p.weight + col);
-      const Float8 added = p.addend ? load8(p.addend[row] + col) : Float8{};
+      const Float8 added = unpack(packed_addend[v]);
       d_weight[v] = make_float8([&](int i) { return d_weight[v][i] + d_out[i] * x[i] * factor; });
       store8(p.d_x[row] + col,
              make_float8([&](int i) { return factor * (d_out[i] * weight[i] - along_x * x[i]) + added[i]; }));

@@ -9,6 +9,7 @@ __global__ void __launch_bounds__(1024)
   const int col = blockIdx.x * 32 + lane_index();
   float sum = 0;
   if (col < cols) {
+#pragma unroll 8
     for (int row = warp_index(); row < rows; row += 32) sum += partial_sums[row][col];
   }
   of_warp[warp_index()][lane_index()] = sum;

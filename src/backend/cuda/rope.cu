@@ -92,8 +92,8 @@ struct Place {
     col = active ? head % heads.per_row * heads.dim + heads.first_dim() : 0;
   }
   template <typename T>
-  __device__ Float8 load(const Rows<T>& from) const {
-    return active ? load8(from[row] + col) : Float8{};
+  __device__ uint4 load(const Rows<T>& from) const {
+    return active ? load_packed(from[row] + col) : uint4{};
   }
 };
 
@@ -167,14 +167,23 @@ void head_norm_rope(CudaDevice& gpu, const ops::HeadNormRope& op) {
   op.x.has_deferred_scales() ? launch(forward_kernel<true>) : launch(forward_kernel<false>);
 }
 
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 3)
     backward_kernel(Heads heads, Rows<const bf16> input, Rows<bf16> gradient, Rows<float> partial_d_weight) {
   const Float8 weight = load8(heads.weight + min(heads.first_dim(), heads.dim - 8));
   Float8 d_weight{};
-  for (int first = blockIdx.x * heads.per_block(); first < heads.count; first += gridDim.x * heads.per_block()) {
-    const Place place(heads, first);
-    const Float8 x = place.load(input);
-    const Float8 d_normed = heads.rotate(place.load(gradient), place.row, -1);
+  const int turn = gridDim.x * heads.per_block();
+  // Each head is loaded one turn early.
+  Place next(heads, blockIdx.x * heads.per_block());
+  uint4 next_x = next.load(input);
+  uint4 next_gradient = next.load(gradient);
+  for (int first = blockIdx.x * heads.per_block(); first < heads.count; first += turn) {
+    const Place place = next;
+    const Float8 x = unpack(next_x);
+    const Float8 d_rotated = unpack(next_gradient);
+    next = Place(heads, first + turn);
+    next_x = next.load(input);
+    next_gradient = next.load(gradient);
+    const Float8 d_normed = heads.rotate(d_rotated, place.row, -1);
     const Float8 d_unit = make_float8([&](int i) { return d_normed[i] * weight[i]; });
     const float factor = rsqrtf(heads.mean(dot(x, x)) + heads.epsilon);
     const float along_x = heads.mean(dot(d_unit, x)) * factor * factor;
@@ -194,7 +203,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void head_norm_rope_backward(CudaDevice& gpu, const ops::HeadNormRopeBackward& op) {
   const Heads heads(op.x, op.weight.cols, op.weight, op.epsilon, op.table);
-  const unsigned blocks = std::min<unsigned>(blocks_for(heads.count, heads.per_block()), 4 * gpu.multiprocessors());
+  const unsigned blocks = std::min<unsigned>(blocks_for(heads.count, heads.per_block()), 3 * gpu.multiprocessors());
   const Tensor partial = gpu.arena().alloc(DType::kF32, blocks, heads.dim);
   gpu.launch(backward_kernel, {blocks, kThreads}, heads, op.x, op.gradient, partial);
   add_column_sums(gpu, partial, op.d_weight);

@@ -19,8 +19,9 @@ struct ScaledRows {
 
   __device__ float row_scale(int64_t row) const { return kScaled ? __ldg(row_scales + row) : 1; }
   __device__ float col_scale(int col) const { return kScaled ? __ldg(col_scales + col) : 1; }
-  __device__ Float8 load(int64_t row, int col) const {
-    const Float8 unscaled = load8(values[row] + col);
+  __device__ Float8 load(int64_t row, int col) const { return scaled(load_packed(values[row] + col), row, col); }
+  __device__ Float8 scaled(uint4 packed, int64_t row, int col) const {
+    const Float8 unscaled = unpack(packed);
     if (!kScaled) return unscaled;
     const Float8 of_cols = load8(col_scales + col);
     const float of_row = row_scale(row);

@@ -42,16 +42,20 @@ __device__ void write_output(const Strip<kChunk>& out, const HeadTile& staging, 
     store_matrices<true>(staging.chunk(16 * step + lane % 8 + lane / 16 * 8, 2 * warp_index() + lane / 8 % 2),
                          as_operand(out, step));
   }
-  __syncwarp();
-  const int index = 2 * warp_index() + lane % 2;
+  // A warp then takes whole lines of the warpgroup's 64 dimensions.
+  sync_warpgroup();
+  const int index = 8 * (threadIdx.x / kWarpgroup) + lane % 8;
+  const int row = threadIdx.x % kWarpgroup / 8;
+  uint4 chunks[4];
+#pragma unroll
+  for (int step = 0; step < 4; ++step)
+    chunks[step] = *shared_pointer<const uint4>(staging.chunk(16 * step + row, index));
+  fence_for_async_units();
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
-    const int row = 16 * step + lane / 2;
-    if (row < rows)
-      *reinterpret_cast<uint4*>(first + row * stride + index * 8) =
-          *shared_pointer<const uint4>(staging.chunk(row, index));
+    if (16 * step + row < rows)
+      *reinterpret_cast<uint4*>(first + (16 * step + row) * stride + index * 8) = chunks[step];
   }
-  fence_for_async_units();
 }
 
 // A document's last chunk reads on into the next document. Those tokens have a β of 0 here, so they change nothing.

@@ -1,5 +1,8 @@
 // This is plain DFlash. Each block position takes its token from the LM head, independently of the other positions.
+#include <numeric>
+
 #include "model/drafter/config.h"
+#include "ops/rows.h"
 #include "ops/sample.h"
 
 namespace draftsmith {
@@ -11,12 +14,24 @@ class Dflash final : public DrafterArchitecture {
 
   Drafts choose_tokens(const DraftedBlocks& blocks) const override {
     Device& device = blocks.device;
-    const ops::Sample op{.logits = blocks.target.logits(device, blocks.states),
-                         .sampling = {blocks.temperature},
-                         .keys = blocks.upload_keys(),
-                         .tokens = device.arena().alloc(DType::kI32, 1, blocks.states.rows)};
+    // An anchor drafts nothing, so the LM head skips its row.
+    std::vector<int32_t> rows;
+    std::vector<uint64_t> keys;
+    for (int32_t row = 0; row < blocks.states.rows; ++row) {
+      if (row % blocks.block_size() == 0) continue;
+      rows.push_back(row);
+      keys.push_back(blocks.keys[row]);
+    }
+    const Tensor states = device.arena().alloc(blocks.states.dtype, std::ssize(rows), blocks.states.cols);
+    device.run(ops::GatherRows{blocks.states, device.upload_async(rows, DType::kI32), states});
+    const ops::Sample op{
+        .logits = blocks.target.logits(device, states),
+        .sampling = {blocks.temperature},
+        .keys = blocks.temperature > 0 ? device.upload_async(keys, DType::kI32, states.rows) : Tensor{},
+        .tokens = device.arena().alloc(DType::kI32, 1, states.rows)};
     device.run(op);
-    return Drafts::after_anchors(device.download<int32_t>(op.tokens), blocks.block_size(), op.logits);
+    std::iota(rows.begin(), rows.end(), 0);
+    return {device.download<int32_t>(op.tokens), rows, op.logits};
   }
 };
 
