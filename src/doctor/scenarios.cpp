@@ -197,13 +197,15 @@ Scenario norm_and_swiglu_backward(int64_t rows, int64_t cols, bool residual) {
                               .d_weight = w.table(w.draw(cols))};
     if (residual) norm.addend = w.random(rows, cols);
     norm.d_x = residual ? norm.addend : norm.d_out;
-    const ops::SwiGluBackward swiglu{w.random(rows, 2 * cols, 3), w.random(rows, cols)};
+    const ops::SwiGluBackward swiglu{w.random(rows, 2 * cols, 3), w.random(rows, cols),
+                                     residual ? w.operand(rows, 2 * cols, true) : Tensor{}};
     w.run(norm);
     w.run(swiglu);
     w.expect("d_x", norm.d_x, kOneRounding);
     w.expect("d_weight", norm.d_weight, kFloatSums);
     w.expect("d_gate_up", swiglu.gate_up, kOneRounding);
     w.expect("activated", swiglu.d_out, kOneRounding);
+    if (swiglu.in_fp8) w.expect("d_gate_up in FP8", swiglu.in_fp8, kOneRounding);
   };
 }
 

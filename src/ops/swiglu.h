@@ -33,10 +33,12 @@ struct SwiGluBackward {
   static constexpr std::string_view kName = "swiglu_backward";
   Tensor gate_up;  // overwritten with its own gradient
   Tensor d_out;    // overwritten with the forward output, so that output need not be kept
+  Tensor in_fp8;   // optional: receives the gradient of gate_up too
 
   void check() const {
     SwiGlu{.gate_up = gate_up, .out = d_out}.check();
     DS_CHECK(gate_up.has_deferred_scales() == d_out.has_deferred_scales());
+    DS_CHECK(!in_fp8 || in_fp8.is_like_or_fp8(gate_up));
   }
 };
 

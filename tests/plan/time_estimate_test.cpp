@@ -20,9 +20,9 @@ TEST(TimeEstimate, IsNearTheRecordedSteps) {
   const auto device = make_dry_run_gpu(INT64_MAX);
   for (const Recorded& recorded : {Recorded{"qwen3.6-27b", "bf16", "", 847},
                                    {"qwen3.6-27b", "fp8-target", "", 575},
-                                   {"qwen3.6-27b", "fp8", "", 493},
+                                   {"qwen3.6-27b", "fp8", "", 486},
                                    {"qwen3.6-27b", "fp8", "dflash2", 512},
-                                   {"qwen3.6-27b", "fp8", "", 493 - 13 + 168, 4096, true},
+                                   {"qwen3.6-27b", "fp8", "", 486 - 13 + 169, 4096, true},
                                    {"qwen3.6-27b", "fp8", "", 32768 / 14.627, 32768},
                                    {"qwen3.6-35b-a3b", "bf16", "", 158},
                                    {"qwen3.6-35b-a3b", "fp8", "", 114}}) {

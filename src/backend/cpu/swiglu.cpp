@@ -34,6 +34,7 @@ DS_VECTORISED void backward_row(const ops::SwiGluBackward& op, int64_t row, floa
   }
   store_row(gate, op.gate_up, row);
   store_row(d_out, op.d_out, row);
+  if (op.in_fp8) store_row(gate, op.in_fp8, row);
 }
 
 void swiglu_backward(CpuDevice& cpu, const ops::SwiGluBackward& op) {

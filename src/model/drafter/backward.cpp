@@ -36,17 +36,19 @@ void DrafterPass::backward_mlp(size_t layer, const DrafterLayer& gradients, bool
   // Each saved activation is overwritten by its own gradient once it has been used.
   const Tensor d_gate_up = saved.gate_up.without_scales();
   const Tensor& d_input = saved.mlp_input;
+  const Arena::Scope of_fp8(device_.arena());
+  const Tensor in_fp8 = forward_.alloc_if_fp8(d_gate_up.rows, d_gate_up.cols);
   {
     const Arena::Scope scope(device_.arena());
     const Tensor d_activated = forward_.alloc_deferring_scales(d_x.rows, config_.intermediate);
     const Tensor activated = d_activated.without_scales();
     const Tensor d_projected = saved.around_mlp.backward_after(d_x, gradients.mlp_conv);
     input_gradient(d_projected, weights.down, d_activated);
-    device_.run(ops::SwiGluBackward{.gate_up = saved.gate_up, .d_out = d_activated});
+    device_.run(ops::SwiGluBackward{.gate_up = saved.gate_up, .d_out = d_activated, .in_fp8 = in_fp8});
     weight_gradient(d_projected, activated, gradients.down, accumulate);
   }
   weight_gradient(d_gate_up, saved.mlp_input, gradients.gate_up, accumulate);
-  input_gradient(d_gate_up, weights.gate_up, d_input);
+  input_gradient(in_fp8 ? in_fp8 : d_gate_up, weights.gate_up, d_input);
   saved.around_mlp.backward_before(d_input, gradients.mlp_conv, accumulate);
   norm_backward(saved.middle, weights.mlp_norm, d_input, gradients.mlp_norm, d_x);
 }

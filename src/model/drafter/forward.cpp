@@ -25,6 +25,10 @@ Tensor DrafterForward::alloc_deferring_scales(int64_t rows, int64_t cols) {
   return mode_.fp8 ? ops::with_deferred_scales(device_, alloc(rows, cols)) : alloc(rows, cols);
 }
 
+Tensor DrafterForward::alloc_if_fp8(int64_t rows, int64_t cols) {
+  return mode_.fp8 ? device_.arena().alloc(DType::kFP8, rows, cols) : Tensor{};
+}
+
 Tensor DrafterForward::norm(const Tensor& x, const Tensor& weight) {
   const Tensor out = alloc(x.rows, x.cols);
   device_.run(ops::RmsNorm{.x = x, .weight = weight, .epsilon = config_.epsilon, .out = out});

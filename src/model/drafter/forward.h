@@ -63,6 +63,8 @@ class DrafterForward {
   Tensor shared_operand(const Tensor& x, bool transposed = false);
   // Allocates a matmul's output for an operation that can read deferred scales.
   Tensor alloc_deferring_scales(int64_t rows, int64_t cols);
+  // Returns room for an FP8 operand, or no tensor if the matmuls are not in FP8.
+  Tensor alloc_if_fp8(int64_t rows, int64_t cols);
 
  private:
   Tensor alloc(int64_t rows, int64_t cols) { return device_.arena().alloc(weights_.fc.dtype, rows, cols); }

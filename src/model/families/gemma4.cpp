@@ -95,7 +95,6 @@ TargetConfig read_gemma4_unified(const ConfigReader& config) {
   const Gemma4MlpSpec mlp = read_gemma4_mlp(config);
   for (const int64_t window : windows)
     target.layers.push_back({read_gemma4_attention(config, std::ssize(target.layers), window), mlp});
-  target.needs_untested_kernels = true;
   // These are the oldest releases that were checked.
   target.first_server_releases = {{"vLLM", "0.32.0"}, {"SGLang", "1.0.1"}};
 

@@ -22,7 +22,6 @@ TargetConfig read_gpt_oss(const ConfigReader& config) {
                                            .has_sinks = true},
                              experts});
   }
-  target.needs_untested_kernels = true;
   // These are the oldest releases that were checked.
   target.first_server_releases = {{"vLLM", "0.32.0"}, {"SGLang", "1.0.1"}};
 

@@ -41,7 +41,6 @@ TargetConfig read_ministral3(const ConfigReader& config) {
                                 .rope = target.nominal.rope,
                                 .window = config.has("sliding_window") ? config.size("sliding_window") : 0,
                                 .query_rope = of_queries});
-  target.needs_untested_kernels = true;
   target.first_server_releases = {{"llama.cpp", ""}};
   return target;
 }

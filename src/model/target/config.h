@@ -57,7 +57,6 @@ struct TargetConfig {
   // known if they are the LM head of an RMSNorm.
   bool has_known_layers = true;
   bool has_known_logits = true;
-  bool needs_untested_kernels = false;  // The family uses GPU kernels that have never been run.
   Quantisation quantisation;
   // Holds, by server, the first release that gives a drafter this family's hidden states, where that is later than
   // every drafter needs. An empty text means that none does.

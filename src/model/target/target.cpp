@@ -58,11 +58,6 @@ void Target::fill_weights(const std::function<void(const WeightTable&, int64_t f
 }
 
 void Target::load(const TargetCheckpoint& checkpoint, Log& log) {
-  if (device_.is_gpu() && config_.needs_untested_kernels) {
-    log.warn(
-        std::format("the GPU kernels for {} have not been run before this release; check them with `draftsmith doctor`",
-                    config_.model_type));
-  }
   fill_weights([&](const WeightTable& table, int64_t) { checkpoint.load(device_, table, log); }, &log);
 }
 
