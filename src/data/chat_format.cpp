@@ -235,6 +235,21 @@ void ChatFormat::remark_on_reasoning(const Conversation& conversation, const Mes
   }
 }
 
+// Once a final answer follows them, gpt-oss's template drops what came before its tool calls. The target still saw that
+// text while it wrote the answer. Returns an empty string if no earlier message calls a tool.
+std::string ChatFormat::prompt_without_reasoning(const Conversation& conversation, size_t index) const {
+  std::vector<Message> earlier(conversation.messages.begin(),
+                               conversation.messages.begin() + static_cast<ptrdiff_t>(index));
+  if (std::ranges::all_of(earlier, [](const Message& message) { return message.tool_calls.empty(); })) return {};
+  jinja::List shown;
+  for (Message& message : earlier) {
+    if (!message.tool_calls.empty()) message = {.role = message.role, .tool_calls = message.tool_calls};
+    shown.push_back(template_message(message));
+  }
+  return template_.render({Value::list(shown), conversation.tools, true,
+                           !conversation.messages[index].reasoning.empty(), conversation.template_variables});
+}
+
 Turn ChatFormat::render_turn(const Conversation& conversation, const jinja::List& messages, size_t index,
                              Remarks& remarks) const {
   const Message& message = conversation.messages[index];
@@ -255,6 +270,10 @@ Turn ChatFormat::render_turn(const Conversation& conversation, const jinja::List
   } else if (std::string_view header = turn.prompt;
              !only_in_prompt_.empty() && remove_suffix(header, only_in_prompt_) && whole.starts_with(header)) {
     turn.answer = whole.substr(header.size());
+  } else if (const std::string shorter = prompt_without_reasoning(conversation, index);
+             !shorter.empty() && shorter != turn.prompt && whole.starts_with(shorter)) {
+    turn.answer = whole.substr(shorter.size());
+    turn.drops_earlier_reasoning = true;
   } else {
     // Some templates, such as DeepSeek-R1's, have the target think but never print a think block in a message.
     Message bare = message;

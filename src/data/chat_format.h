@@ -15,6 +15,7 @@ namespace draftsmith {
 struct Turn {
   std::string prompt;
   std::string answer;
+  bool drops_earlier_reasoning = false;  // With the answer, the template leaves out part of the prompt.
 };
 
 // Returns whether the text that follows this prompt starts inside a think block.
@@ -54,6 +55,7 @@ class ChatFormat {
   std::string render_exchange(const Message& answer) const;
 
   jinja::Value template_message(const Message& message) const;
+  std::string prompt_without_reasoning(const Conversation& conversation, size_t index) const;
   void check_for_stop_markers(const Message& message) const;
   void remark_on_reasoning(const Conversation& conversation, const Message& message, bool rendered,
                            Remarks& remarks) const;

@@ -16,7 +16,8 @@ namespace draftsmith {
 // the same rows would give other samples, and keep the old rule under its number: resuming an older run needs it.
 //   2: `input` and `output` beside `prompt` are read, and so are `attention_mask` and −100 in every mask.
 //   3: logs, other APIs' turns and more columns are read, and a request is merged into one that continues it.
-constexpr int kRulesVersion = 3;
+//   4: a row is kept whose final answer makes the template drop the reasoning before its tool calls.
+constexpr int kRulesVersion = 4;
 
 struct DatasetOptions {
   std::vector<std::filesystem::path> files;

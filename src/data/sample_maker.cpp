@@ -140,7 +140,10 @@ void SampleMaker::add_samples(const Conversation& conversation, RowResult& resul
   size_t first_to_try = 0;
   for (const size_t index : turns) {
     if (index < first_to_try) continue;
-    if (add_turn(format_.render_turn(conversation, messages, index, remarks), samples, progress)) continue;
+    Turn turn = format_.render_turn(conversation, messages, index, remarks);
+    if (turn.drops_earlier_reasoning && row_options_.rules_version < 4)
+      throw SkipRow("template_mismatch", "the template drops the reasoning before a tool call");
+    if (add_turn(std::move(turn), samples, progress)) continue;
     remarks.emplace_back(kClippedRemark);
     // A prompt can shrink only at a user's message, where templates drop earlier reasoning.
     if (conversation.messages[index - 1].role == Role::kUser) break;

@@ -124,7 +124,12 @@ bool check_changes(const Identity& earlier, const Identity& now, const TrainSett
       allowed.push_back(change);
       continue;
     }
-    refused += "\n    " + change + (flag == "data" ? " (the tokenizer and --chat-template count too)" : "");
+    refused += "\n    " + change;
+    if (flag == "data") {
+      refused +=
+          " (the tokenizer and --chat-template count too, and so does the date if the template prints it: "
+          "then copy the folder `tokens` from the first start's $DRAFTSMITH_CACHE)";
+    }
     to_allow.push_back(flag);
     can_allow = can_allow && std::ranges::count(table.changeable_flags(), flag) > 0;
   }

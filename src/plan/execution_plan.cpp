@@ -113,10 +113,15 @@ std::string note_on_extraction(Device& device, const TrainSettings& settings, co
   RunShape shape = RunShape::of(settings, job, Precision::smallest(device, job.target), {1, 1}, sizes.bounds);
   shape.chunk_tokens = sizes.chunk_tokens;
   shape.stored.reset();
-  const MemoryPlan resident = plan_memory(device, shape).front();
-  shape.offload = {.layers = shape.target_layers(), .embedding = !job.target.tied_head};
-  const MemoryPlan streamed = plan_memory(device, shape).front();
-  const int64_t bytes = streamed.host_bytes(1) <= budget.host_bytes ? streamed.bytes() : resident.bytes();
+  int64_t bytes = plan_memory(device, shape).front().bytes();
+  // As many layers are streamed as the host holds.
+  for (int64_t layers = shape.target_layers(); layers > 0; --layers) {
+    shape.offload = {.layers = layers, .embedding = !job.target.tied_head};
+    const MemoryPlan streamed = plan_memory(device, shape).front();
+    if (streamed.host_bytes(1) > budget.host_bytes) continue;
+    bytes = std::min(bytes, streamed.bytes());
+    break;
+  }
   if (bytes <= budget.bytes) return "";
   return std::format(" on a device with {} free", format_bytes(static_cast<double>(bytes)));
 }

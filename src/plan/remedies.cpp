@@ -100,9 +100,9 @@ std::string describe_remedies(const Attempt& asked, const Device& device, const 
       remedies += "\n    " + words;
     }
   }
-  return remedies.empty()
-             ? "no setting makes it fit: free this device of other programs, or use a larger one or a smaller target"
-             : "any one of these would fit:" + remedies;
+  return remedies.empty() ? "no setting makes it fit with this drafter: free this device of other programs, or use a "
+                            "larger one or a smaller target"
+                          : "any one of these would fit:" + remedies;
 }
 
 }  // namespace draftsmith

@@ -55,6 +55,7 @@ ReplayPlan ReplayPlan::make(const Device& device, const TrainSettings& settings,
   }
   if (!settings.replay_window) plan.window = std::min(longest, share.window_in(plan.pool.rows));
   if (const int64_t rows = share.rows_for(std::min(longest, plan.window)); plan.pool.rows < rows) {
+    plan.missed_share = 1 - static_cast<double>(plan.pool.rows) / static_cast<double>(rows);
     log.warn(std::format("replay's window needs {}, and its pool has {}, so the target may read some samples again",
                          as_size(rows * row_bytes), as_size(plan.pool_bytes)));
   }
@@ -63,9 +64,9 @@ ReplayPlan ReplayPlan::make(const Device& device, const TrainSettings& settings,
 
 std::string ReplayPlan::to_text() const {
   if (uses == 1) return "";
-  return std::format("replay: {} uses within {} tokens, from {}\n", uses, window,
-                     pool.rows == 0 ? "no pool"
-                                    : std::format("a pool of {} in the {}'s memory", as_size(pool_bytes),
+  return std::format("replay: {} uses within {} tokens, {}\n", uses, window,
+                     pool.rows == 0 ? "with no pool"
+                                    : std::format("from a pool of {} in the {}'s memory", as_size(pool_bytes),
                                                   pool.on_host ? "host" : "device"));
 }
 

@@ -99,7 +99,7 @@ double TimeEstimate::on_all_ranks(double target, double drafter) const {
   return layout_.is_split() ? std::max(target, drafter) : target + drafter;
 }
 
-double TimeEstimate::run_seconds(const BatchSchedule& schedule, int64_t replay) const {
+double TimeEstimate::run_seconds(const BatchSchedule& schedule, double uses_per_pass) const {
   constexpr int64_t kSampledSteps = 48;
   const BatchPlan& plan = schedule.plan();
   double target = 0;
@@ -116,7 +116,7 @@ double TimeEstimate::run_seconds(const BatchSchedule& schedule, int64_t replay) 
     tokens += in_step;
   }
   const auto all_tokens = static_cast<double>(plan.tokens());
-  const double steps = on_all_ranks(target / std::max(fresh_tokens, 1.0) * all_tokens / static_cast<double>(replay),
+  const double steps = on_all_ranks(target / std::max(fresh_tokens, 1.0) * all_tokens / uses_per_pass,
                                     drafter / tokens * all_tokens + update_ * static_cast<double>(plan.steps()));
   const std::vector<Batch>& held_out = schedule.held_out();
   return steps + static_cast<double>(schedule.evaluations()) *

@@ -23,7 +23,7 @@ class TimeEstimate {
   }
   double update_seconds() const { return update_; }
   // Returns the time of all steps and validations, on all ranks together. Transfers are taken to be hidden.
-  double run_seconds(const BatchSchedule& schedule, int64_t replay) const;
+  double run_seconds(const BatchSchedule& schedule, double uses_per_pass) const;
 
  private:
   double on_all_ranks(double target, double drafter) const;

@@ -27,7 +27,7 @@ DryRun plan_run(TrainSettings settings, Device& device, int ranks, const HubSett
   const RunPlan plan = RunPlan::make(device, settings, shape, schedule.plan(), budget, host, log);
   plan.refuse_small_disk(settings);
   const DeviceRates rates = DeviceRates::for_plan(device, settings, shape.precision.activations);
-  const double seconds = TimeEstimate(device, shape, rates).run_seconds(schedule, settings.replay) +
+  const double seconds = TimeEstimate(device, shape, rates).run_seconds(schedule, plan.replay.uses_per_pass()) +
                          plan.offloading.extra_seconds * static_cast<double>(schedule.plan().steps());
   std::string text = std::format("{}\ntime: about {} for the steps and validations, at the rates of {}",
                                  plan.to_text(job, execution, schedule), format_duration(seconds), rates.whose);

@@ -143,6 +143,24 @@ TEST_F(Data, GemmasEmptyThoughtChannelBelongsToThePrompt) {
               ElementsAre("A<turn|>"));
 }
 
+TEST_F(Data, GptOssWritesItsFinalAnswerWithTheReasoningOfItsCallsInThePrompt) {
+  use_template("gptoss");
+  options.max_length = 4096;
+  for (const std::string before_call : {R"("reasoning": "R1")", R"("content": "R1")"}) {
+    const std::string chat =
+        kQuestion + R"(, {"role": "assistant", )" + before_call +
+        R"(, "tool_calls": [{"function": {"name": "add", "arguments": {"a": 2}}}]},)"
+        R"({"role": "tool", "content": "T"}, {"role": "assistant", "reasoning": "R2", "content": "A"})";
+    const RowResult row = read_chat(chat);
+    EXPECT_EQ(row.samples.size(), 1);
+    EXPECT_THAT(
+        answers(row),
+        ElementsAre(
+            ::testing::AllOf(::testing::StartsWith("<|channel|>analysis<|message|>R1<|end|>"), EndsWith("<|call|>")),
+            "<|channel|>analysis<|message|>R2<|end|><|start|>assistant<|channel|>final<|message|>A<|return|>"));
+  }
+}
+
 TEST_F(Data, ALaterTurnCanFitWhereLongReasoningDidNot) {
   options.max_length = 128;
   const std::string musing = R"({"role": "assistant", "content": "A", "reasoning": ")" + std::string(200, '7') + "\"}";

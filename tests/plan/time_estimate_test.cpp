@@ -60,6 +60,7 @@ TEST(TimeEstimate, FollowsTheEpochsTheRanksAndReplay) {
   EXPECT_NEAR(hours(card + Words{"--epochs", "60"}) / six, 10, 0.5);
   EXPECT_NEAR(hours(card + Words{"--devices", "0,1", "--layout", "data"}) / six, 0.5, 0.01);
   EXPECT_LT(hours(card + Words{"--epochs", "2", "--replay", "3"}), 0.95 * six);
+  EXPECT_NEAR(hours(card + Words{"--epochs", "2", "--replay", "3", "--replay-memory", "0"}) / six, 1, 0.01);
   EXPECT_GT(hours({"--device", "cpu"}), six);
 }
 

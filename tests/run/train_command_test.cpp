@@ -112,6 +112,8 @@ TEST(BadInput, AnUnsupportedArchitectureOrTokenizerPart) {
   project.expect_refusal({}, "config.json", "bitsandbytes");
   project.edit("config.json", "/model_type", "gemma3");
   project.expect_refusal({}, "config.json", "gemma3", "qwen3_5");
+  project.edit("config.json", "/text_config/model_type", "gemma3_text");
+  project.expect_refusal({}, "none of vLLM, SGLang and llama.cpp can serve");
 }
 
 TEST(BadInput, NoSupervisedText) {

@@ -15,6 +15,9 @@ namespace {
 constexpr std::array<std::string_view, 8> kTypesWithNormOffset{
     "gemma", "gemma2", "gemma3", "gemma3_text", "qwen3_5_text", "qwen3_5_moe_text", "qwen3_next", "recurrent_gemma"};
 
+// This type's code in the servers gives a drafter no hidden states.
+bool has_no_server(const ConfigReader& text_config) { return text_config.text("model_type", "") == "gemma3_text"; }
+
 }  // namespace
 
 TargetConfig read_unknown_family(const ConfigReader& file) {
@@ -38,7 +41,7 @@ TargetConfig read_unknown_family(const ConfigReader& file) {
   target.has_known_logits = config.has("rms_norm_eps") &&
                             std::ranges::none_of(kLogitKeys, [&](const char* key) { return config.is_set(key); });
   if (type.starts_with("gemma")) target.scales.embedding = std::sqrt(static_cast<float>(target.hidden));
-  if (type == "gemma3_text") target.first_server_releases = {{"vLLM", ""}, {"SGLang", ""}, {"llama.cpp", ""}};
+  if (has_no_server(config)) target.first_server_releases = {{"vLLM", ""}, {"SGLang", ""}, {"llama.cpp", ""}};
   target.drafter.rope_theta = kDrafterRopeTheta;
   size_drafter_for_experts(target);
   return target;
@@ -55,13 +58,14 @@ std::string commands_for_unknown_family(const ConfigReader& file) {
     vllm_ids.push_back(std::to_string(tap + 1));
   }
   return std::format(
-      R"(; or train a drafter from hidden states that vLLM writes, with your model for MODEL and your chats in own.jsonl:
+      R"(; or train a drafter{} from hidden states that vLLM writes, with your model for MODEL and your chats in own.jsonl:
     `vllm serve MODEL --no-enable-chunked-prefill --enable-scale-out --speculative-config '{{"method":"extract_hidden_states","num_speculative_tokens":1,"draft_model_config":{{"hf_config":{{"eagle_aux_hidden_state_layer_ids":[{},{}]}}}}}}' --kv-transfer-config '{{"kv_connector":"ExampleHiddenStatesConnector","kv_role":"kv_producer","kv_connector_extra_config":{{"shared_storage_path":"requests"}}}}'`
     `sed 's/"messages":/"conversations":/' own.jsonl > renamed.jsonl`
     `speculators prepare-data --model MODEL --data renamed.jsonl --output dataset --render-endpoint http://127.0.0.1:8000`
     `speculators generate-offline-data --preprocessed-data dataset --output states --endpoint http://127.0.0.1:8000/v1`
     `draftsmith train --target MODEL --features states --data dataset --taps {} --out run`)",
-      join(vllm_ids, ","), layers, join(taps, ","));
+      has_no_server(config) ? ", which none of vLLM, SGLang and llama.cpp can serve yet," : "", join(vllm_ids, ","),
+      layers, join(taps, ","));
 }
 
 }  // namespace draftsmith
