@@ -34,7 +34,8 @@ TEST(Fp8, RoundsToNearestEvenAndSaturates) {
 DS_ON_EACH_BACK_END(Quantise);
 
 TEST_P(Quantise, ScalesEachRowOrColumnByItsLargestValue) {
-  for (const auto& [rows, cols] : {std::pair<int64_t, int64_t>{1, 16}, {301, 328}, {3, 70000}, {70000, 16}, {1000, 1096}}) {
+  for (const auto& [rows, cols] :
+       {std::pair<int64_t, int64_t>{1, 16}, {301, 328}, {3, 70000}, {70000, 16}, {1000, 1096}}) {
     for (const bool transposed : {false, true}) {
       Workbench w(device(), DType::kBF16);
       std::vector<float> x = w.draw(rows * cols);
