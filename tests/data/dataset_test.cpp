@@ -1,5 +1,6 @@
 #include "data/dataset.h"
 
+#include <format>
 #include <sstream>
 
 #include "data/data_fixture.h"
@@ -146,11 +147,11 @@ TEST_F(Data, GemmasEmptyThoughtChannelBelongsToThePrompt) {
 TEST_F(Data, GptOssWritesItsFinalAnswerWithTheReasoningOfItsCallsInThePrompt) {
   use_template("gptoss");
   options.max_length = 4096;
-  for (const std::string before_call : {R"("reasoning": "R1")", R"("content": "R1")"}) {
-    const std::string chat =
-        kQuestion + R"(, {"role": "assistant", )" + before_call +
-        R"(, "tool_calls": [{"function": {"name": "add", "arguments": {"a": 2}}}]},)"
-        R"({"role": "tool", "content": "T"}, {"role": "assistant", "reasoning": "R2", "content": "A"})";
+  for (const char* field : {"reasoning", "content"}) {
+    const std::string chat = std::format(
+        R"({}, {{"role": "assistant", "{}": "R1", "tool_calls": [{{"function": {{"name": "add", "arguments": {{}}}}}}]}},)"
+        R"({{"role": "tool", "content": "T"}}, {{"role": "assistant", "reasoning": "R2", "content": "A"}})",
+        kQuestion, field);
     const RowResult row = read_chat(chat);
     EXPECT_EQ(row.samples.size(), 1);
     EXPECT_THAT(
