@@ -15,7 +15,7 @@ namespace draftsmith {
 struct Turn {
   std::string prompt;
   std::string answer;
-  bool drops_earlier_reasoning = false;  // With the answer, the template leaves out part of the prompt.
+  bool drops_earlier_reasoning = false;  // Set if rendering the answer removes earlier reasoning from the prompt.
 };
 
 // Returns whether the text that follows this prompt starts inside a think block.

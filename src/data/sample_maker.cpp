@@ -141,6 +141,7 @@ void SampleMaker::add_samples(const Conversation& conversation, RowResult& resul
   for (const size_t index : turns) {
     if (index < first_to_try) continue;
     Turn turn = format_.render_turn(conversation, messages, index, remarks);
+    // Earlier rules skipped such a row, and a run that began under them must find the same samples.
     if (turn.drops_earlier_reasoning && row_options_.rules_version < 4)
       throw SkipRow("template_mismatch", "the template drops the reasoning before a tool call");
     if (add_turn(std::move(turn), samples, progress)) continue;

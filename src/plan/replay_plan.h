@@ -16,7 +16,7 @@ struct ReplayPlan {
   int64_t window = 0;  // in tokens, for the whole job
   ReplayPool::Size pool;
   int64_t pool_bytes = 0;
-  double missed_share = 0;  // of the later uses, which the pool has no room for
+  double missed_share = 0;  // the share of replays for which the target must run again
 
   // Takes the settings' window if they have one, and otherwise the longest that the memory holds.
   static ReplayPlan make(const Device& device, const TrainSettings& settings, const RunShape& shape,

@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(kThreads)
       }
     }
   };
-  // Most strips are whole and hold no document's start, and then take far fewer instructions.
+  // kPlain skips the checks for the last row and for a document's start, which most strips do not need.
   if (first + kStripRows <= rows && positions[first + kStripRows - 1] >= kStripRows) return slide(std::true_type());
   slide(std::false_type());
 }

@@ -153,7 +153,7 @@ struct State {
   }
 };
 
-// The kernel is bound by its instructions, many of which compute addresses. kFull makes the usual widths constants.
+// With kFull, keys and values are kHeadDim wide, which removes bounds checks and much address arithmetic.
 template <bool kFull>
 __global__ void __launch_bounds__(kThreads, 4)
     step_kernel(const __grid_constant__ DeltaRuleStep step, float key_heads_per_value_head) {
@@ -174,6 +174,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   const int lane = lane_index();
   const ops::SequenceSlot sequence_slot = p.sequence_slots[blockIdx.z];
   float* const ring = step.update_log[sequence_slot.slot * step.ring] + head * (key_dim + value_dim + 4);
+  // The position at which the ring buffer last wrapped is found once, so that no entry's address needs a division.
   const int turned = sequence_slot.state_length / step.ring * step.ring;
   const auto entry_at = [&](int position) {
     const int index = position - turned;
@@ -212,6 +213,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   const auto stage_new = [&](int first) {
     const auto row_of = [&](int j) { return first_row + min(first + j, step.rows_per_sequence - 1); };
     const auto writes_log = [&](int j) { return blockIdx.x == 0 && first + j < step.rows_per_sequence; };
+    // The float product is head / (value heads per key head), without an integer division.
     const int key_col = static_cast<int>((head + 0.5F) * key_heads_per_value_head) * key_dim;
     const bf16 time = p.a[row_of(lane % kTokens)][head];
     const bf16 opening = p.b[row_of(lane % kTokens)][head];

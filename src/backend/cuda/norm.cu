@@ -81,7 +81,7 @@ struct GatedNormProducer {
   float epsilon;
   float per_value = 1.0F / head_dim;
   Float8 weights{};
-  // The sums between lanes keep the compiler from overlapping a thread's loads, so each is made one turn early.
+  // The warp shuffles keep the compiler from overlapping a thread's loads, so at() prefetches for its next call.
   uint4 next_x{};
   uint4 next_gate{};
   int cols = 0;

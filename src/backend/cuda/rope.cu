@@ -111,8 +111,8 @@ __global__ void __launch_bounds__(kThreads) forward_kernel(Heads heads, ScaledRo
   if (place.active) store8(out[place.row] + place.col, x);
 }
 
-// A lane holds eight of the pairs that RoPE rotates, or sixteen values that it leaves. It then swaps nothing, and a
-// warp covers a head of 512. The table is optional here.
+// A lane holds eight of the pairs that RoPE rotates, or sixteen values that RoPE does not touch. Lanes therefore
+// exchange no values, and one warp covers a head of 512. The table is optional here.
 template <bool kScaled>
 __global__ void __launch_bounds__(kThreads)
     pairs_kernel(Heads heads, bool normalises, ScaledRows<kScaled> input, Rows<bf16> out) {
@@ -172,7 +172,7 @@ __global__ void __launch_bounds__(kThreads, 3)
   const Float8 weight = load8(heads.weight + min(heads.first_dim(), heads.dim - 8));
   Float8 d_weight{};
   const int turn = gridDim.x * heads.per_block();
-  // Each head is loaded one turn early.
+  // Each iteration prefetches the next head.
   Place next(heads, blockIdx.x * heads.per_block());
   uint4 next_x = next.load(input);
   uint4 next_gradient = next.load(gradient);

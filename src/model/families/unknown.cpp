@@ -15,7 +15,7 @@ namespace {
 constexpr std::array<std::string_view, 8> kTypesWithNormOffset{
     "gemma", "gemma2", "gemma3", "gemma3_text", "qwen3_5_text", "qwen3_5_moe_text", "qwen3_next", "recurrent_gemma"};
 
-// This type's code in the servers gives a drafter no hidden states.
+// None of the three servers passes Gemma 3's hidden states to a drafter.
 bool has_no_server(const ConfigReader& text_config) { return text_config.text("model_type", "") == "gemma3_text"; }
 
 }  // namespace

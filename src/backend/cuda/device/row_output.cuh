@@ -6,7 +6,7 @@
 // Writes the rows that a producer computes, as BF16 or as FP8 with one scale per row, so that quantising needs no pass
 // of its own. Each thread block handles one row. A producer has these members:
 //   void start(int64_t row, int cols)      called by the whole thread block
-//   Float8 at(int64_t row, int col)        called by whole warps with consecutive columns, a thread block apart in turn
+//   Float8 at(int64_t row, int col)        called by whole warps; `col` grows by 8 · blockDim.x from call to call
 namespace draftsmith::cuda {
 
 __device__ inline uint32_t to_fp8(float a, float b, float c, float d) {
