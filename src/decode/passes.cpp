@@ -76,7 +76,8 @@ DecodingPasses::DecodingPasses(Device& device, Target& target, Proposer* propose
       draft_temperature_(samples_drafts ? sampling.temperature : 0),
       rows_per_step_(proposer != nullptr ? 1 + std::min(limits.draft_tokens, proposer->max_draft_tokens()) : 1),
       max_verified_rows_(limits.verified_rows),
-      length_(limits.length) {
+      length_(limits.length),
+      sampled_(device.allocate_vector(DType::kI32, limits.batch * (rows_per_step_ + 1), sampled_memory_, true)) {
   if (device.in_dry_run()) {
     run_largest_passes(1, limits.length);
     device.allocate(cache_bytes(1, pages_for(limits.length)) + (device.is_gpu() ? kSpareGpuBytes : 0));
@@ -157,14 +158,22 @@ KvCache::Size DecodingPasses::fit_cache(const Limits& limits) const {
   return {.slots = slots, .pages = std::clamp(std::min(fitting, limits.pages), of_longest, slots * (of_longest + 1))};
 }
 
-Tensor DecodingPasses::run_target(const ForwardPass& pass, const std::vector<int32_t>& tokens) {
-  if (proposer_ == nullptr) return target_.forward(tokens, pass);
+DecodingPasses::TargetOutput DecodingPasses::run_target(const ForwardPass& pass, const std::vector<int32_t>& tokens) {
+  if (proposer_ == nullptr) return {target_.forward(tokens, pass)};
   const FeatureSpec spec = proposer_->features();
   const Tensor features =
       device_.arena().alloc(target_.formats().activations, pass.rows(), spec.states() * target_.config().hidden);
-  const Tensor x = target_.forward(tokens, pass, {spec, features});
-  proposer_->add_context({pass, tokens, features, target_.embedding_and_head()});
-  return x;
+  return {target_.forward(tokens, pass, {spec, features}), features};
+}
+
+// The proposer's work is queued last and not waited for, so that it runs while the host prepares the next step.
+std::vector<int32_t> DecodingPasses::finish(const ForwardPass& pass, const std::vector<int32_t>& tokens,
+                                            const Tensor& features, int64_t count) {
+  const std::unique_ptr<Event> sampling = device_.in_dry_run() ? nullptr : device_.record();
+  if (proposer_ != nullptr) proposer_->add_context({pass, tokens, features, target_.embedding_and_head()});
+  if (device_.in_dry_run()) return std::vector<int32_t>(count);
+  sampling->wait();
+  return {sampled_.row<int32_t>(), sampled_.row<int32_t>() + count};
 }
 
 // A draft token counts for the rows that follow it, since those matter only if it is accepted.
@@ -185,8 +194,8 @@ void DecodingPasses::penalise(const Tensor& logits, Sequences sequences, std::sp
                                 : device_.upload_async(occurrences, DType::kI32, std::ssize(occurrences))});
 }
 
-std::vector<int32_t> DecodingPasses::sample(const Tensor& x, Sequences sequences, std::span<const int32_t> given,
-                                            const Drafts& drafts) {
+void DecodingPasses::sample(const Tensor& x, int64_t first, Sequences sequences, std::span<const int32_t> given,
+                            const Drafts& drafts) {
   std::vector<uint64_t> keys;
   for (const Sequence* sequence : sequences) {
     for (int64_t row = 0; row < x.rows / std::ssize(sequences); ++row)
@@ -198,7 +207,7 @@ std::vector<int32_t> DecodingPasses::sample(const Tensor& x, Sequences sequences
   const ops::Sample op{.logits = target_.embedding_and_head().target_logits(device_, states),
                        .sampling = sampling_,
                        .keys = sampling_.temperature > 0 ? device_.upload_async(keys, DType::kI32, x.rows) : Tensor{},
-                       .tokens = device_.arena().alloc(DType::kI32, 1, x.rows)};
+                       .tokens = sampled_.col_range(first, x.rows)};
   if (sampling_.penalties.any()) penalise(op.logits, sequences, given);
   device_.run(op);
   if (drafts.logits) {
@@ -210,7 +219,6 @@ std::vector<int32_t> DecodingPasses::sample(const Tensor& x, Sequences sequences
     device_.run(ops::RejectionSample{op, device_.upload_async(judged, DType::kI32, std::ssize(judged)), drafts.logits,
                                      drafts.ids});
   }
-  return device_.download<int32_t>(op.tokens);
 }
 
 std::pair<std::vector<int32_t>, DecodingPasses::Step> DecodingPasses::prefill_and_decode(Sequences prompts,
@@ -231,13 +239,16 @@ std::pair<std::vector<int32_t>, DecodingPasses::Step> DecodingPasses::prefill_an
     step.given = tokens_to_verify(running, drafts);
     tokens.insert(tokens.end(), step.given.begin(), step.given.end());
   }
-  const Tensor x = run_target(pass, tokens);
-  if (!running.empty())
-    step.next =
-        sample(x.row_range(pass.rows_before_decode_step(), std::ssize(step.given)), running, step.given, drafts);
+  const auto [x, features] = run_target(pass, tokens);
+  const int64_t verified = std::ssize(step.given);
+  if (!running.empty()) sample(x.row_range(pass.rows_before_decode_step(), verified), 0, running, step.given, drafts);
   const Tensor last = device_.arena().alloc(x.dtype, std::ssize(prompts), x.cols);
   device_.run(ops::GatherRows{.table = x, .indices = device_.upload_async(last_rows, DType::kI32), .out = last});
-  return {sample(last, prompts), std::move(step)};
+  sample(last, verified, prompts);
+  step.next = finish(pass, tokens, features, verified + last.rows);
+  std::vector<int32_t> after_prompts(step.next.begin() + verified, step.next.end());
+  step.next.resize(verified);
+  return {std::move(after_prompts), std::move(step)};
 }
 
 Drafts DecodingPasses::draft(Sequences sequences, int32_t count) {
@@ -268,7 +279,9 @@ DecodingPasses::Step DecodingPasses::decode_step(Sequences sequences, int32_t dr
   const ForwardPass pass = decode_pass(sequences, draft_tokens);
   const Drafts drafts = draft(sequences, draft_tokens);
   Step step{.given = tokens_to_verify(sequences, drafts)};
-  step.next = sample(run_target(pass, step.given), sequences, step.given, drafts);
+  const auto [x, features] = run_target(pass, step.given);
+  sample(x, 0, sequences, step.given, drafts);
+  step.next = finish(pass, step.given, features, x.rows);
   return step;
 }
 

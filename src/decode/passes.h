@@ -65,11 +65,18 @@ class DecodingPasses {
   int64_t bytes_available() const;
   KvCache::Size fit_cache(const Limits& limits) const;
   ForwardPass decode_pass(Sequences sequences, int32_t draft_tokens) const;
-  // Runs the target, and returns the residual stream in the arena.
-  Tensor run_target(const ForwardPass& pass, const std::vector<int32_t>& tokens);
-  // Samples the next token for each row of the residual stream. `given` holds each row's token, in a decode step.
-  std::vector<int32_t> sample(const Tensor& x, Sequences sequences, std::span<const int32_t> given = {},
-                              const Drafts& drafts = {});
+  struct TargetOutput {
+    Tensor x;         // the residual stream
+    Tensor features;  // only if there is a proposer
+  };
+  TargetOutput run_target(const ForwardPass& pass, const std::vector<int32_t>& tokens);
+  // Samples the next token for each row of the residual stream, into `sampled_` from `first` on. `given` holds each
+  // row's token, in a decode step.
+  void sample(const Tensor& x, int64_t first, Sequences sequences, std::span<const int32_t> given = {},
+              const Drafts& drafts = {});
+  // Adds the pass's features to the proposer's KV cache, and returns the first `count` sampled tokens.
+  std::vector<int32_t> finish(const ForwardPass& pass, const std::vector<int32_t>& tokens, const Tensor& features,
+                              int64_t count);
   void penalise(const Tensor& logits, Sequences sequences, std::span<const int32_t> given);
   // Sampled drafts keep their logits in the caller's scope of the arena.
   Drafts draft(Sequences sequences, int32_t count);
@@ -86,6 +93,8 @@ class DecodingPasses {
   int64_t max_prefill_rows_ = 0;
   Memory memory_;
   KvCache cache_;
+  Memory sampled_memory_;
+  Tensor sampled_;  // I32, in the host's memory
 };
 
 }  // namespace draftsmith
