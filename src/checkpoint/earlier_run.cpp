@@ -56,7 +56,8 @@ void EarlierRun::refuse_conflict(const Identity& identity, int64_t steps) const 
                     "choose another --out, or move that folder away");
   }
   if (checkpoint_ && checkpoint_->state.step > steps) {
-    throw UserError(checkpoint_->folder.string(), std::format("is past the {} steps that these settings give", steps),
+    throw UserError(checkpoint_->folder.string(),
+                    std::format("is past the {} that these settings give", counted(steps, "step")),
                     "raise --steps or --epochs, or choose another --out");
   }
 }

@@ -25,7 +25,8 @@ void refuse_incomplete(const EvalSettings& settings) {
                                        {"--report", !settings.report.empty()}}) {
     if (is_given)
       throw UserError(flag, "applies to Draftsmith's own decoding, and not to a server",
-                      "add --target and --drafter, or leave it out");
+                      "add --target and --drafter, or leave it out; --batch sets the number of requests that a server "
+                      "gets at once");
   }
 }
 

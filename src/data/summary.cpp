@@ -65,8 +65,8 @@ void DataSummary::warn_of_clipping(Log& log, std::string_view condition) const {
 }
 
 void DataSummary::log_totals(Log& log) const {
-  log.info(std::format("data: {} rows, {} kept, {}; {} samples, {} tokens, {} supervised", rows, kept,
-                       count_skips(skipped), samples(), tokens(), supervised_tokens));
+  log.info(std::format("data: {}, {} kept, {}; {}, {} tokens, {} supervised", counted(rows, "row"), kept,
+                       count_skips(skipped), counted(samples(), "sample"), tokens(), supervised_tokens));
   for (const auto& [remark, count] : remarks) log.info(std::format("data: {} of {} rows {}", count, kept, remark));
 }
 

@@ -33,6 +33,8 @@ SettingTable table_of(DistillSettings& settings) {
   for (const char* flag : {"max-new-tokens", "temperature", "top-k", "top-p", "repetition-penalty", "frequency-penalty",
                            "presence-penalty", "batch", "endpoint", "model", "timeout", "retry-for"})
     table.add(of_regenerate.at(flag)).excluded_flags.clear();
+  table.at("temperature").help =
+      "For new answers and the verdict; 0 is greedy [the target's own for the answers, and 0 for the verdict]";
   table.at("endpoint").help =
       "An OpenAI-compatible server of the target, to get new answers from; its key goes in OPENAI_API_KEY";
   table.add(of_regenerate.at("concurrency")).needs("endpoint").flag = "endpoint-concurrency";

@@ -145,9 +145,9 @@ std::vector<Prompt> read_prompts(const EvalSettings& settings, const ChatModel* 
   while (const std::optional<Row> row = rows.next()) {
     if (!settings.sample && row->number > settings.limit.value_or(INT64_MAX)) {
       log.info(std::format(
-          "data: only the first {} rows are used, and more follow; raise --limit to use those too, or pass --sample N "
+          "data: using only the first {}, and more follow; raise --limit to use those too, or pass --sample N "
           "for rows from all over",
-          row->number - 1));
+          counted(row->number - 1, "row")));
       break;
     }
     const uint64_t rank = random_key(settings.machine.seed, RandomStream::kPrompts, row->number);
@@ -165,7 +165,8 @@ std::vector<Prompt> read_prompts(const EvalSettings& settings, const ChatModel* 
         std::format("data: --sample is {}, and all the {} usable rows are taken", *settings.sample, prompts.size()));
   if (skips.count() > 0) log.info(std::format("data: {}, {}", counted(std::ssize(prompts), "prompt"), skips.summary()));
   if (std::ranges::count(prompts, kNoGroup, &Prompt::group) == std::ssize(prompts)) {
-    throw UserError("--by", std::format("none of the {} rows has the field '{}'", prompts.size(), settings.by),
+    throw UserError("--by",
+                    std::format("none of the {} has the field '{}'", counted(std::ssize(prompts), "row"), settings.by),
                     "name a field of the rows, with dots for one inside an object, such as metadata.task");
   }
   return prompts;

@@ -50,7 +50,7 @@ std::vector<std::string> causes_of(const ServerTrial& server, const Evaluation& 
   }
   if (mismatches.prompts > 0) {
     causes.push_back(std::format(
-        "The server made another number of tokens from {} of the prompts, so its chat template or the template's "
+        "The server's count of prompt tokens differs for {} of the prompts, so its chat template or the template's "
         "arguments differ. Pass the same here, with --chat-template or --template-arg.",
         mismatches.prompts));
   }

@@ -55,6 +55,9 @@ std::vector<jinja::Value> ask_all(const EvalSettings& settings, std::span<const 
   return replies;
 }
 
+// A server that was restarted between two readings has begun to count anew.
+bool have_fallen(const ServerCounters& change) { return change.passes < 0 || change.generated < 0; }
+
 // A server counts a request a moment after it has replied, so the counters are read until they have caught up.
 std::optional<ServerCounters> counted_since(ServerConnection& server, const ServerCounters& before, double generated) {
   constexpr double kPatienceSeconds = 3;
@@ -62,9 +65,9 @@ std::optional<ServerCounters> counted_since(ServerConnection& server, const Serv
     std::optional<ServerCounters> counters = ServerCounters::from_metrics(server.metrics());
     if (!counters) return counters;
     counters->add(before, -1);
-    // A server that was restarted meanwhile has begun to count anew.
-    if (counters->passes < 0 || counters->generated < 0) return std::nullopt;
-    if (counters->generated + counters->rounding >= generated || watch.seconds() > kPatienceSeconds) return counters;
+    if (have_fallen(*counters) || counters->generated + counters->rounding >= generated ||
+        watch.seconds() > kPatienceSeconds)
+      return counters;
   }
 }
 
@@ -97,7 +100,10 @@ ServerTrial ServerTrial::run(const EvalSettings& settings, std::span<const Promp
 
   const double own_passes = trial.counters.passes;
   const std::optional<ServerCounters> of_all = before ? counted_since(server, *before, generated) : std::nullopt;
-  if (of_all) {
+  if (of_all && have_fallen(*of_all)) {
+    if (own_passes <= 0)
+      throw UserError(endpoint.url, "was restarted during the measurement, since its counters fell", "measure again");
+  } else if (of_all) {
     // A server may count a token or so after a stop, which its reply leaves out.
     const double excess = of_all->generated - generated;
     if (excess > of_all->rounding + static_cast<double>(prompts.size()) + 0.01 * generated)
@@ -110,7 +116,10 @@ ServerTrial ServerTrial::run(const EvalSettings& settings, std::span<const Promp
   }
   if (trial.counters.passes <= 0) {
     throw UserError(
-        endpoint.url, of_all ? "drafted no token for these prompts" : "gives no counts of speculative decoding",
+        endpoint.url,
+        std::format("{}; it gave {:.1f} tokens/s, prefills included",
+                    of_all ? "drafted no token for these prompts" : "gives no counts of speculative decoding",
+                    trial.tokens_per_second),
         std::format("start vLLM, SGLang or llama.cpp with a drafter, by the command that `draftsmith export` prints{}",
                     of_all ? "" : "; for vLLM, /metrics must be reachable too"));
   }

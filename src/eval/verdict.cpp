@@ -65,15 +65,16 @@ std::string main_sentence(const Recommendation& advice) {
     return std::format("{}, keep to {}: the best drafter, {}, is only {}.", load, baseline, fastest, gain);
   }
   const bool is_close = advice.gain.is_above(1 / 1.1) && advice.gain.is_below(1.1);
-  return std::format(
-      "{}, keep to {} for now, since the evidence is too thin: {} is {}. {}", load, baseline, fastest, gain,
-      is_close ? "Any difference is small." : "More prompts, as with `eval --sample N`, would narrow that.");
+  return std::format("{}, keep to {} for now, since the evidence is too thin: {} is {}. {}", load, baseline, fastest,
+                     gain,
+                     is_close ? "Any difference is small."
+                              : "More prompts would narrow that; `eval --sample N` takes N of the data's rows.");
 }
 
 std::string runner_up_sentence(const Candidate& best, const Candidate& second, int64_t concurrency) {
   const Estimate ratio = speed_ratio(best, second, concurrency);
-  if (ratio.is_above(1)) return std::format(" Among the drafters, it is {}.", times_as_fast(ratio, second));
-  return std::format(" These prompts do not tell it apart from {}.", second.to_text());
+  if (ratio.is_above(1)) return std::format(" That drafter is {}.", times_as_fast(ratio, second));
+  return std::format(" These prompts do not tell that drafter apart from {}.", second.to_text());
 }
 
 Speculation speculation_of(const Candidate& candidate, bool samples_drafts) {

@@ -70,8 +70,8 @@ std::vector<fs::path> files_at(const DatasetAddress& address, const std::string&
                     address.path.empty() ? "in that split" : "at " + address.path),
         "check the files on its page; one that only a script or an archive holds must be saved as JSON Lines first");
   }
-  log.info(std::format("data: {} files of {} at commit {}, the first being {}", names.size(), address.place,
-                       commit.substr(0, 8), names.front()));
+  log.info(std::format("data: {} of {} at commit {}, the first being {}", counted(std::ssize(names), "file"),
+                       address.place, commit.substr(0, 8), names.front()));
   return bring(names);
 }
 

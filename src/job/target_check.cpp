@@ -135,7 +135,7 @@ std::string check_target(Device& device, Target& target, const TrainSettings& se
 
   const double perplexity = std::exp(scores->loss);
   const std::string finding =
-      std::format("perplexity {:.2f} on the answers of {} samples", perplexity, probe.samples.size());
+      std::format("perplexity {:.2f} on the answers of {}", perplexity, counted(std::ssize(probe.samples), "sample"));
   if (!(perplexity <= kImplausiblePerplexity)) {
     throw UserError(settings.target, std::format("{}, where a working model has under {}", finding, kSuspectPerplexity),
                     std::format("if another model wrote the answers, regenerate them; otherwise {}", kRemedy));

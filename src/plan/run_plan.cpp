@@ -96,10 +96,9 @@ std::string RunPlan::to_text(const Job& job, const ExecutionPlan& execution, con
                       job.drafter.architecture->kind().title, counted(std::ssize(job.drafter.layers), "layer"),
                       static_cast<double>(DrafterWeights::sizes(job.drafter).total()) / 1e6, join(taps, ","),
                       job.drafter.block_size, job.drafter.mask_token);
-  text += std::format(
-      "plan: {} steps of up to {} tokens, {} tokens in all, from {} samples, {} more held out; learning rate {}\n",
-      schedule.plan().steps(), job.batch_tokens, schedule.plan().tokens(), job.samples.train.size(),
-      job.samples.held_out.size(), job.learning_rate);
+  text += std::format("plan: {} of up to {} tokens, {} tokens in all, from {}, {} more held out; learning rate {}\n",
+                      counted(schedule.plan().steps(), "step"), job.batch_tokens, schedule.plan().tokens(),
+                      counted(std::ssize(job.samples.train), "sample"), job.samples.held_out.size(), job.learning_rate);
   const Method method = job.method();
   text += std::format("method: optimizer {}, loss {}, labels {}, position weights {}\n", *method.optimizer,
                       *method.loss, *method.labels, *method.position_weights);

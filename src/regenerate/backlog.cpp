@@ -121,17 +121,17 @@ Json Backlog::conclude() {
   }
   const int64_t cut = endings[std::string(Rewrite::kCut)];
   for (const std::string_view ending : {Rewrite::kWhole, Rewrite::kCut}) endings.erase(std::string(ending));
-  log_.info(std::format("{} has {} of {} rows, with {} new answers; {}", output_.path().string(),
-                        output_.entries().size(), total_, answers, skips_.summary()));
+  log_.info(std::format("{} has {} of {}, with {}; {}", output_.path().string(), output_.entries().size(),
+                        counted(total_, "row"), counted(answers, "new answer"), skips_.summary()));
   if (draft_tokens_ > 0)
     log_.info(std::format("{} of the {} new tokens came from the drafter", draft_tokens_.load(), tokens_.load()));
   if (cut > 0) {
     log_.info(std::format(
-        "{} answers were cut at --max-new-tokens or --max-length; each ends its row, and trains without an end marker",
-        cut));
+        "{} {} cut at --max-new-tokens or --max-length; a cut answer ends its row, and trains without an end marker",
+        counted(cut, "answer"), cut == 1 ? "was" : "were"));
   }
   for (const auto& [ending, rows] : endings)
-    log_.info(std::format("{} rows lost their later turns ({})", rows, ending));
+    log_.info(std::format("the later turns of {} were left out ({})", counted(rows, "row"), ending));
   return {{"out", output_.path()},
           {"rows", total_},
           {"written", output_.entries().size()},

@@ -70,8 +70,8 @@ void regenerate_at_endpoint(Backlog& backlog, const EndpointSettings& endpoint, 
   constexpr int64_t kProbeTokens = 4096;
   const jinja::Dict common = common_request_fields(endpoint, settings, settings.max_new_tokens);
   OpenThinkBlock think_block(settings, hub, log);
-  log.info(
-      std::format("asking {} for {}, {} conversations at once", endpoint.url, endpoint.model, endpoint.concurrency));
+  log.info(std::format("asking {} for {}, {} at once", endpoint.url, endpoint.model,
+                       counted(endpoint.concurrency, "conversation")));
   backlog.show_progress();
   backlog.work_on_threads(endpoint.concurrency, [&](int64_t) {
     ServerConnection server(endpoint, log, [&] { return backlog.abandoned(); });

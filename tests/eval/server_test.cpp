@@ -102,7 +102,7 @@ TEST_F(ServerEval, ComparesAtTheServersCountAndListsTheCausesOfAGap) {
   const Json json = measured(own);
   EXPECT_EQ(json["by_draft_tokens"][0]["draft_tokens"], 3);
   EXPECT_EQ(json["endpoint"]["agrees"], false);
-  EXPECT_THAT(json["endpoint"]["likely_causes"][0].get<std::string>(), Says("from 5 of the prompts", "chat template"));
+  EXPECT_THAT(json["endpoint"]["likely_causes"][0].get<std::string>(), Says("for 5 of the prompts", "chat template"));
 
   // Tokens that a server accepts after an answer's end count in its own figure, and not in the comparison.
   tokens_ = 5;
@@ -112,12 +112,19 @@ TEST_F(ServerEval, ComparesAtTheServersCountAndListsTheCausesOfAGap) {
   EXPECT_THAT(eval(own).out, Says("with at least 3 draft tokens", "with 7 draft tokens has"));
 }
 
+TEST_F(ServerEval, NoticesARestartAndThenTakesTheRepliesCountsIfThereAreAny) {
+  others_ = -2;
+  EXPECT_THAT(eval(), Ends(2, "was restarted", "measure again"));
+  kind_ = "llamacpp";
+  EXPECT_EQ(measured()["counted_by"], "replies");
+}
+
 TEST_F(ServerEval, RefusesAServerThatDoesNotSpeculateAndFlagsThatNeedADrafter) {
   passes_ = 0;
-  EXPECT_THAT(eval(), Ends(2, "drafted no token"));
+  EXPECT_THAT(eval(), Ends(2, "drafted no token", "tokens/s"));
   kind_ = "another server";
   EXPECT_THAT(eval(), Ends(2, "gives no counts of speculative decoding"));
-  EXPECT_THAT(eval({"--concurrency", "8"}), Ends(2, "--concurrency", "add --target and --drafter"));
+  EXPECT_THAT(eval({"--concurrency", "8"}), Ends(2, "--concurrency", "add --target and --drafter", "--batch"));
   EXPECT_THAT(eval({"--drafter", "mtp"}), Ends(2, "--target is required"));
   EXPECT_THAT(project_.call({"eval", "--data", "x"}), Ends(2, "--drafter is required, or --endpoint"));
 }

@@ -110,12 +110,12 @@ TEST(Verdicts, NeverCallADrafterBetterThanItselfHoweverItsTimesDrift) {
     const Json verdict =
         verdict_on(simulated_evaluation({simulated_drafter("a", {simulated_trial(0.7, 7, 2, seed)}),
                                          simulated_drafter("b", {simulated_trial(0.7, 7, 1.2, seed)})}));
-    EXPECT_THAT(text_of(verdict), Says("do not tell it apart from b"));
-    EXPECT_THAT(text_of(verdict), ::testing::Not(Says("Among the drafters")));
+    EXPECT_THAT(text_of(verdict), Says("do not tell that drafter apart from b"));
+    EXPECT_THAT(text_of(verdict), ::testing::Not(Says("That drafter is")));
   }
   EXPECT_THAT(text_of(verdict_on(simulated_evaluation({simulated_drafter("a", {simulated_trial(0.6, 7, 1.2)}),
                                                        simulated_drafter("b", {simulated_trial(0.7, 7, 1.2)})}))),
-              Says("serve b with", "Among the drafters, it is 1.2"));
+              Says("serve b with", "That drafter is 1.2"));
 }
 
 TEST(Verdicts, SayWhenTheEvidenceIsThinOrThereIsNoBaseline) {

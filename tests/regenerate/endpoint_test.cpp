@@ -95,7 +95,7 @@ TEST_F(Endpoint, ReusesToolResultsOnlyForCallsOfTheSameTools) {
           {{{"id", "new"}, {"function", {{"name", last_text(request)}, {"arguments", R"({"at": 6})"}}}}}}},
         "tool_calls");
   };
-  ASSERT_THAT(run(), Ends(0, "1 rows lost their later turns (other_tool_calls)"));
+  ASSERT_THAT(run(), Ends(0, "the later turns of 1 row were left out (other_tool_calls)"));
   const std::vector<Json> written = read_rows(out_);
   EXPECT_EQ(written[0]["messages"][1]["tool_calls"][0]["function"]["arguments"], R"({"at": 6})");
   EXPECT_EQ(written[0]["messages"][3]["content"], "Re: low");

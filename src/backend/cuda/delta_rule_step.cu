@@ -173,7 +173,8 @@ __global__ void __launch_bounds__(kThreads, 4)
   const int first_row = blockIdx.z * step.rows_per_sequence;
   const int lane = lane_index();
   const ops::SequenceSlot sequence_slot = p.sequence_slots[blockIdx.z];
-  float* const ring = step.update_log[sequence_slot.slot * step.ring] + head * (key_dim + value_dim + 4);
+  float* const ring = step.update_log[sequence_slot.slot * step.ring] +
+                      head * static_cast<int>(ops::GatedDeltaRuleStep::entry_size(key_dim, value_dim));
   // The position at which the ring buffer last wrapped is found once, so that no entry's address needs a division.
   const int turned = sequence_slot.state_length / step.ring * step.ring;
   const auto entry_at = [&](int position) {
