@@ -36,8 +36,9 @@ def write_states(model, rows, scratch):
     serve = serve.replace('"requests"', json.dumps(str(scratch / "requests")))
     subprocess.run(rename, shell=True, cwd=scratch, check=True)
     with servers.VllmServer(serve, "float32", scratch / "vllm.log") as server:
-        # The test's server has a shorter context than the model.
-        for command in (prepare + " --seq-length 512", generate):
+        # The test's server has a shorter context than the model. speculators waits ten seconds for each file, which a
+        # slow CPU exceeds with a whole batch of requests.
+        for command in (prepare + " --seq-length 512", generate + " --concurrency 2"):
             words = shlex.split(command.replace("http://127.0.0.1:8000", server.url))
             subprocess.run([sys.executable, "-m", *words], cwd=scratch, check=True, timeout=600)
     words = shlex.split(training)
