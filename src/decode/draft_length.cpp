@@ -13,6 +13,9 @@ constexpr size_t kTimedSteps = 2;
 constexpr double kTrialShare = 0.005;
 // Counts this close are taken as equal, since the steps' times are noisy.
 constexpr double kLeastGain = 1.03;
+// The first steps have the shortest contexts, which favours plain decoding. A count that loses in them is tried again
+// after this many steps.
+constexpr int64_t kFirstSteps = 32;
 constexpr double kRememberedPasses = 2000;
 
 }  // namespace
@@ -56,6 +59,7 @@ int32_t DraftLength::choose(int64_t sequences, int32_t limit) {
 
 void DraftLength::record_time(double seconds) {
   clock_ += seconds;
+  ++steps_;
   std::vector<double>& times = on_trial_ ? trial_seconds_ : best_seconds_;
   if (times.size() == kTimedSteps) times.erase(times.begin());
   times.push_back(seconds);
@@ -72,7 +76,8 @@ void DraftLength::judge_trial() {
     gain = 1 / gain;
   }
   const double lost = std::max(1 - gain, kLeastGain - 1) * kTimedSteps * std::ranges::min(trial_seconds_);
-  counts_[loser].retry_at = clock_ + lost / kTrialShare;
+  counts_[loser].retry_at =
+      clock_ + (steps_ < kFirstSteps ? kFirstSteps * std::ranges::min(best_seconds_) : lost / kTrialShare);
   counts_[loser].sequences = sequences_;
 }
 

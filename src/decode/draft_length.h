@@ -43,6 +43,7 @@ class DraftLength {
   std::vector<double> best_seconds_;  // of the latest steps
   std::vector<double> trial_seconds_;
   int64_t sequences_ = 0;
+  int64_t steps_ = 0;
   double clock_ = 0;
 };
 

@@ -26,10 +26,10 @@ struct SimulatedDecoding {
     }
     return best;
   }
-  double speed_up(DraftLength& length, int64_t sequences, int32_t limit = 7) const {
+  double speed_up(DraftLength& length, int64_t sequences, int32_t limit = 7, int steps = 600) const {
     double tokens = 0;
     double seconds = 0;
-    for (int step = 0; step < 600; ++step) {
+    for (int step = 0; step < steps; ++step) {
       const int32_t count = length.choose(sequences, limit);
       EXPECT_LE(count, limit);
       for (int64_t sequence = 0; sequence < sequences; ++sequence) {
@@ -54,6 +54,13 @@ TEST(DraftLength, FindsTheBestCountAtEachLoadAndCostsLittleWhereNonePays) {
       EXPECT_GT(device.speed_up(length, sequences), (best > 1 ? 0.93 : 0.98) * best) << acceptance << ' ' << sequences;
     }
   }
+}
+
+TEST(DraftLength, IsNotMisledByTheFirstSteps) {
+  DraftLength length(7);
+  SimulatedDecoding{800, 0.1}.speed_up(length, 512, 1, 6);
+  const SimulatedDecoding afterwards{800, 0.9};
+  EXPECT_GT(afterwards.speed_up(length, 512, 1, 100), 1.1);
 }
 
 TEST(DraftLength, KeepsToTheLimitOfAStep) {
