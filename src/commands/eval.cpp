@@ -17,6 +17,11 @@ void refuse_incomplete(const EvalSettings& settings) {
     throw UserError("draftsmith eval", "--drafter is required, or --endpoint", kSeeHelp);
   if (!settings.drafters.empty() && settings.target.empty())
     throw UserError("draftsmith eval", "--target is required with --drafter", kSeeHelp);
+  // No Hugging Face id has a comma, but --concurrency and --draft-tokens take lists with them.
+  for (const std::string& name : settings.drafters) {
+    if (name.find(',') != std::string::npos && !is_present(name))
+      throw UserError("--drafter " + name, "is not a folder", "separate several drafters by spaces, not by commas");
+  }
   if (!settings.drafters.empty()) return;
   for (const auto& [flag, is_given] : {std::pair("--draft-tokens", !settings.draft_tokens.empty()),
                                        {"--drafts", settings.drafts != "greedy"},

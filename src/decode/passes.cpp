@@ -167,8 +167,9 @@ DecodingPasses::TargetOutput DecodingPasses::run_target(const ForwardPass& pass,
 }
 
 // The proposer's work is queued last and not waited for, so that it runs while the host prepares the next step.
-std::vector<int32_t> DecodingPasses::finish(const ForwardPass& pass, const std::vector<int32_t>& tokens,
-                                            const Tensor& features, int64_t count) {
+std::vector<int32_t> DecodingPasses::add_context_and_read_samples(const ForwardPass& pass,
+                                                                  const std::vector<int32_t>& tokens,
+                                                                  const Tensor& features, int64_t count) {
   const std::unique_ptr<Event> sampling = device_.in_dry_run() ? nullptr : device_.record();
   if (proposer_ != nullptr) proposer_->add_context({pass, tokens, features, target_.embedding_and_head()});
   if (device_.in_dry_run()) return std::vector<int32_t>(count);
@@ -245,7 +246,7 @@ std::pair<std::vector<int32_t>, DecodingPasses::Step> DecodingPasses::prefill_an
   const Tensor last = device_.arena().alloc(x.dtype, std::ssize(prompts), x.cols);
   device_.run(ops::GatherRows{.table = x, .indices = device_.upload_async(last_rows, DType::kI32), .out = last});
   sample(last, verified, prompts);
-  step.next = finish(pass, tokens, features, verified + last.rows);
+  step.next = add_context_and_read_samples(pass, tokens, features, verified + last.rows);
   std::vector<int32_t> after_prompts(step.next.begin() + verified, step.next.end());
   step.next.resize(verified);
   return {std::move(after_prompts), std::move(step)};
@@ -281,7 +282,7 @@ DecodingPasses::Step DecodingPasses::decode_step(Sequences sequences, int32_t dr
   Step step{.given = tokens_to_verify(sequences, drafts)};
   const auto [x, features] = run_target(pass, step.given);
   sample(x, 0, sequences, step.given, drafts);
-  step.next = finish(pass, step.given, features, x.rows);
+  step.next = add_context_and_read_samples(pass, step.given, features, x.rows);
   return step;
 }
 

@@ -75,8 +75,8 @@ class DecodingPasses {
   void sample(const Tensor& x, int64_t first, Sequences sequences, std::span<const int32_t> given = {},
               const Drafts& drafts = {});
   // Adds the pass's features to the proposer's KV cache, and returns the first `count` sampled tokens.
-  std::vector<int32_t> finish(const ForwardPass& pass, const std::vector<int32_t>& tokens, const Tensor& features,
-                              int64_t count);
+  std::vector<int32_t> add_context_and_read_samples(const ForwardPass& pass, const std::vector<int32_t>& tokens,
+                                                    const Tensor& features, int64_t count);
   void penalise(const Tensor& logits, Sequences sequences, std::span<const int32_t> given);
   // Sampled drafts keep their logits in the caller's scope of the arena.
   Drafts draft(Sequences sequences, int32_t count);

@@ -147,7 +147,7 @@ std::vector<Prompt> read_prompts(const EvalSettings& settings, const ChatModel* 
       log.info(std::format(
           "data: using only the first {}, and more follow; raise --limit to use those too, or pass --sample N "
           "for rows from all over",
-          counted(row->number - 1, "row")));
+          row->number == 2 ? "row" : counted(row->number - 1, "row")));
       break;
     }
     const uint64_t rank = random_key(settings.machine.seed, RandomStream::kPrompts, row->number);
@@ -165,9 +165,9 @@ std::vector<Prompt> read_prompts(const EvalSettings& settings, const ChatModel* 
         std::format("data: --sample is {}, and all the {} usable rows are taken", *settings.sample, prompts.size()));
   if (skips.count() > 0) log.info(std::format("data: {}, {}", counted(std::ssize(prompts), "prompt"), skips.summary()));
   if (std::ranges::count(prompts, kNoGroup, &Prompt::group) == std::ssize(prompts)) {
-    throw UserError("--by",
-                    std::format("none of the {} has the field '{}'", counted(std::ssize(prompts), "row"), settings.by),
-                    "name a field of the rows, with dots for one inside an object, such as metadata.task");
+    throw UserError(
+        "--by", std::format("no row has the field '{}' ({} read)", settings.by, counted(std::ssize(prompts), "row")),
+        "name a field of the rows, with dots for one inside an object, such as metadata.task");
   }
   return prompts;
 }

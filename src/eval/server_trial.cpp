@@ -73,6 +73,43 @@ std::optional<ServerCounters> counted_since(ServerConnection& server, const Serv
 
 int64_t count_in(const jinja::Value& value) { return value.is_integral() ? value.as_int() : 0; }
 
+// The server's counters replace those of the replies if they count these prompts alone, or if the replies have none.
+void choose_counters(ServerTrial& trial, const ServerCounters& of_all, double generated, const std::string& url) {
+  const bool replies_have_counts = trial.counters.passes > 0;
+  if (have_fallen(of_all)) {
+    if (replies_have_counts) return;
+    throw UserError(url, "was restarted during the measurement, since its counters fell", "measure again");
+  }
+  // A server may count a token or so after a stop, which its reply leaves out.
+  const double excess = of_all.generated - generated;
+  if (excess > of_all.rounding + static_cast<double>(trial.answers.size()) + 0.01 * generated)
+    trial.other_tokens = std::llround(excess);
+  const bool is_exact = trial.other_tokens == 0 && of_all.rounding < 0.005 * of_all.passes;
+  if (!is_exact && replies_have_counts) return;
+  trial.counters = of_all;
+  trial.is_from_replies = false;
+}
+
+[[noreturn]] void refuse_without_drafts(const ServerTrial& trial, bool has_metrics, const std::string& url) {
+  throw UserError(
+      url,
+      std::format("{}; it gave {:.1f} tokens/s, prefills included",
+                  has_metrics ? "drafted no token for these prompts" : "gives no counts of speculative decoding",
+                  trial.tokens_per_second),
+      std::format("start vLLM, SGLang or llama.cpp with a drafter, by the command that `draftsmith export` prints{}",
+                  has_metrics ? "" : "; for vLLM, /metrics must be reachable too"));
+}
+
+// llama.cpp drafts fewer tokens just before an answer is cut, so there the mean is only a lower bound.
+void infer_draft_tokens(ServerTrial& trial, int64_t max_new_tokens) {
+  const ServerCounters& counters = trial.counters;
+  const double mean_drafted = std::min(256.0, counters.drafted / counters.passes);
+  trial.draft_tokens = std::max(static_cast<int32_t>(counters.accepted_by_position.size()),
+                                static_cast<int32_t>(std::ceil(mean_drafted - 0.01)));
+  const auto was_cut = [&](const auto& usage) { return usage && usage->completion_tokens >= max_new_tokens; };
+  trial.may_draft_more = counters.accepted_by_position.empty() && std::ranges::any_of(trial.answers, was_cut);
+}
+
 }  // namespace
 
 ServerTrial ServerTrial::run(const EvalSettings& settings, std::span<const Prompt> prompts, Log& log) {
@@ -100,40 +137,12 @@ ServerTrial ServerTrial::run(const EvalSettings& settings, std::span<const Promp
 
   const double own_passes = trial.counters.passes;
   const std::optional<ServerCounters> of_all = before ? counted_since(server, *before, generated) : std::nullopt;
-  if (of_all && have_fallen(*of_all)) {
-    if (own_passes <= 0)
-      throw UserError(endpoint.url, "was restarted during the measurement, since its counters fell", "measure again");
-  } else if (of_all) {
-    // A server may count a token or so after a stop, which its reply leaves out.
-    const double excess = of_all->generated - generated;
-    if (excess > of_all->rounding + static_cast<double>(prompts.size()) + 0.01 * generated)
-      trial.other_tokens = std::llround(excess);
-    const bool is_exact = trial.other_tokens == 0 && of_all->rounding < 0.005 * of_all->passes;
-    if (is_exact || trial.counters.passes == 0) {
-      trial.counters = *of_all;
-      trial.is_from_replies = false;
-    }
-  }
-  if (trial.counters.passes <= 0) {
-    throw UserError(
-        endpoint.url,
-        std::format("{}; it gave {:.1f} tokens/s, prefills included",
-                    of_all ? "drafted no token for these prompts" : "gives no counts of speculative decoding",
-                    trial.tokens_per_second),
-        std::format("start vLLM, SGLang or llama.cpp with a drafter, by the command that `draftsmith export` prints{}",
-                    of_all ? "" : "; for vLLM, /metrics must be reachable too"));
-  }
+  if (of_all) choose_counters(trial, *of_all, generated, endpoint.url);
+  if (trial.counters.passes <= 0) refuse_without_drafts(trial, of_all.has_value(), endpoint.url);
   trial.comparable_length = trial.includes_other_traffic() ? trial.counters.acceptance_length()
                                                            : (generated - static_cast<double>(trial.prompts())) /
                                                                  (own_passes > 0 ? own_passes : trial.counters.passes);
-  // llama.cpp drafts fewer tokens just before an answer is cut, so there the mean is only a lower bound.
-  const double mean_drafted = std::min(256.0, trial.counters.drafted / trial.counters.passes);
-  trial.draft_tokens = std::max(static_cast<int32_t>(trial.counters.accepted_by_position.size()),
-                                static_cast<int32_t>(std::ceil(mean_drafted - 0.01)));
-  trial.may_draft_more = trial.counters.accepted_by_position.empty() &&
-                         std::ranges::any_of(trial.answers, [&](const std::optional<Usage>& usage) {
-                           return usage && usage->completion_tokens >= settings.max_new_tokens;
-                         });
+  infer_draft_tokens(trial, settings.max_new_tokens);
   return trial;
 }
 

@@ -23,7 +23,8 @@ struct ServerTrial {
   std::vector<std::optional<Usage>> answers;  // by prompt; empty if the server refused it
   double tokens_per_second = 0;               // with the prefills and the network
 
-  // Throws UserError if the server does not speculate, or has no counters that are known.
+  // Throws UserError if the server answers no prompt, does not speculate, has no known counters, or was restarted
+  // and its replies hold no counts.
   static ServerTrial run(const EvalSettings& settings, std::span<const Prompt> prompts, Log& log);
 
   int64_t prompts() const;

@@ -111,8 +111,12 @@ ServingCommand sglang_command(const ServedTarget& target, const Speculation& spe
           std::vformat(method.sglang_flags, std::make_format_args(drafter, speculation.draft_tokens, with_anchor)),
           speculation.samples_drafts ? method.sglang_sampling : ""),
       first_notes(least_release(speculation, &DrafterArchitecture::Kind::first_sglang), target)};
-  if (speculation.samples_drafts && speculation.config && speculation.config->architecture->is_plain())
-    sglang.notes.emplace_back("It drafts greedily with DFlash.");
+  if (speculation.config) {
+    const bool server_samples = !speculation.config->architecture->is_plain();
+    if (speculation.samples_drafts && !server_samples) sglang.notes.emplace_back("It drafts greedily with DFlash.");
+    if (!speculation.samples_drafts && server_samples)
+      sglang.notes.emplace_back("At a temperature it samples these drafts, which `eval --drafts sampled` measures.");
+  }
   return for_family(target, sglang);
 }
 

@@ -151,7 +151,8 @@ TEST_F(Eval, SamplesFromAllSourcesAndSplitsByAField) {
   EXPECT_EQ(sources[0]["prompts"].get<int>() + sources[1]["prompts"].get<int>(), 12);
   EXPECT_THAT(eval(flags + Words{"--sample", "3", "--limit", "3"}), Ends(2, "--limit"));
   EXPECT_THAT(eval({"--drafter", drafter("full"), "--by", "task"}),
-              Ends(2, "none of the 24 rows has the field 'task'"));
+              Ends(2, "no row has the field 'task' (24 rows read)"));
+  EXPECT_THAT(eval({"--drafter", "mtp,other"}), Ends(2, "separate several drafters by spaces"));
 }
 
 TEST_F(Eval, WritesAReportInWhichUsersTextStaysTextOrIsLeftOut) {

@@ -231,10 +231,10 @@ TEST(Serving, GivesTheLeastVersionsTheRevisionAndAHybridsLimit) {
            "# SGLang 0.5.11 or newer", "--model-path acme/tiny --revision v2 ", "--target acme/tiny@v2 "));
   const TargetConfig dense = TargetConfig::read(fixture("models/qwen3"));
   EXPECT_THAT(serving_commands({"acme/tiny", dense}, Speculation::of("drafter", DrafterConfig::for_target(dense, {}))),
-              Not(HasSubstr("--max-num-seqs")));
+              Not(::testing::AnyOf(HasSubstr("--max-num-seqs"), HasSubstr("samples these drafts"))));
   EXPECT_THAT(serving_commands({"acme/tiny", hybrid},
                                Speculation::of("drafter", DrafterConfig::for_target(hybrid, {.arch = "dflash2"}))),
-              Says("vLLM 0.28.0", "SGLang 0.5.19"));
+              Says("vLLM 0.28.0", "SGLang 0.5.19", "At a temperature it samples these drafts"));
 }
 
 TEST(Serving, TakesTheCountOfDraftTokensTheMtpHeadAndSampledDrafts) {

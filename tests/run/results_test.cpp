@@ -90,6 +90,7 @@ TEST(Results, EvalSaysThatItLeftRows) {
                    "2",
                    "--no-baseline"};
   EXPECT_THAT(project.call(eval + Words{"--limit", "23"}), Ends(0, "only the first 23 rows", "--limit"));
+  EXPECT_THAT(project.call(eval + Words{"--limit", "1"}), Ends(0, "only the first row,"));
   EXPECT_THAT(project.call(eval + Words{"--limit", "24"}).log, Not(Says("--limit")));
 }
 
