@@ -42,7 +42,8 @@ std::vector<Family> families(const KernelUse& use) {
   const MatmulCase forward{kForward, 301, 80, 1040, false, true};
   const MatmulCase to_weights{kWeightGradient, 96, 176, 333};
   std::vector<Family> all{
-      {"matmul", {matmul(forward), matmul({kInputGradient, 45, 112, 528}), matmul(to_weights)}},
+      {"matmul",
+       {matmul(forward), matmul({kInputGradient, 45, 112, 528}), matmul(to_weights), glu_matmul(301, 200, 328)}},
       {"target attention", {causal_attention({6, 1, 256}, true), causal_attention({4, 2, 128}, false)}},
       {"drafter attention", {block_attention({4, 1, 128}, {16, 200, true, 12})}, true},
       {"convolution", {convolution(1064), convolution(1064, true)}},

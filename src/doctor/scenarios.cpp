@@ -5,6 +5,7 @@
 
 #include "core/random.h"
 #include "ops/delta_net.h"
+#include "ops/glu_matmul.h"
 #include "ops/loss.h"
 #include "ops/norm.h"
 #include "ops/optimizer.h"
@@ -170,6 +171,23 @@ Scenario delta_rule(const DeltaHeads& heads, bool continues) {
     w.run(op);
     w.expect("out", op.out, 6 * kOneRounding);
     if (continues) w.expect("states", op.states, 6 * kOneRounding);
+  };
+}
+
+Scenario glu_matmul(int64_t rows, int64_t cols, int64_t depth, ops::Glu glu) {
+  return [=](Workbench& w) {
+    const Tensor x = w.random(rows, depth);
+    const Tensor weight = w.random(2 * cols, depth, 1 / std::sqrt(static_cast<float>(depth)));
+    const Tensor out = w.output(rows, cols);
+    if (std::ranges::count(w.device().operation_names(), ops::GluMatmul::kName) > 0) {
+      w.run(ops::GluMatmul{x, weight, out, glu});
+    } else {
+      const Tensor gate_up = w.output(rows, 2 * cols);
+      w.run(ops::Matmul{.a = x, .b = weight, .out = gate_up});
+      w.run(ops::SwiGlu{gate_up, out, glu});
+    }
+    // The gate, up and their product are each rounded.
+    w.expect("out", out, 3 * kOneRounding);
   };
 }
 

@@ -25,6 +25,8 @@ Scenario matmul(const MatmulCase& shape);
 // This scenario's reference must be BF16, the type in which the CPU emulates FP8.
 Scenario fp8_round_trip();
 Scenario matmul_in_fp8(const MatmulCase& shape);
+// A device that has no GluMatmul runs the two operations that it stands for.
+Scenario glu_matmul(int64_t rows, int64_t cols, int64_t depth, ops::Glu glu = ops::Glu::kSwiGlu);
 
 struct Heads {
   int64_t count;

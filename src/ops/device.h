@@ -67,6 +67,8 @@ class Device {
   virtual bool computes_fp8() const = 0;
   // Returns whether an FP8 matmul applies its operands' scales in a pass of its own, which its reader can spare it.
   virtual bool scales_fp8_apart() const { return false; }
+  // Returns whether to run a GluMatmul for an output of this shape, in place of a Matmul and a SwiGlu.
+  virtual bool fuses_glu(int64_t /*rows*/, int64_t /*cols*/) const { return false; }
   // Returns whether the kernels have been run on this kind of device before their release.
   virtual bool is_tested_architecture() const { return true; }
   virtual int64_t bytes_in_use() const = 0;

@@ -32,6 +32,16 @@ TEST_P(Matmul, ComputesEachForm) {
   }
 }
 
+TEST_P(Matmul, AppliesAGlu) {
+  // On Hopper, the last two give each cluster several tiles, and the last has two bands of rows.
+  for (const auto& [rows, cols, depth] :
+       {std::array<int64_t, 3>{1, 8, 8}, {257, 88, 64}, {512, 184, 1096}, {70, 11800, 136}, {2600, 1064, 72}}) {
+    SCOPED_TRACE(std::format("{} by {} by {}", rows, cols, depth));
+    compare_with_reference(device(), glu_matmul(rows, cols, depth));
+  }
+  compare_with_reference(device(), glu_matmul(301, 200, 328, ops::Glu::kGeGlu));
+}
+
 TEST_P(Matmul, TakesAnOddVocabulary) {
   compare_with_reference(device(), matmul({Form::kForward, 19, 1001, 64}));
   compare_with_reference(device(), matmul({Form::kInputGradient, 19, 64, 1001}));

@@ -112,6 +112,7 @@ CudaDevice::CudaDevice(int index, KernelSettings kernels) : index_(index), kerne
     sm90::register_attention_backward(*this);
     sm90::register_delta_rule(*this);
     sm90::register_experts(*this);
+    sm90::register_glu_matmul(*this);
     sm90::register_symmetric_matmul(*this);
   }
 #endif
@@ -128,6 +129,15 @@ std::string CudaDevice::description() const {
   return std::format("cuda:{} ({}, {}, {} kernels)", index_, properties_.name,
                      format_bytes(static_cast<double>(properties_.totalGlobalMem)),
                      uses_hopper_features() ? "Hopper" : "portable");
+}
+
+// A dry run stands for smaller passes too, which may not be fused and then need more memory.
+bool CudaDevice::fuses_glu([[maybe_unused]] int64_t rows, [[maybe_unused]] int64_t cols) const {
+#ifdef DRAFTSMITH_SM90
+  return uses_hopper_features() && !in_dry_run() && sm90::glu_matmul_pays(*this, rows, cols);
+#else
+  return false;
+#endif
 }
 
 cudaStream_t CudaDevice::stream() const {

@@ -30,6 +30,7 @@ class CudaDevice final : public Device {
   DType preferred_dtype() const override { return DType::kBF16; }
   bool computes_fp8() const override { return capability() >= 89; }
   bool scales_fp8_apart() const override { return !uses_hopper_features(); }
+  bool fuses_glu(int64_t rows, int64_t cols) const override;
   bool is_tested_architecture() const override { return capability() == 90; }
   int64_t bytes_in_use() const override;
   int64_t bytes_free() const override;
@@ -120,7 +121,9 @@ void register_attention(Device& device);
 void register_attention_backward(Device& device);
 void register_delta_rule(Device& device);
 void register_experts(Device& device);
+void register_glu_matmul(Device& device);
 void register_symmetric_matmul(Device& device);
+bool glu_matmul_pays(const CudaDevice& gpu, int64_t rows, int64_t cols);
 }  // namespace sm90
 
 }  // namespace draftsmith::cuda

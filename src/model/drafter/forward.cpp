@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "model/drafter/forward.h"
+#include "ops/glu_matmul.h"
 #include "ops/norm.h"
 #include "ops/quantise.h"
 #include "ops/rope.h"
@@ -119,14 +120,22 @@ Tensor DrafterForward::mlp(size_t layer, int64_t block_size, Activations& activa
   const DrafterLayer& weights = weights_.layers[layer];
   activations.around_mlp = {device_, weights.mlp_conv, block_size};
   activations.mlp_input = activations.around_mlp.before(norm(activations.middle, weights.mlp_norm));
-  activations.gate_up = alloc_deferring_scales(activations.middle.rows, weights.gate_up.rows);
-  matmul({.a = activations.mlp_input, .b = weights.gate_up, .out = activations.gate_up});
+  const bool fuses_glu = !mode_.save_activations && !mode_.fp8 && weights.gate_up.dtype == DType::kBF16 &&
+                         device_.fuses_glu(activations.middle.rows, config_.intermediate);
+  if (!fuses_glu) {
+    activations.gate_up = alloc_deferring_scales(activations.middle.rows, weights.gate_up.rows);
+    matmul({.a = activations.mlp_input, .b = weights.gate_up, .out = activations.gate_up});
+  }
   const Tensor out = output_for(activations.middle);
 
   // The backward pass recomputes the SwiGLU, so its output is never saved.
   const Arena::Scope scope(device_.arena());
   const Tensor activated = device_.arena().alloc(mode_.fp8 ? DType::kFP8 : out.dtype, out.rows, config_.intermediate);
-  device_.run(ops::SwiGlu{.gate_up = activations.gate_up, .out = activated});
+  if (fuses_glu) {
+    device_.run(ops::GluMatmul{activations.mlp_input, weights.gate_up, activated});
+  } else {
+    device_.run(ops::SwiGlu{.gate_up = activations.gate_up, .out = activated});
+  }
   activations.around_mlp.after(activated, weights.down, activations.middle, out,
                                std::bind_front(&DrafterForward::matmul, this));
   return out;

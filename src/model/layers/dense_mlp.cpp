@@ -1,5 +1,8 @@
 #include "model/layers/dense_mlp.h"
 
+#include "ops/glu_matmul.h"
+#include "ops/norm.h"
+
 namespace draftsmith {
 
 DenseMlpSublayer::DenseMlpSublayer(const DenseMlpSpec& spec, WeightBuilder& weights)
@@ -10,9 +13,24 @@ DenseMlpSublayer::DenseMlpSublayer(const DenseMlpSpec& spec, WeightBuilder& weig
       down_(weights.projection(spec.module + ".down_proj.weight", weights.hidden(), spec.intermediate)) {}
 
 Tensor DenseMlpSublayer::activations(const Tensor& x, const LayerContext& context) const {
+  if (can_fuse_glu(context.device, x.rows)) return fused_activations(x, context);
   const ops::SwiGlu op{context.norm_and_project(x, input_norm_, gate_up_), context.alloc_input(down_), glu_};
   context.device.run(op);
   return op.out;
+}
+
+bool DenseMlpSublayer::can_fuse_glu(const Device& device, int64_t rows) const {
+  return gate_up_.is_one_weight_in(ops::dense_format(DType::kBF16)) && down_.format->input == DType::kBF16 &&
+         device.fuses_glu(rows, down_.cols);
+}
+
+Tensor DenseMlpSublayer::fused_activations(const Tensor& x, const LayerContext& context) const {
+  const Tensor out = context.alloc_input(down_);
+  const Arena::Scope scope(context.device.arena());
+  const Tensor normalised = context.device.arena().alloc_like(x);
+  context.device.run(ops::RmsNorm{.x = x, .weight = input_norm_, .epsilon = context.epsilon, .out = normalised});
+  context.device.run(ops::GluMatmul{normalised, gate_up_.weights.front().data, out, glu_});
+  return out;
 }
 
 void DenseMlpSublayer::forward(const Tensor& x, const LayerContext& context) const {

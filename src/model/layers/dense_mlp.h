@@ -29,6 +29,8 @@ class DenseMlpSublayer final : public Sublayer {
 
  private:
   Tensor activations(const Tensor& x, const LayerContext& context) const;
+  bool can_fuse_glu(const Device& device, int64_t rows) const;
+  Tensor fused_activations(const Tensor& x, const LayerContext& context) const;
 
   ops::Glu glu_;
   Tensor input_norm_;

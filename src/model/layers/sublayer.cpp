@@ -15,7 +15,7 @@ Tensor LayerContext::rope_table(const Rope& rope) const {
 Tensor LayerContext::norm_and_project(const Tensor& x, const Tensor& norm, const FusedProjection& projection,
                                       const Tensor& bias) const {
   Tensor projected = device.arena().alloc_padded(x.dtype, x.rows, projection.width());
-  if (projection.is_one_fp8_weight() && !bias) {
+  if (projection.is_one_weight_in(ops::fp8_format()) && !bias) {
     projected = ops::with_deferred_scales(device, projected);
     if (projected.has_deferred_scales()) projected.col_scales = projection.weights.front().data.scales;
   }

@@ -16,7 +16,9 @@ struct FusedProjection {
   std::vector<ops::Weight> weights;
 
   int64_t width() const;
-  bool is_one_fp8_weight() const { return weights.size() == 1 && weights.front().format == &ops::fp8_format(); }
+  bool is_one_weight_in(const ops::WeightFormat& format) const {
+    return weights.size() == 1 && weights.front().format == &format;
+  }
 };
 
 // Allocates a model's weights, and records in a table which stored tensor fills each. The order of the calls decides

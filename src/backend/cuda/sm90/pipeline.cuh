@@ -26,6 +26,10 @@ __device__ void take_registers() {
 __device__ inline void sync_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup_index()) : "memory"); }
 __device__ inline void sync_both_consumers() { asm volatile("bar.sync 3, %0;" ::"n"(kConsumerThreads) : "memory"); }
 
+// These two are for a kernel whose clusters are pairs of thread blocks.
+__device__ inline int index_in_pair() { return blockIdx.x % 2; }
+__device__ inline void sync_pair() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
+
 // Orders this thread's own accesses to shared memory before later ones by wgmma or the TMA.
 __device__ inline void fence_for_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -80,6 +84,16 @@ struct Ring {
           : "memory");
     }
   }
+  // Multicasts a tile to the same place in both thread blocks of a pair. Each must count its bytes in acquire().
+  template <int kRows>
+  __device__ void copy_to_pair(unsigned item, const Tile<kRows, 64>& to, const CUtensorMap& map, int row,
+                               int col) const {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to.base),
+        "l"(&map), "r"(col), "r"(row), "r"(filled(item)), "h"(uint16_t{0b11})
+        : "memory");
+  }
   __device__ void copy(unsigned item, uint32_t to, const void* from, int bytes) const {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                  "l"(from), "r"(bytes), "r"(filled(item))
@@ -89,6 +103,16 @@ struct Ring {
   // Consumers call these two, always with whole warps.
   __device__ void wait(unsigned item) const { wait_for_phase(filled(item), item / kStages % 2); }
   __device__ void release(unsigned item) const { arrive(read(item), kReadByThreads); }
+  // Both producers of a pair write to a buffer, so both must learn that it is free. kReaderThreads counts both blocks.
+  __device__ void release_in_pair(unsigned item) const {
+    __syncwarp();
+    if (lane_index() >= 2) return;
+    asm volatile(
+        "{\n.reg .b32 remote;\nmapa.shared::cluster.u32 remote, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [remote];\n}" ::"r"(read(item)),
+        "r"(lane_index())
+        : "memory");
+  }
 
  private:
   __device__ static void arrive(uint32_t barrier, bool every_lane) {
