@@ -43,7 +43,7 @@ std::vector<Family> families(const KernelUse& use) {
   const MatmulCase to_weights{kWeightGradient, 96, 176, 333};
   std::vector<Family> all{
       {"matmul",
-       {matmul(forward), matmul({kInputGradient, 45, 112, 528}), matmul(to_weights), glu_matmul(301, 200, 328)}},
+       {matmul(forward), matmul({kInputGradient, 45, 112, 528}), matmul(to_weights), glu_matmul({301, 200, 328})}},
       {"target attention", {causal_attention({6, 1, 256}, true), causal_attention({4, 2, 128}, false)}},
       {"drafter attention", {block_attention({4, 1, 128}, {16, 200, true, 12})}, true},
       {"convolution", {convolution(1064), convolution(1064, true)}},
@@ -71,7 +71,8 @@ std::vector<Family> families(const KernelUse& use) {
                                  routed_experts({3, 336, 144, 9, 3, false, true})},
                    .reference = DType::kBF16});
     all.push_back({.name = "FP8 matmul",
-                   .scenarios = {fp8_round_trip(), matmul_in_fp8(forward), matmul_in_fp8(to_weights)},
+                   .scenarios = {fp8_round_trip(), matmul_in_fp8(forward), matmul_in_fp8(to_weights),
+                                 glu_matmul({301, 208, 336, true})},
                    .reference = DType::kBF16});
   }
   if (use.rare_kernels) std::ranges::move(rare_families(use), std::back_inserter(all));

@@ -174,17 +174,24 @@ Scenario delta_rule(const DeltaHeads& heads, bool continues) {
   };
 }
 
-Scenario glu_matmul(int64_t rows, int64_t cols, int64_t depth, ops::Glu glu) {
+Scenario glu_matmul(const GluMatmulCase& shape) {
   return [=](Workbench& w) {
-    const Tensor x = w.random(rows, depth);
-    const Tensor weight = w.random(2 * cols, depth, 1 / std::sqrt(static_cast<float>(depth)));
-    const Tensor out = w.output(rows, cols);
+    const auto operand = [&](int64_t rows, float deviation) {
+      const Tensor values = w.random(rows, shape.depth, deviation);
+      if (!shape.fp8) return values;
+      const Tensor quantised = w.operand(rows, shape.depth, true);
+      w.run(ops::Quantise{.x = values, .out = quantised});
+      return quantised;
+    };
+    const Tensor x = operand(shape.rows, 1);
+    const Tensor weight = operand(2 * shape.cols, 1 / std::sqrt(static_cast<float>(shape.depth)));
+    const Tensor out = w.output(shape.rows, shape.cols);
     if (std::ranges::count(w.device().operation_names(), ops::GluMatmul::kName) > 0) {
-      w.run(ops::GluMatmul{x, weight, out, glu});
+      w.run(ops::GluMatmul{x, weight, out, shape.glu});
     } else {
-      const Tensor gate_up = w.output(rows, 2 * cols);
+      const Tensor gate_up = w.output(shape.rows, 2 * shape.cols);
       w.run(ops::Matmul{.a = x, .b = weight, .out = gate_up});
-      w.run(ops::SwiGlu{gate_up, out, glu});
+      w.run(ops::SwiGlu{gate_up, out, shape.glu});
     }
     // The gate, up and their product are each rounded.
     w.expect("out", out, 3 * kOneRounding);

@@ -25,8 +25,15 @@ Scenario matmul(const MatmulCase& shape);
 // This scenario's reference must be BF16, the type in which the CPU emulates FP8.
 Scenario fp8_round_trip();
 Scenario matmul_in_fp8(const MatmulCase& shape);
+struct GluMatmulCase {
+  int64_t rows;
+  int64_t cols;
+  int64_t depth;
+  bool fp8 = false;  // the reference must then be BF16
+  ops::Glu glu = ops::Glu::kSwiGlu;
+};
 // A device that has no GluMatmul runs the two operations that it stands for.
-Scenario glu_matmul(int64_t rows, int64_t cols, int64_t depth, ops::Glu glu = ops::Glu::kSwiGlu);
+Scenario glu_matmul(const GluMatmulCase& shape);
 
 struct Heads {
   int64_t count;

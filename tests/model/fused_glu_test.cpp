@@ -10,7 +10,7 @@ namespace draftsmith::testing {
 namespace {
 
 constexpr int32_t kWaveRows = 500;
-constexpr int64_t kWaveCols = 5800;
+constexpr int64_t kWaveCols = 5792;
 constexpr int64_t kArenaBytes = int64_t{256} << 20U;
 
 TargetConfig wide_target() {
@@ -67,7 +67,16 @@ TEST_P(FusedGlu, GivesTheTargetAndTheDrafterTheResultsOfFp32) {
   // A layer rounds to BF16 about ten times, each by at most 2^−8.
   EXPECT_LT(relative_error(actual[0], expected[0]), 0.02);
   EXPECT_LT(relative_error(actual[1], expected[1]), 0.02);
-  RecordProperty("fused", fused);
+}
+
+TEST_P(FusedGlu, GivesAnFp8TargetTheResultsOfTheEmulation) {
+  if (!device().computes_fp8()) GTEST_SKIP() << "this device has no FP8";
+  int fused = 0;
+  device().observe([&](std::string_view name, double) { fused += name == "glu_matmul" ? 1 : 0; });
+  const auto actual = residual_streams(device(), "fp8-target");
+  EXPECT_EQ(fused, device().fuses_glu(kWaveRows, kWaveCols) ? 2 : 0);
+  // A different rounding to BF16 can move a value to the next FP8 value, which is up to 2^−3 of it away.
+  EXPECT_LT(relative_error(actual[0], residual_streams(*open_cpu(), "fp8-target")[0]), 0.05);
 }
 
 }  // namespace

@@ -34,12 +34,17 @@ TEST_P(Matmul, ComputesEachForm) {
 
 TEST_P(Matmul, AppliesAGlu) {
   // On Hopper, the last two give each cluster several tiles, and the last has two bands of rows.
-  for (const auto& [rows, cols, depth] :
-       {std::array<int64_t, 3>{1, 8, 8}, {257, 88, 64}, {512, 184, 1096}, {70, 11800, 136}, {2600, 1064, 72}}) {
-    SCOPED_TRACE(std::format("{} by {} by {}", rows, cols, depth));
-    compare_with_reference(device(), glu_matmul(rows, cols, depth));
+  for (GluMatmulCase shape : {GluMatmulCase{1, 16, 16},
+                              {301, 208, 336, false, ops::Glu::kGeGlu},
+                              {257, 176, 128},
+                              {512, 192, 1104},
+                              {70, 11808, 144},
+                              {2600, 1072, 80}}) {
+    SCOPED_TRACE(std::format("{} by {} by {}", shape.rows, shape.cols, shape.depth));
+    compare_with_reference(device(), glu_matmul(shape));
+    shape.fp8 = true;
+    if (device().computes_fp8()) compare_with_reference(device(), glu_matmul(shape), DType::kBF16);
   }
-  compare_with_reference(device(), glu_matmul(301, 200, 328, ops::Glu::kGeGlu));
 }
 
 TEST_P(Matmul, TakesAnOddVocabulary) {

@@ -150,11 +150,12 @@ TEST_F(SmallCard, EvalFallsBackToPrefillsAndRegeneratePointsToAServer) {
 
 TEST_F(SmallCard, RefusesAHostWithTooLittleMemoryBeforeLoading) {
   project_.edit("config.json", "/text_config/intermediate_size", 1 << 24);
-  project_.edit("config.json", "/text_config/num_hidden_layers", 1000);
-  project_.edit("config.json", "/text_config/layer_types", Words(1000, "full_attention"));
-  // Each layer has 4.8 GB, and the card holds about a fifth of them.
-  const Outcome outcome = Process(train_command(1000, "run", {"--taps", "998", "--max-length", "64"})).wait();
-  EXPECT_THAT(outcome, Ends(2, "the host: this run needs at least 3", "of the host's memory"));
+  project_.edit("config.json", "/text_config/hidden_size", 480);
+  project_.edit("config.json", "/text_config/num_hidden_layers", 100);
+  project_.edit("config.json", "/text_config/layer_types", Words(100, "full_attention"));
+  // The 99 layers take 48 GB each, and the card holds at most a fifth of them.
+  const Outcome outcome = Process(train_command(1000, "run", {"--taps", "98", "--max-length", "64"})).wait();
+  EXPECT_THAT(outcome, Ends(2, "the host: this run needs at least 4", "of the host's memory"));
   EXPECT_FALSE(is_present(project_.folder / "run"));
 }
 

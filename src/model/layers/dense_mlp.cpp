@@ -20,14 +20,15 @@ Tensor DenseMlpSublayer::activations(const Tensor& x, const LayerContext& contex
 }
 
 bool DenseMlpSublayer::can_fuse_glu(const Device& device, int64_t rows) const {
-  return gate_up_.is_one_weight_in(ops::dense_format(DType::kBF16)) && down_.format->input == DType::kBF16 &&
+  return (gate_up_.is_one_weight_in(ops::dense_format(DType::kBF16)) || gate_up_.is_one_weight_in(ops::fp8_format())) &&
          device.fuses_glu(rows, down_.cols);
 }
 
+// The result is BF16 in any precision, since a row's FP8 scale depends on the tiles of many thread blocks.
 Tensor DenseMlpSublayer::fused_activations(const Tensor& x, const LayerContext& context) const {
-  const Tensor out = context.alloc_input(down_);
+  const Tensor out = context.device.arena().alloc(DType::kBF16, x.rows, down_.cols);
   const Arena::Scope scope(context.device.arena());
-  const Tensor normalised = context.device.arena().alloc_like(x);
+  const Tensor normalised = context.alloc_input(gate_up_.weights.front());
   context.device.run(ops::RmsNorm{.x = x, .weight = input_norm_, .epsilon = context.epsilon, .out = normalised});
   context.device.run(ops::GluMatmul{normalised, gate_up_.weights.front().data, out, glu_});
   return out;

@@ -53,19 +53,29 @@ __device__ inline void multiply_step(Strip<128>& out, uint64_t a, uint64_t b, in
       : DS_64_COLUMNS(out, 0), DS_64_COLUMNS(out, 8)
       : "l"(a), "l"(b), "r"(accumulate));
 }
-__device__ inline void multiply_step(Strip<176>& out, uint64_t a, uint64_t b, int accumulate) {
-  asm volatile(
-      "{\n.reg .pred add;\nsetp.ne.b32 add, %90, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n176k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, "
-      "%23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, "
-      "%44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, "
-      "%65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, "
-      "%86, %87"
-      "}, %88, %89, add, 1, 1, 0, 0;\n}"
-      : DS_64_COLUMNS(out, 0), DS_64_COLUMNS(out, 8), DS_32_COLUMNS(out, 16), DS_8_COLUMNS(out, 20),
-        DS_8_COLUMNS(out, 21)
-      : "l"(a), "l"(b), "r"(accumulate));
+// With kFp8 a step has K = 32, which is the same number of bytes.
+template <bool kFp8>
+__device__ void multiply_step(Strip<176>& out, uint64_t a, uint64_t b, int accumulate) {
+#define DS_WGMMA_176(types, transposition)                                                                        \
+  asm volatile(                                                                                                   \
+      "{\n.reg .pred add;\nsetp.ne.b32 add, %90, 0;\n"                                                            \
+      "wgmma.mma_async.sync.aligned.m64n176" types                                                                \
+      " {"                                                                                                        \
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, " \
+      "%23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, " \
+      "%44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, " \
+      "%65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, " \
+      "%86, %87"                                                                                                  \
+      "}, %88, %89, add, 1, 1" transposition ";\n}"                                                               \
+      : DS_64_COLUMNS(out, 0), DS_64_COLUMNS(out, 8), DS_32_COLUMNS(out, 16), DS_8_COLUMNS(out, 20),              \
+        DS_8_COLUMNS(out, 21)                                                                                     \
+      : "l"(a), "l"(b), "r"(accumulate))
+  if constexpr (kFp8) {
+    DS_WGMMA_176("k32.f32.e4m3.e4m3", "");
+  } else {
+    DS_WGMMA_176("k16.f32.bf16.bf16", ", 0, 0");
+  }
+#undef DS_WGMMA_176
 }
 
 // This one adds to `out`, and its operands are F16.
