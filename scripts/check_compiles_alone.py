@@ -65,7 +65,7 @@ def toolchain_flags(gcc: str) -> list[str]:
 
 def clang_command(words: list[str]) -> list[str]:
     """Drops the warnings and the flags of code generation, which would not suit a shared precompiled header."""
-    flags = [word for word in words[1 : words.index("-o")] if not re.match(r"-[OWfm]|-DNDEBUG", word)]
+    flags = [word for word in words[1 : words.index("-o")] if not re.match(r"-[OWfm]|-DNDEBUG|-pthread", word)]
     return [CLANG, "-w", *toolchain_flags(words[0]), *flags]
 
 
