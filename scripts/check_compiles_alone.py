@@ -39,7 +39,7 @@ def shared_headers(files: list[Path]) -> frozenset[str]:
 
 
 def work_saved(groups: list[list[Path]]) -> int:
-    """Counts in headers. Precompiling a group's headers costs about as much as parsing them three times."""
+    """Returns how many parses of a header the groups save. Precompiling one costs about three parses."""
     shared = [(len(files), shared_headers(files)) for files in groups if files]
     return sum((count - 3) * (len(names) + SLOW_COST * len(names & SLOW_HEADERS)) for count, names in shared)
 
@@ -89,9 +89,9 @@ def files_to_check(build: Path) -> dict[Path, list[str]]:
     return commands
 
 
-def errors_from(command: list[str], text: str) -> str:
-    result = subprocess.run([*command, "-"], input=text, capture_output=True, text=True)
-    return "" if result.returncode == 0 else result.stderr
+def errors_from(command: list[str], standard_input: str = "") -> str:
+    result = subprocess.run(command, input=standard_input, capture_output=True, text=True)
+    return "" if result.returncode == 0 else result.stderr or f"the compiler ended with status {result.returncode}"
 
 
 def failures_in(group: list[Path], commands: dict[Path, list[str]]) -> list[str]:
@@ -100,10 +100,9 @@ def failures_in(group: list[Path], commands: dict[Path, list[str]]) -> list[str]
         header.write_text("".join(f"#include <{name}>\n" for name in sorted(shared_headers(group))))
         without_macros = [word for word in commands[group[0]] if not word.startswith("-D")]
         precompile = ["-fpch-instantiate-templates", "-x", "c++-header", str(header), "-o", f"{header}.pch"]
-        errors = subprocess.run([*without_macros, *precompile], capture_output=True, text=True).stderr
-        if errors:
+        if errors := errors_from([*without_macros, *precompile]):
             return [f"a header that {group[0].relative_to(ROOT)} includes does not compile alone:\n{errors}"]
-        check = ["-include-pch", f"{header}.pch", "-fsyntax-only", "-x", "c++"]
+        check = ["-include-pch", f"{header}.pch", "-fsyntax-only", "-x", "c++", "-"]
         return [
             f"{file.relative_to(ROOT)} does not compile alone:\n{errors}"
             for file in group
