@@ -16,9 +16,9 @@ constexpr int kBlockRows = 2 * kStrips * 64;
 constexpr int kTileRows = 2 * kBlockRows;
 constexpr int kTileCols = 88;
 constexpr int kGroups = kTileCols / 8;
-constexpr int kDepth = 64;
+constexpr int kDepth = 64;  // of a stage, in BF16 values or in pairs of FP8 values
 constexpr int kStages = 4;
-constexpr int kBandTiles = 4;
+constexpr int kBandTiles = 4;  // the height of a band of rows, in tiles
 constexpr int kProducerRegisters = 40;
 
 using Inputs = Tile<kBlockRows, kDepth>;
@@ -56,7 +56,7 @@ struct Operands {
   const float* col_scales;
 };
 
-// Transposes four values among each four lanes, so that lane i receives all their values i.
+// Transposes a 4 by 4 matrix of which each of four neighbouring lanes holds one row.
 __device__ uint4 transpose_in_quad(uint32_t (&values)[4]) {
 #pragma unroll
   for (int bit = 1; bit <= 2; ++bit) {
@@ -223,7 +223,7 @@ void glu_matmul(CudaDevice& gpu, const ops::GluMatmul& op) {
 
 }  // namespace
 
-// cuBLASLt has tiles for every shape, so it is faster wherever this kernel would leave much of its waves empty.
+// The kernel pays if the output fills nine tenths of its waves. Below that, cuBLASLt's many tile shapes are faster.
 bool glu_matmul_pays(const CudaDevice& gpu, int64_t rows, int64_t cols) {
   const int64_t slots =
       round_up(Tiling{static_cast<int>(rows), static_cast<int>(cols)}.tiles(), gpu.multiprocessors() / 2);

@@ -100,7 +100,7 @@ struct Ring {
                  : "memory");
   }
 
-  // Consumers call these two, always with whole warps.
+  // Consumers call these three, always with whole warps.
   __device__ void wait(unsigned item) const { wait_for_phase(filled(item), item / kStages % 2); }
   __device__ void release(unsigned item) const { arrive(read(item), kReadByThreads); }
   // Both producers of a pair write to a buffer, so both must learn that it is free. kReaderThreads counts both blocks.
